@@ -1,0 +1,43 @@
+# Each target sets up what it needs in .venv. Choose the interpreter with PYTHON=python3.13.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet
+
+.PHONY: demo test test-heavy test-all lint clean
+
+demo: $(VENV)/.base
+	$(BIN)/headrace demo
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -n auto -m "not heavy"
+
+test-heavy: $(VENV)/.heavy
+	$(BIN)/python -m pytest -n auto -m heavy
+
+test-all: test test-heavy
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+
+clean:
+	rm -rf $(VENV) headrace-demo
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.test: $(VENV)/.base
+	$(INSTALL) --editable ".[test]"
+	touch $@
+
+$(VENV)/.heavy: $(VENV)/.test tests/requirements-heavy.txt
+	$(INSTALL) --requirement tests/requirements-heavy.txt
+	touch $@
+
+$(VENV)/.lint: $(VENV)/.test
+	$(INSTALL) --editable ".[lint]"
+	touch $@

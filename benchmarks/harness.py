@@ -1,0 +1,135 @@
+"""What every benchmark shares: pinning, timing, checking and printing."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+
+# Peers' maths libraries start a thread for each core unless told before they are imported.
+for _variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ.setdefault(_variable, "1")
+
+_ALL_CORES = sorted(os.sched_getaffinity(0))
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """headrace beside one peer or limit, doing the same work in the same run.
+
+    Attributes:
+        ours, theirs: Rates, in `unit`.
+        target: The ratio that headrace aims for, if there is one.
+    """
+
+    workload: str
+    peer: str
+    ours: float
+    theirs: float
+    target: float | None = None
+    unit: str = "samples/s"
+    cores: int = 1
+    cache: str = "warm"
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.theirs
+
+    def row(self) -> str:
+        """A line of the Markdown table that `HEADING` starts."""
+        target = "" if self.target is None else f"{self.target:g}×"
+        if self.target is not None and self.ratio < self.target:
+            target += " (missed)"
+        cells = [self.workload, self.peer, _figure(self.ours), _figure(self.theirs), self.unit]
+        cells += [f"{_figure(self.ratio)}×", target, str(self.cores), self.cache]
+        return "| " + " | ".join(cells) + " |"
+
+
+HEADING = (
+    "| Workload | Beside | headrace | Other | Unit | Ratio | Target | Cores | Page cache |\n"
+    "|---|---|--:|--:|---|--:|--:|--:|---|"
+)
+Workload = Callable[[Path], Iterable[Comparison]]
+
+
+@contextlib.contextmanager
+def cores(count: int) -> Iterator[None]:
+    """Keep every thread of this process, and those it starts, on `count` cores."""
+    before = os.sched_getaffinity(0)
+    _pin(set(_ALL_CORES[:count]))
+    try:
+        yield
+    finally:
+        _pin(before)
+
+
+def rate(work: Callable[[], float], rounds: int = 5) -> float:
+    """The median rate of `work`, which returns how many units it did, after one warm-up."""
+    return rates({"": work}, rounds)[""]
+
+
+def rates(works: Mapping[str, Callable[[], float]], rounds: int = 5) -> dict[str, float]:
+    """`rate` for several contenders, taking turns so that a noisy moment hits them all."""
+    measured: dict[str, list[float]] = {name: [] for name in works}
+    for _ in range(rounds + 1):
+        for name, work in works.items():
+            start = time.perf_counter()
+            done = work()
+            measured[name].append(done / (time.perf_counter() - start))
+    return {name: statistics.median(values[1:]) for name, values in measured.items()}
+
+
+def drain(source: object, batch_size: int, epochs: int = 1, **options: object) -> int:
+    """Samples in whole epochs of a new loader, whose start-up and page faults count too."""
+    import headrace as hr
+
+    with hr.Loader(source, batch_size, **options) as loader:
+        return sum(epoch_samples(loader) for _ in range(epochs))
+
+
+def epoch_samples(loader: Iterable[Mapping[str, object]]) -> int:
+    """Run one epoch and count its samples.
+
+    A loader with threads prefetches into the next epoch, so time several epochs that are much
+    longer than its queue, or use `threads=0`.
+    """
+    return sum(len(batch["index"]) for batch in loader)
+
+
+def main(workloads: Mapping[str, Workload]) -> None:
+    """Run the workloads named on the command line (all by default) on one core, and print."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(workloads))
+    parser.add_argument("--data", type=Path, help="keep generated files here between runs")
+    parser.add_argument("--json", type=Path, help="also write the results to this file")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(workloads):
+        parser.error(f"no such workload: {', '.join(unknown)}")
+    results = []
+    print(HEADING)
+    with tempfile.TemporaryDirectory() as scratch, cores(1):
+        for name in arguments.names or workloads:
+            folder = (arguments.data or Path(scratch)) / name
+            folder.mkdir(parents=True, exist_ok=True)
+            for comparison in workloads[name](folder):
+                print(comparison.row(), flush=True)
+                results.append(dataclasses.asdict(comparison))
+    if arguments.json:
+        arguments.json.write_text(json.dumps(results, indent=1))
+
+
+def _pin(allowed: set[int]) -> None:
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread), allowed)
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -1,0 +1,72 @@
+"""Raw scientific and sensor files to training batches.
+
+The public interface is what this module, each domain (such as `headrace.weather`) and
+`headrace.testing` list in `__all__`. Everything else may change between releases.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from headrace import testing, weather
+    from headrace.core.errors import DataError, DataWarning
+    from headrace.core.field import Field
+    from headrace.core.loader import Loader
+    from headrace.core.order import Groups, Order
+    from headrace.core.request import Request
+    from headrace.core.source import Source
+    from headrace.core.transform import Transform
+    from headrace.core.views import concat, mix
+    from headrace.core.wrap import from_arrays, from_dataset
+
+__all__ = [
+    "DataError",
+    "DataWarning",
+    "Field",
+    "Groups",
+    "Loader",
+    "Order",
+    "Request",
+    "Source",
+    "Transform",
+    "concat",
+    "from_arrays",
+    "from_dataset",
+    "mix",
+    "testing",
+    "weather",
+]
+
+# Names are imported on first use, because Numba alone takes a third of a second to import.
+_HOMES = {
+    "DataError": "core.errors",
+    "DataWarning": "core.errors",
+    "Field": "core.field",
+    "Groups": "core.order",
+    "Loader": "core.loader",
+    "Order": "core.order",
+    "Request": "core.request",
+    "Source": "core.source",
+    "Transform": "core.transform",
+    "concat": "core.views",
+    "from_arrays": "core.wrap",
+    "from_dataset": "core.wrap",
+    "mix": "core.views",
+}
+_DOMAINS = ("weather", "simulation", "motion", "events", "images", "mri")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _HOMES:
+            globals()[name] = getattr(importlib.import_module(f"headrace.{_HOMES[name]}"), name)
+            return globals()[name]
+        if name in _DOMAINS or name in __all__:
+            return importlib.import_module(f"headrace.{name}")
+        raise AttributeError(f"module 'headrace' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""The `headrace` command: one module for each subcommand. Private."""

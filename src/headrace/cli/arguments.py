@@ -1,0 +1,156 @@
+"""`headrace COMMAND DOMAIN PATH`, with the keywords of that domain's `open` as flags."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import dataclasses
+import importlib
+import inspect
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import headrace
+from headrace.cli.main import COMMANDS
+from headrace.core.source import Source
+
+DOMAINS = headrace._DOMAINS
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """The data that a command line names.
+
+    Attributes:
+        path: One path, or a list if several were given.
+        options: The keywords of `open` that were given as flags.
+    """
+
+    domain: str
+    path: str | list[str]
+    options: dict[str, Any]
+
+    def open(self, **defaults: Any) -> Source:
+        """Open it. Flags outrank `defaults`."""
+        source: Source = _opener(self.domain)(self.path, **{**defaults, **self.options})
+        return source
+
+
+def command_parser(command: str) -> argparse.ArgumentParser:
+    """A subcommand's parser, with the `--json` flag that they all have."""
+    summary = COMMANDS[command]
+    parser = argparse.ArgumentParser(
+        prog=f"headrace {command}",
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    return parser
+
+
+def parse_with_data(
+    parser: argparse.ArgumentParser, argv: Sequence[str]
+) -> tuple[argparse.Namespace, Data]:
+    """Parse DOMAIN, PATH, the domain's flags and whatever flags `parser` already has."""
+    parser.add_argument("domain", choices=DOMAINS, metavar="DOMAIN", help=", ".join(DOMAINS))
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="files, a folder or a glob")
+    parser.epilog = f"Run '{parser.prog} DOMAIN --help' for a domain's options."
+    domain = next((word for word in argv if word in DOMAINS), None)
+    names = [] if domain is None else _add_open_flags(parser, domain)
+    arguments = parser.parse_args(argv)
+    given = vars(arguments)
+    options = {name: given.pop(f"open:{name}") for name in names if f"open:{name}" in given}
+    path = arguments.paths[0] if len(arguments.paths) == 1 else arguments.paths
+    return arguments, Data(arguments.domain, path, options)
+
+
+def print_result(as_json: bool, values: Mapping[str, Any], text: str) -> None:
+    """Put a command's result on stdout, for a script or for a person."""
+    print(json.dumps(values, indent=2) if as_json else text)
+
+
+def byte_count(text: str) -> int:
+    """An argparse type for sizes such as 4G, 1.5GiB or 500MB."""
+    match = re.fullmatch(r"(\d+(?:\.\d*)?(?:e\d+)?) *([kmgt]?)(i?)b?", text.strip().lower())
+    if match is None:
+        raise argparse.ArgumentTypeError(f"expected a size such as 500M or 4G; got {text!r}")
+    number, prefix, binary = match.groups()
+    unit = 1024 ** list(_UNITS).index(prefix) if binary else _UNITS[prefix]
+    return int(float(number) * unit)
+
+
+def _opener(domain: str) -> Callable[..., Any]:
+    opener: Callable[..., Any] = importlib.import_module(f"headrace.{domain}").open
+    return opener
+
+
+def _add_open_flags(parser: argparse.ArgumentParser, domain: str) -> list[str]:
+    opener = _opener(domain)
+    helps = _argument_docs(opener)
+    group = parser.add_argument_group(f"{domain} options", "Separate a list's items with commas.")
+    names = []
+    for name, parameter in inspect.signature(opener).parameters.items():
+        hint, flag = str(parameter.annotation), "--" + name.replace("_", "-")
+        only_code = hint.startswith(("Callable", "Transform", "Sequence[Transform"))
+        if parameter.kind != parameter.KEYWORD_ONLY or only_code:
+            continue
+        settings: dict[str, Any] = {
+            "dest": f"open:{name}",
+            "default": argparse.SUPPRESS,
+            "required": parameter.default is parameter.empty,
+            "help": helps.get(name, "").replace("%", "%%"),
+        }
+        if hint in ("bool", "bool | None"):
+            settings["action"] = argparse.BooleanOptionalAction
+        else:
+            settings.update(type=_value_parser(hint), metavar=name.upper())
+            if hint.startswith("bool |"):
+                settings.update(nargs="?", const=True)
+        group.add_argument(flag, **settings)
+        names.append(name)
+    return names
+
+
+def _value_parser(hint: str) -> Callable[[str], Any]:
+    """Reads a flag's text as the kind of value that the keyword's annotation names."""
+    is_text = not re.search(r"\b(int|float|bool|Any)\b", hint)
+    takes_list = bool(re.search(r"Sequence|tuple|list|Collection|Iterable", hint))
+    only_list = bool(re.fullmatch(r"(Sequence|list|Collection|Iterable)\[.*\]( \| None)?", hint))
+
+    def item(text: str) -> Any:
+        return text if is_text else _literal(text)
+
+    def value(text: str) -> Any:
+        if text.lower() == "none" and "None" in hint:
+            return None
+        if hint.startswith("Mapping"):
+            pairs = (part.partition("=") for part in text.split(","))
+            return {name.strip(): _literal(setting) for name, _, setting in pairs}
+        if only_list or (takes_list and "," in text):
+            return tuple(item(part.strip()) for part in text.split(",") if part.strip())
+        return item(text)
+
+    return value
+
+
+def _literal(text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+    return value if isinstance(value, int | float) else text
+
+
+def _argument_docs(function: Callable[..., Any]) -> dict[str, str]:
+    """The text for each name in a docstring's "Args:" section."""
+    section = (inspect.getdoc(function) or "").partition("Args:\n")[2].partition("\n\n")[0]
+    entries = re.findall(r"^ {4}(\w[\w, ]*): (.*(?:\n {8}.*)*)", section, re.MULTILINE)
+    return {
+        name.strip(): " ".join(text.split()) for names, text in entries for name in names.split(",")
+    }

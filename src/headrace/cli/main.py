@@ -1,0 +1,63 @@
+"""Picks the subcommand, and turns expected errors into one message and an exit status.
+
+A subcommand is a module here with `main(argv)`, which returns the exit status or None for 0. It
+is imported only when chosen, which keeps `--help` quick.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+import headrace
+from headrace.core.errors import DataError
+
+COMMANDS = {
+    "demo": "write a small data set, stream it and save a picture",
+    "inspect": "say what is at a path and how to open it",
+    "show": "save a picture of some samples",
+    "stats": "compute means and deviations for normalising",
+    "bench": "measure how fast your files load, and what limits that",
+    "prepare": "store decoded samples as shards that load at memory speed",
+    "prerender": "write driving scenes as MotionCNN's .npz files",
+    "download": "fetch a public data set",
+}
+_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="headrace",
+        description="Raw scientific and sensor files to training batches.",
+        epilog="Run 'headrace COMMAND --help' for a command's options.",
+    )
+    parser.add_argument("--version", action="version", version=f"headrace {headrace.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary, add_help=False)
+    parser.parse_args(argv[:1] or ["--help"])
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return importlib.import_module(f"headrace.cli.{argv[0]}").main(argv[1:]) or 0
+    except BrokenPipeError:
+        # As after `| head`. Python would complain again when it flushes stdout at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (DataError, ValueError, ImportError, OSError) as error:
+        if os.environ.get("HEADRACE_TRACEBACK"):
+            raise
+        print(f"headrace {argv[0]}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+
+
+def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
+    print(f"warning: {message}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""The engine: fields, sources, transforms, order and the loader. Private; see `headrace`."""

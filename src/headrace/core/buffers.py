@@ -1,0 +1,130 @@
+"""Reused memory for batches. Fresh pages would cost more to fault in than to fill."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from headrace.core.locks import ForkSafeLock
+from headrace.core.types import Array, DType
+
+ALIGNMENT = 64
+
+# Below this, malloc recycles memory itself, and faster than a lease is made.
+_SMALLEST_POOLED_BYTES = 1 << 16
+
+
+def aligned_bytes(size: int) -> Array:
+    """Uninitialised uint8 (size,) that starts on a cache line."""
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + size]
+
+
+class Pool:
+    """Hands out arrays, and takes their memory back once nothing refers to it.
+
+    An empty pool allocates and never waits. Idle blocks are dropped when they would take the
+    pool's total past `limit`.
+
+    Attributes:
+        limit: Bytes to hold at most, in use and idle together, unless more than that is in use.
+        on_release: Called on whichever thread drops the last reference. It must take no lock.
+    """
+
+    def __init__(self, limit: int, new_block: Callable[[int], Array] = aligned_bytes) -> None:
+        self.limit = limit
+        self.on_release: Callable[[], None] = lambda: None
+        self.peak_bytes = 0
+        self._new_block = new_block
+        self._lock = ForkSafeLock()
+        self._returned: collections.deque[_Block] = collections.deque()
+        self._idle: list[_Block] = []
+        self._used_bytes = 0
+        self._idle_bytes = 0
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        """A C-contiguous array that holds whatever its last user left in it."""
+        size = math.prod(shape) * dtype.itemsize
+        if size < _SMALLEST_POOLED_BYTES:
+            return np.empty(shape, dtype)
+        with self._lock:
+            self._collect()
+            block = self._take_idle(size)
+            if block is None:
+                self._trim(self.limit - size)
+                block = _Block(self._new_block(size))
+            self._used_bytes += block.size
+            self.peak_bytes = max(self.peak_bytes, self._used_bytes + self._idle_bytes)
+        return np.asarray(_Lease(self, block, size)).view(dtype).reshape(shape)
+
+    def used_bytes(self) -> int:
+        """Bytes that some array still refers to."""
+        with self._lock:
+            self._collect()
+            return self._used_bytes
+
+    def retire(self) -> None:
+        """Free the idle blocks, and the others as they come back. Takes no lock."""
+        self._returned = collections.deque(maxlen=0)
+        self._idle = []
+
+    def _collect(self) -> None:
+        while self._returned:
+            block = self._returned.popleft()
+            self._used_bytes -= block.size
+            self._idle_bytes += block.size
+            self._idle.append(block)
+        self._trim(self.limit)
+
+    def _take_idle(self, size: int) -> _Block | None:
+        # Of equal blocks the newest wins: it is the likeliest to be in the processor's cache.
+        best = -1
+        for position, block in enumerate(self._idle):
+            if size <= block.size <= 2 * size and (best < 0 or block.size <= self._idle[best].size):
+                best = position
+        if best < 0:
+            return None
+        self._idle_bytes -= self._idle[best].size
+        return self._idle.pop(best)
+
+    def _trim(self, total: int) -> None:
+        while self._idle and self._used_bytes + self._idle_bytes > total:
+            self._idle_bytes -= self._idle.pop(0).size
+
+
+class _Block:
+    __slots__ = ("address", "memory", "size")
+
+    def __init__(self, memory: Array) -> None:
+        self.memory = memory
+        self.size = memory.nbytes
+        self.address = memory.ctypes.data
+
+
+class _Lease:
+    """The base of every view of a block, so it dies only after the last slice or tensor.
+
+    It must not be an array: NumPy points a view of a view past its parent, which can then die
+    while the memory is still in use.
+    """
+
+    __slots__ = ("__array_interface__", "_block", "_pool")
+
+    def __init__(self, pool: Pool, block: _Block, size: int) -> None:
+        self._pool = pool
+        self._block = block
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (block.address, False),
+        }
+
+    def __del__(self) -> None:
+        # The garbage collector can run this inside the pool's own lock.
+        self._pool._returned.append(self._block)
+        self._pool.on_release()

@@ -1,0 +1,115 @@
+"""The bounded memory cache that sources share: decoded chunks, parsed records, frames."""
+
+from __future__ import annotations
+
+import collections
+import os
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
+
+from headrace.core.locks import ForkSafeLock
+
+T = TypeVar("T")
+
+# The key, the table's slot and an array's header. Tiny entries would otherwise be nearly free.
+_ENTRY_OVERHEAD = 400
+
+
+class Cache:
+    """Keeps the most recently used values within `limit` bytes. Treat values as read-only."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used_bytes = 0
+        self.hits = 0
+        self.misses = 0
+        self._lock = ForkSafeLock()
+        self._entries: collections.OrderedDict[Hashable, tuple[Any, int]] = (
+            collections.OrderedDict()
+        )
+        self._making: dict[Hashable, _Making] = {}
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        """The value under `key`. If it is absent, one thread makes it and the others wait.
+
+        The key must name everything that shapes the value, the file included. The value is an
+        array, bytes, an object with `nbytes`, or a tuple, list or dict of those.
+        """
+        while True:
+            with self._lock:
+                entry = self._entries.get(key)
+                if entry is not None:
+                    self._entries.move_to_end(key)
+                    self.hits += 1
+                    return cast("T", entry[0])
+                making = self._making.get(key)
+                if making is None or making.process != os.getpid():
+                    making = self._making[key] = _Making()
+                    self.misses += 1
+                    break
+            with making.running:
+                pass
+            if making.result:
+                return cast("T", making.result[0])
+        try:
+            value = make()
+            making.result.append(value)
+            self.put(key, value)
+            return value
+        finally:
+            with self._lock:
+                del self._making[key]
+            making.running.release()
+
+    def peek(self, key: Hashable) -> Any:
+        """The value under `key`, or None. For callers that make missing values in bulk."""
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is None:
+                return None
+            self._entries.move_to_end(key)
+            self.hits += 1
+            return entry[0]
+
+    def put(self, key: Hashable, value: Any) -> None:
+        """Keep `value`, unless it is larger than the whole cache."""
+        size = _size_of(value) + _ENTRY_OVERHEAD
+        if size > self.limit:
+            return
+        with self._lock:
+            self.used_bytes += size - self._entries.pop(key, (None, 0))[1]
+            self._entries[key] = (value, size)
+            self._evict()
+
+    def resize(self, limit: int) -> None:
+        """Change the limit, dropping what no longer fits."""
+        with self._lock:
+            self.limit = limit
+            self._evict()
+
+    def _evict(self) -> None:
+        while self.used_bytes > self.limit and self._entries:
+            self.used_bytes -= self._entries.popitem(last=False)[1][1]
+
+
+class _Making:
+    """A value that one thread is making. `running` is held until it is done or has failed."""
+
+    def __init__(self) -> None:
+        self.process = os.getpid()
+        self.result: list[Any] = []
+        self.running = threading.Lock()
+        self.running.acquire()
+
+
+def _size_of(value: Any) -> int:
+    if hasattr(value, "nbytes"):
+        return int(value.nbytes)
+    if isinstance(value, bytes | bytearray | str):
+        return len(value)
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, tuple | list):
+        return sum(_size_of(item) + 120 for item in value)
+    return 32

@@ -1,0 +1,57 @@
+"""The errors that users see, and the wording that every domain shares."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from typing import Any
+
+
+class DataError(Exception):
+    """The data is damaged, inconsistent, or not what the options describe.
+
+    Attributes:
+        cause: What was found, and what to do about it.
+        path: The file at fault, if one is.
+        sample: The sample that was being read, if one was.
+    """
+
+    def __init__(self, cause: str, path: object = None, sample: str | None = None) -> None:
+        self.cause = cause
+        self.path = None if path is None else str(path)
+        self.sample = sample
+        super().__init__(cause)
+
+    def __str__(self) -> str:
+        text = self.cause if self.path is None else f"{self.path}: {self.cause}"
+        return text if self.sample is None else f"{text} [{self.sample}]"
+
+
+class DataWarning(UserWarning):
+    """The data could be read, but part of it was left out or repaired."""
+
+
+def listing(names: Iterable[object], most: int = 40) -> str:
+    """Join names for a message, shortening a long list."""
+    words = [str(name) for name in names]
+    rest = f", and {len(words) - most} more" if len(words) > most else ""
+    return (", ".join(words[:most]) + rest) or "none"
+
+
+def suggestion(word: object, known: Iterable[object]) -> str:
+    """Return " Did you mean ...?" if a known name is close to `word`, or else ""."""
+    by_lower_case = {str(name).lower(): name for name in known}
+    close = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"This needs {module}, which could not be imported ({error}). Install headrace with "
+            f"its '{extra}' extra: in a checkout, pip install '.[{extra}]'."
+        ) from error

@@ -1,0 +1,143 @@
+"""What one array of a sample looks like, known before anything is read."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from headrace.core.types import Array, DType
+
+Allocate: TypeAlias = Callable[[tuple[int, ...], DType], Array]
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Field:
+    """The shape, dtype and axis names of one array of a sample.
+
+    Attributes:
+        shape: Without the batch axis. One entry may be None: that axis varies between samples,
+            and a batch pads it with zeros to its longest.
+        dtype: A NumPy dtype in native byte order.
+        axes: A name for each axis, such as ("channel", "y", "x"), or () for none.
+        vectors: Channels that are components of a vector or tensor, so that flips can fix their
+            signs. One entry a quantity, mapping its components' directions to their channels:
+            `{("x",): 1, ("y",): 2}` is a vector, and a tensor has keys such as `("x", "y")`.
+        batch_axis: Where a batch puts its samples: 0, or 1 for time-first batches.
+        repeated_axis: An axis along which all values are equal. It is stored once, and delivered
+            as a view with stride 0.
+    """
+
+    shape: tuple[int | None, ...]
+    dtype: DType
+    axes: tuple[str, ...]
+    vectors: tuple[Mapping[tuple[str, ...], int], ...] = dataclasses.field(hash=False)
+    batch_axis: int
+    repeated_axis: int | None
+
+    def __init__(
+        self,
+        shape: Sequence[int | None],
+        dtype: npt.DTypeLike,
+        axes: Sequence[str] = (),
+        *,
+        vectors: Sequence[Mapping[tuple[str, ...], int]] = (),
+        batch_axis: int = 0,
+        repeated_axis: int | None = None,
+    ) -> None:
+        sizes = tuple(None if size is None else int(size) for size in shape)
+        if sizes.count(None) > 1 or any(size is not None and size < 0 for size in sizes):
+            raise ValueError(f"A shape takes sizes of 0 or more and at most one None; got {sizes}.")
+        if axes and len(axes) != len(sizes):
+            raise ValueError(f"The shape {sizes} needs {len(sizes)} axis names; got {axes}.")
+        if np.dtype(dtype).hasobject:
+            raise ValueError("A field holds numbers or fixed-width text, not Python objects.")
+        if not 0 <= batch_axis <= min(1, len(sizes)):
+            raise ValueError(
+                f"batch_axis must be 0, or 1 for an array with axes; got {batch_axis}."
+            )
+        if repeated_axis is not None and (None in sizes or not 0 <= repeated_axis < len(sizes)):
+            raise ValueError(
+                f"repeated_axis must be an axis of a fixed shape; the shape is {sizes}."
+            )
+        vars(self).update(
+            shape=sizes,
+            dtype=np.dtype(dtype).newbyteorder("="),
+            axes=tuple(axes),
+            vectors=tuple(dict(vector) for vector in vectors),
+            batch_axis=batch_axis,
+            repeated_axis=repeated_axis,
+        )
+
+    def __str__(self) -> str:
+        sizes = ["*" if size is None else str(size) for size in self.shape]
+        if self.axes:
+            sizes = [f"{axis}={size}" for axis, size in zip(self.axes, sizes, strict=True)]
+        return f"{self.dtype}({', '.join(sizes)})"
+
+    @property
+    def variable_axis(self) -> int | None:
+        """The axis whose length differs between samples, if there is one."""
+        return self.shape.index(None) if None in self.shape else None
+
+    @property
+    def nbytes(self) -> int:
+        """Bytes that one sample takes, counting a variable axis as one long."""
+        return math.prod(stored_shape(self)) * self.dtype.itemsize
+
+    def replace(self, **changes: Any) -> Field:
+        """A copy with some attributes changed."""
+        return dataclasses.replace(self, **changes)
+
+
+Spec: TypeAlias = Mapping[str, Field]
+
+
+def stored_shape(field: Field, length: int = 1) -> tuple[int, ...]:
+    """The shape of one sample in memory, with `length` along the variable axis."""
+    return tuple(
+        length if size is None else 1 if axis == field.repeated_axis else size
+        for axis, size in enumerate(field.shape)
+    )
+
+
+def empty_rows(field: Field, count: int, allocate: Allocate = np.empty) -> Array:
+    """Room for `count` samples, in the form that `Source.read` fills."""
+    if None in field.shape:
+        return np.empty(count, object)
+    return _rows_first(field, count, stored_shape(field), allocate)
+
+
+def padded_rows(field: Field, rows: Array, allocate: Allocate) -> tuple[Array, Array]:
+    """Join the arrays of a variable field; returns them zero-padded, and their int64 lengths."""
+    axis = field.shape.index(None)
+    lengths = np.array([row.shape[axis] for row in rows], np.int64)
+    padded = _rows_first(field, len(rows), stored_shape(field, int(lengths.max())), allocate)
+    before = (slice(None),) * axis
+    zero = np.zeros((), field.dtype)
+    for target, row, length in zip(padded, rows, lengths.tolist(), strict=True):
+        target[(*before, slice(length))] = row
+        target[(*before, slice(length, None))] = zero
+    return padded, lengths
+
+
+def expanded_rows(field: Field, rows: Array) -> Array:
+    """Rows as they were read, viewed at the full length of a repeated axis."""
+    if field.repeated_axis is None:
+        return rows
+    shape: Any = (len(rows), *field.shape)
+    strides = list(rows.strides)
+    strides[field.repeated_axis + 1] = 0
+    # `broadcast_to` would be read-only, which PyTorch does not support.
+    as_bytes = rows.view(f"V{rows.itemsize}")
+    return np.lib.stride_tricks.as_strided(as_bytes, shape, strides).view(rows.dtype)
+
+
+def _rows_first(field: Field, count: int, shape: tuple[int, ...], allocate: Allocate) -> Array:
+    if field.batch_axis == 0:
+        return allocate((count, *shape), field.dtype)
+    return allocate((shape[0], count, *shape[1:]), field.dtype).swapaxes(0, 1)

@@ -1,0 +1,64 @@
+"""A user's function applied to one sample at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from headrace.core.field import Spec, empty_rows, expanded_rows
+from headrace.core.fingerprint import callable_name
+from headrace.core.random import generator
+from headrace.core.request import Request
+from headrace.core.samples import first_readable, infer_spec, store_sample
+from headrace.core.source import Sample, Source
+from headrace.core.transform import Wrapper, stage_keys
+from headrace.core.types import Arrays, Fingerprint
+
+
+class Mapped(Wrapper):
+    """What `Source.map` returns."""
+
+    def __init__(
+        self,
+        source: Source,
+        function: Callable[[Sample, np.random.Generator], Mapping[str, Any]],
+        spec: Spec | None,
+    ) -> None:
+        self.source = source
+        self.function = function
+        self._random_stages = source._random_stages + 1
+        self._stage = f"map {callable_name(function)}"
+        if spec is None:
+            example = self._call(first_readable(source.sample, len(source)), generator(0))
+            spec = infer_spec(example, source.spec)
+        self.spec = dict(spec)
+
+    def read(self, request: Request, out: Arrays) -> None:
+        spec, context = self.source.spec, request.context
+        inner = {name: empty_rows(spec[name], len(request), context.scratch) for name in spec}
+        self.source.read(request, inner)
+        with context.stage(self._stage):
+            for name, field in spec.items():
+                if field.variable_axis is not None:
+                    # The function may change its sample, and these may be a cache's own arrays.
+                    for row, array in enumerate(inner[name]):
+                        inner[name][row] = array.copy()
+                elif field.repeated_axis is not None:
+                    inner[name] = expanded_rows(field, inner[name]).copy()
+            for row, key in enumerate(stage_keys(request.keys, self.source)):
+                sample = {name: rows[row] for name, rows in inner.items()}
+                store_sample(self._call(sample, generator(key)), self.spec, out, row)
+
+    def fingerprint(self) -> Fingerprint:
+        return {"map": callable_name(self.function), "source": self.source.fingerprint()}
+
+    def _call(self, sample: Sample, rng: np.random.Generator) -> Mapping[str, Any]:
+        result = self.function(sample, rng)
+        if not isinstance(result, Mapping):
+            raise ValueError(
+                f"{callable_name(self.function)} must return the sample as a dict; "
+                f"it returned {type(result).__name__}."
+            )
+        return result

@@ -1,0 +1,227 @@
+"""Sources that only change which sample of another source is read."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import numpy.typing as npt
+
+from headrace.core.field import Spec, empty_rows
+from headrace.core.fingerprint import digest_arrays
+from headrace.core.options import check_int
+from headrace.core.order import Groups
+from headrace.core.request import Request
+from headrace.core.source import Source
+from headrace.core.types import Array, Arrays, Fingerprint
+
+# Samples this large are worth a call each; smaller ones are read together and then moved.
+_IN_PLACE_BYTES = 1 << 17
+# Interleaving multiplies two lengths in int64.
+_LONGEST_MIX = 3_000_000_000
+
+
+class Subset(Source):
+    """Chosen samples of a source."""
+
+    def __init__(self, source: Source, indices: npt.ArrayLike | slice | range) -> None:
+        self.source = source
+        self.spec = source.spec
+        self._random_stages = source._random_stages
+        self._chosen = _chosen_indices(indices, len(source))
+
+    def __len__(self) -> int:
+        return len(self._chosen)
+
+    def read(self, request: Request, out: Arrays) -> None:
+        self.source.read(request.mapped(lambda indices, keys: (self._inner(indices), keys)), out)
+
+    def fingerprint(self) -> Fingerprint:
+        chosen = self._chosen
+        subset = str(chosen) if isinstance(chosen, range) else digest_arrays([chosen])
+        return {"subset": subset, "source": self.source.fingerprint()}
+
+    def describe(self, index: int) -> str:
+        return self.source.describe(int(self._chosen[index]))
+
+    def groups(self) -> Groups | None:
+        inner = self.source.groups()
+        if inner is None:
+            return None
+        group = np.searchsorted(inner.edges, self._inner(np.arange(len(self))), side="right")
+        changes = np.flatnonzero(np.diff(group)) + 1
+        return Groups(np.concatenate([[0], changes, [len(self)]]), inner.together)
+
+    def labels(self) -> Array:
+        labels: Array = self.source.labels()[self._inner(np.arange(len(self)))]
+        return labels
+
+    def _inner(self, indices: Array) -> Array:
+        chosen = self._chosen
+        return (
+            chosen.start + chosen.step * indices if isinstance(chosen, range) else chosen[indices]
+        )
+
+
+class Concat(Source):
+    """Several sources, one after another."""
+
+    def __init__(self, sources: Iterable[Source]) -> None:
+        self.sources = list(sources)
+        self.spec = _common_spec(self.sources)
+        self._random_stages = max(source._random_stages for source in self.sources)
+        self._starts = np.cumsum([0] + [len(source) for source in self.sources])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def read(self, request: Request, out: Arrays) -> None:
+        owners = self._locate(request.indices)[0]
+        large = sum(self.spec[name].nbytes for name in out) >= _IN_PLACE_BYTES
+        for owner in np.unique(owners).tolist():
+            source = self.sources[owner]
+            inner = request.mapped(functools.partial(self._share_of, owner))
+            rows = np.flatnonzero(owners == owner)
+            runs = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(rows) > 1) + 1)
+            if large or len(runs) == 1:
+                for run in runs:
+                    span = slice(rows[run[0]], rows[run[-1]] + 1)
+                    source.read(inner.rows(run), {name: out[name][span] for name in out})
+            else:
+                scratch = request.context.scratch
+                gathered = {name: empty_rows(self.spec[name], len(rows), scratch) for name in out}
+                source.read(inner, gathered)
+                for name in out:
+                    out[name][rows] = gathered[name]
+
+    def fingerprint(self) -> Fingerprint:
+        return {"concat": [source.fingerprint() for source in self.sources]}
+
+    def describe(self, index: int) -> str:
+        owners, inner = self._locate(np.array([index]))
+        return f"part {owners[0]}, {self.sources[owners[0]].describe(int(inner[0]))}"
+
+    def groups(self) -> Groups | None:
+        declared = [source.groups() for source in self.sources]
+        if not any(declared):
+            return None
+        edges = [
+            start + (np.arange(len(source) + 1) if groups is None else groups.edges)
+            for start, source, groups in zip(self._starts, self.sources, declared, strict=False)
+        ]
+        return Groups(np.unique(np.concatenate(edges)), min(g.together for g in declared if g))
+
+    def labels(self) -> Array:
+        owners, inner = self._locate(np.arange(len(self)))
+        joined = np.concatenate([source.labels() for source in self.sources if len(source)])
+        labels: Array = joined[self._starts[owners] + inner]
+        return labels
+
+    def _locate(self, indices: Array) -> tuple[Array, Array]:
+        """For each index, the position of its source and its index there."""
+        owners = np.searchsorted(self._starts, indices, side="right") - 1
+        return owners, indices - self._starts[owners]
+
+    def _share_of(self, owner: int, indices: Array, keys: Array) -> tuple[Array, Array]:
+        owners, inner = self._locate(indices)
+        return inner[owners == owner], keys[owners == owner]
+
+
+class Mix(Concat):
+    """Several sources, interleaved evenly in given proportions."""
+
+    def __init__(
+        self, sources: Iterable[Source], weights: Sequence[float] | None, length: int | None
+    ) -> None:
+        super().__init__(sources)
+        lengths = np.diff(self._starts)
+        shares = np.ones(len(lengths)) if weights is None else np.asarray(weights, np.float64)
+        if shares.shape != lengths.shape or not (np.isfinite(shares) & (shares > 0)).all():
+            raise ValueError(f"weights needs a number above zero for each source; got {weights}.")
+        if not lengths.all():
+            raise ValueError(f"Source {lengths.argmin()} of the mix has no samples.")
+        shares = shares / shares.sum()
+        if length is None:
+            counts = np.maximum(np.rint(shares * (lengths / shares).max()), lengths)
+        else:
+            ends = np.rint(np.cumsum(shares) * check_int("length", length, 1))
+            counts = np.diff(ends, prepend=0)
+        check_int("The length of a mix", math.ceil(counts.sum()), high=_LONGEST_MIX)
+        self._counts = [int(count) for count in counts]
+
+    def __len__(self) -> int:
+        return sum(self._counts)
+
+    def fingerprint(self) -> Fingerprint:
+        return {"mix": [source.fingerprint() for source in self.sources], "counts": self._counts}
+
+    def groups(self) -> Groups | None:
+        return None
+
+    def _locate(self, indices: Array) -> tuple[Array, Array]:
+        # Each source takes evenly spaced positions from those that the earlier ones left.
+        owners, inner = np.empty_like(indices), np.empty_like(indices)
+        rows, positions, total = np.arange(len(indices)), indices, len(self)
+        for owner, count in enumerate(self._counts):
+            if count == 0:
+                continue
+            taken = positions * count // total
+            mine = (positions + 1) * count // total > taken
+            owners[rows[mine]] = owner
+            # Spreads the repeats, or the samples left out, over the whole source.
+            inner[rows[mine]] = taken[mine] * len(self.sources[owner]) // count
+            rows, positions, total = rows[~mine], (positions - taken)[~mine], total - count
+        return owners, inner
+
+
+def concat(*sources: Source | Iterable[Source]) -> Source:
+    """Join sources with equal fields end to end: `concat(a, b)` or `concat([a, b])`."""
+    parts = [[item] if isinstance(item, Source) else list(item) for item in sources]
+    return Concat(source for part in parts for source in part)
+
+
+def mix(
+    sources: Iterable[Source], weights: Sequence[float] | None = None, *, length: int | None = None
+) -> Source:
+    """Interleave sources with equal fields in the proportions `weights` (equal by default).
+
+    The mix is just long enough to hold every sample of every source; the sources that run short
+    repeat, with other random draws each time. A smaller `length` thins them evenly, leaving out
+    the same samples in every epoch.
+    """
+    return Mix(sources, weights, length)
+
+
+def _chosen_indices(indices: npt.ArrayLike | slice | range, length: int) -> Array | range:
+    if isinstance(indices, slice):
+        return range(length)[indices]
+    if isinstance(indices, range) and all(0 <= i < length for i in (*indices[:1], *indices[-1:])):
+        return indices
+    chosen = np.asarray(indices)
+    if chosen.dtype == bool and chosen.shape == (length,):
+        return np.flatnonzero(chosen)
+    if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
+        raise ValueError(
+            f"A subset takes a list of whole numbers, a slice or {length} booleans; "
+            f"got {chosen.dtype} of shape {chosen.shape}."
+        )
+    outside = (chosen < -length) | (chosen >= length)
+    if outside.any():
+        raise ValueError(f"There is no sample {chosen[outside][0]} in a source of {length}.")
+    return chosen.astype(np.int64) % max(length, 1)
+
+
+def _common_spec(sources: Sequence[Source]) -> Spec:
+    if not sources or not all(isinstance(source, Source) for source in sources):
+        raise ValueError("Give a list of one or more sources.")
+    spec = sources[0].spec
+    for position, source in enumerate(sources):
+        for name in {**spec, **source.spec}:
+            if spec.get(name) != source.spec.get(name):
+                raise ValueError(
+                    f"Sources must have equal fields, but {name!r} is {spec.get(name)!r} in "
+                    f"source 0 and {source.spec.get(name)!r} in source {position}."
+                )
+    return spec

@@ -1,0 +1,172 @@
+"""The threads: they run whatever work a feed offers, and the parts that running work shares."""
+
+from __future__ import annotations
+
+import atexit
+import collections
+import contextlib
+import os
+import queue
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from headrace.core.buffers import Pool
+from headrace.core.cache import Cache
+from headrace.core.request import Context
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Work = Callable[[], None]
+
+# An idle thread ends itself, so that an abandoned loader leaves none behind.
+_IDLE_SECONDS = 2.0
+_JOIN_AT_EXIT_SECONDS = 10.0
+
+
+class Workers:
+    """Up to `count` threads that call `feed` for work, until it gives None and they sleep.
+
+    Work must catch its own errors. Start anew after a fork: a child has none of the threads.
+    """
+
+    def __init__(self, count: int, feed: Callable[[], Work | None]) -> None:
+        self.count = count
+        self._feed = feed
+        self._threads: set[threading.Thread] = set()
+        self._lock = threading.Lock()
+        # Unlike a condition's `notify`, this queue's `put` is safe inside a finalizer.
+        self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._shared: collections.deque[SharedLoop] = collections.deque()
+        self._stopped = False
+        self._process = os.getpid()
+        _running.add(self)
+
+    def start(self) -> None:
+        """Replace the threads that ended while idle, and have one look for work."""
+        self.wake()
+        with self._lock:
+            while len(self._threads) < self.count and not self._stopped:
+                thread = threading.Thread(target=self._run, name="headrace", daemon=True)
+                thread.start()
+                self._threads.add(thread)
+
+    def wake(self) -> None:
+        """Have one more thread look for work. Takes no lock."""
+        if self._alarms.qsize() < self.count and self._process == os.getpid():
+            self._alarms.put(None)
+
+    def stop(self) -> None:
+        """Have each thread end after its present work. Takes no lock."""
+        self._stopped = True
+        for _ in range(self.count):
+            self.wake()
+
+    def join(self, timeout: float | None = None) -> None:
+        """Stop, and wait until the threads have ended."""
+        self.stop()
+        for thread in list(self._threads):
+            if thread is not threading.current_thread():
+                thread.join(timeout)
+
+    def share(self, loop: SharedLoop) -> None:
+        """Run a loop on the calling thread and on any worker that is free."""
+        self._shared.append(loop)
+        self.start()
+        try:
+            loop.run()
+        finally:
+            self._shared.remove(loop)
+
+    def _run(self) -> None:
+        while not self._stopped:
+            loop = next((loop for loop in self._shared.copy() if loop.has_unclaimed_items()), None)
+            work = self._feed() if loop is None else loop.help
+            if work is not None:
+                if loop is not None:
+                    self.wake()
+                work()
+                del work, loop  # Either would keep a batch's memory in use during the sleep.
+            elif not self._sleep():
+                return
+
+    def _sleep(self) -> bool:
+        """Wait to be woken. False means that this thread has been struck off."""
+        with contextlib.suppress(queue.Empty):
+            self._alarms.get(timeout=_IDLE_SECONDS)
+            return True
+        with self._lock:
+            if not self._alarms.empty():
+                return True
+            self._threads.discard(threading.current_thread())
+            return False
+
+
+class SharedLoop:
+    """`function` over `items`, each claimed by whichever thread comes first."""
+
+    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any], context: Context):
+        self.results: list[Any] = [None] * len(items)
+        self._function = function
+        self._context = context
+        self._unclaimed = collections.deque(enumerate(items))
+        self._finished: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._errors: dict[int, BaseException] = {}
+
+    def has_unclaimed_items(self) -> bool:
+        return bool(self._unclaimed)
+
+    def run(self) -> None:
+        """Work on the loop until all of it is done; then raise the earliest item's error."""
+        self._work()
+        with self._context.stage("waiting for other threads"):
+            for _ in self.results:
+                self._finished.get()
+        if self._errors:
+            raise self._errors[min(self._errors)]
+
+    def help(self) -> None:
+        """Work on the loop until no item is left to claim."""
+        with self._context.stage("read"):
+            self._work()
+
+    def _work(self) -> None:
+        while True:
+            try:
+                position, item = self._unclaimed.popleft()
+            except IndexError:
+                return
+            try:
+                if not self._errors:
+                    self.results[position] = self._function(item)
+            except BaseException as error:
+                self._errors[position] = error
+            self._finished.put(None)
+
+
+class ThreadedContext(Context):
+    """A context whose `parallel` draws on a loader's threads."""
+
+    def __init__(self, cache: Cache, scratch: Pool) -> None:
+        super().__init__(cache, scratch)
+        self.workers: Workers | None = None
+
+    def parallel(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        if self.workers is None or self.workers.count < 2 or len(items) < 2:
+            return super().parallel(function, items)
+        loop = SharedLoop(function, items, self)
+        self.workers.share(loop)
+        return loop.results
+
+
+_running: weakref.WeakSet[Workers] = weakref.WeakSet()
+
+
+@atexit.register
+def _join_all() -> None:
+    # A kernel that is still running would write into memory that the interpreter has freed.
+    for workers in list(_running):
+        if workers._process == os.getpid():
+            workers.join(_JOIN_AT_EXIT_SECONDS)

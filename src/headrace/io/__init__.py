@@ -1,0 +1,1 @@
+"""File access and formats that several domains share. Private."""

@@ -1,0 +1,233 @@
+"""Byte ranges of input files. Every read of user data goes through here."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import hashlib
+import mmap
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+
+from headrace.core.errors import DataError
+from headrace.core.fingerprint import spread
+from headrace.core.locks import ForkSafeLock
+from headrace.core.types import Array, Fingerprint, PathLike
+
+MOST_OPEN_FILES = 64
+
+# Below this, setting a mapping up and tearing it down costs more than copying.
+_SMALLEST_MAPPED_BYTES = 1 << 19
+_PROBES = 4
+_PROBE_BYTES = 64
+_FILES_PROBED = 16
+
+
+class File:
+    """An input file as it was when first seen. Picklable; any thread may read it.
+
+    Files are opened on demand, a bounded number at a time. Each read first checks that the file
+    is still the one that was seen, so offsets learnt from its header stay true.
+
+    Attributes:
+        path: Absolute.
+        size: In bytes.
+        modified: The time of its last change, in nanoseconds.
+    """
+
+    __slots__ = ("_probes", "modified", "path", "size")
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = os.path.abspath(path)
+        with reading(self.path):
+            status = os.stat(self.path)
+        if not stat.S_ISREG(status.st_mode):
+            raise DataError("This is not a regular file.", self.path)
+        self.size = status.st_size
+        self.modified = status.st_mtime_ns
+        self._probes: list[bytes] | None = None
+
+    def __repr__(self) -> str:
+        return f"File({self.path!r})"
+
+    @property
+    def name(self) -> str:
+        """The last part of the path."""
+        return os.path.basename(self.path)
+
+    @property
+    def stamp(self) -> tuple[str, int, int]:
+        """Changes whenever the file does. For the keys of caches and saved indexes."""
+        return self.path, self.size, self.modified
+
+    def head(self, size: int) -> bytes:
+        """The first `size` bytes, or all of a shorter file."""
+        return self.read(0, min(size, self.size)).tobytes()
+
+    def read(self, offset: int = 0, size: int | None = None) -> Array:
+        """A new uint8 (size,) array; by default the rest of the file."""
+        size = self.size - offset if size is None else size
+        self.require(offset, size)
+        out = np.empty(size, np.uint8)
+        self.read_into(offset, out)
+        return out
+
+    def read_into(self, offset: int, out: Array) -> None:
+        """Fill a C-contiguous array of any dtype with the bytes from `offset` on."""
+        self.require(offset, out.nbytes)
+        if not out.flags.c_contiguous:
+            raise ValueError("Reading needs a C-contiguous array.")
+        rest = out.reshape(-1).view(np.uint8)
+        try:
+            handle = self._checked_handle(offset + len(rest))
+            while len(rest):
+                count = os.preadv(handle.descriptor, [rest.data], offset)
+                if count == 0:
+                    raise self._changed("has been cut short")
+                rest, offset = rest[count:], offset + count
+        except OSError as error:
+            raise _unreadable(error, self.path) from error
+
+    def view(self, offset: int, size: int, *, mapped: bool = True) -> Array:
+        """A read-only uint8 (size,) array, mapped into memory if that is allowed and pays.
+
+        Use it at once and drop it. A file that is cut short while its mapping is being read ends
+        the process; the check made here leaves only that moment open.
+        """
+        if mapped and size >= _SMALLEST_MAPPED_BYTES:
+            self.require(offset, size)
+            lead = offset % mmap.ALLOCATIONGRANULARITY
+            with contextlib.suppress(OSError, ValueError):  # Some file systems cannot map.
+                handle = self._checked_handle(offset + size)
+                mapping = mmap.mmap(
+                    handle.descriptor, lead + size, access=mmap.ACCESS_READ, offset=offset - lead
+                )
+                return np.frombuffer(mapping, np.uint8, size, lead)
+        copy = self.read(offset, size)
+        copy.flags.writeable = False
+        return copy
+
+    def open(self) -> BinaryIO:
+        """A new binary file object, for libraries that want one. The caller closes it."""
+        with reading(self.path):
+            self._checked_handle(self.size)
+            return open(self.path, "rb")
+
+    def require(self, offset: int, size: int, what: str = "data") -> None:
+        """Refuse a range that a header promises and the file does not have."""
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise DataError(
+                f"The file is cut short or damaged: it has {self.size:,} bytes, but its {what} "
+                f"should run from byte {offset:,} to {offset + size:,}. Copy or download it again.",
+                self.path,
+            )
+
+    def probes(self) -> list[bytes]:
+        """A few bytes from the start, the middle and the end, which tell files apart."""
+        if self._probes is None:
+            with reading(self.path):
+                self._checked_handle(0)
+        assert self._probes is not None
+        return self._probes
+
+    def _checked_handle(self, end: int) -> _Handle:
+        handle = _open_files.get(self.stamp)
+        status = os.fstat(handle.descriptor)
+        if (status.st_size, status.st_mtime_ns) == (self.size, self.modified):
+            if self._probes is None:
+                self._probes = self._read_probes(handle)
+            return handle
+        if status.st_size < end:
+            raise self._changed("has been cut short")
+        # Clusters' users touch files to save them from purges, so a new time alone proves nothing.
+        pairs = zip(self._probes or (), self._read_probes(handle), strict=False)
+        equal = [old == new for old, new in pairs if len(old) == len(new)]
+        if status.st_size > self.size or len(equal) < 2 or not all(equal):
+            raise self._changed("has been changed")
+        return handle
+
+    def _read_probes(self, handle: _Handle) -> list[bytes]:
+        last = max(0, self.size - _PROBE_BYTES)
+        offsets = [last * step // (_PROBES - 1) for step in range(_PROBES)]
+        return [os.pread(handle.descriptor, _PROBE_BYTES, offset) for offset in offsets]
+
+    def _changed(self, how: str) -> DataError:
+        return DataError(
+            f"The file {how} since it was opened. Restore it, or open the data again.", self.path
+        )
+
+
+def read_file(path: PathLike, most: int) -> bytes:
+    """All of a file that is read in one go, such as a picture; refused above `most` bytes."""
+    with reading(path), open(path, "rb", buffering=0) as file:
+        size = os.fstat(file.fileno()).st_size
+        if size > most:
+            raise DataError(f"The file has {size:,} bytes; the limit is {most:,}.", path)
+        return file.read()
+
+
+def fingerprint_files(files: Sequence[File]) -> Fingerprint:
+    """Identifies files by their order, their sizes and some of their bytes, wherever they lie."""
+    state = hashlib.sha256(repr([file.size for file in files]).encode())
+    for position in spread(len(files), _FILES_PROBED):
+        state.update(b"".join(files[position].probes()))
+    total = sum(file.size for file in files)
+    return {"count": len(files), "bytes": total, "content": state.hexdigest()[:16]}
+
+
+@contextlib.contextmanager
+def reading(path: PathLike) -> Iterator[None]:
+    """Turn the operating system's errors about `path` into `DataError`."""
+    try:
+        yield
+    except OSError as error:
+        raise _unreadable(error, path) from error
+
+
+def _unreadable(error: OSError, path: PathLike) -> DataError:
+    if isinstance(error, FileNotFoundError):
+        return DataError("There is no such file or folder. Check the path.", path)
+    return DataError(f"It cannot be read: {error.strerror or error}.", path)
+
+
+class _Handle:
+    """A descriptor that closes when the table and the last reader have both dropped it."""
+
+    descriptor = -1
+
+    def __init__(self, path: str) -> None:
+        self._close = os.close  # Module globals may be gone when `__del__` runs at exit.
+        self.descriptor = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+
+    def __del__(self) -> None:
+        if self.descriptor >= 0:
+            self._close(self.descriptor)
+
+
+class _OpenFiles:
+    """The most recently used descriptors. Reads give their own offset, so a fork can share them."""
+
+    def __init__(self) -> None:
+        self._lock = ForkSafeLock()
+        self._handles: collections.OrderedDict[tuple[str, int, int], _Handle] = (
+            collections.OrderedDict()
+        )
+
+    def get(self, stamp: tuple[str, int, int]) -> _Handle:
+        with self._lock:
+            if stamp in self._handles:
+                self._handles.move_to_end(stamp)
+                return self._handles[stamp]
+        handle = _Handle(stamp[0])
+        with self._lock:
+            self._handles[stamp] = handle
+            if len(self._handles) > MOST_OPEN_FILES:
+                self._handles.popitem(last=False)
+        return handle
+
+
+_open_files = _OpenFiles()

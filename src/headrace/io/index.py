@@ -1,0 +1,43 @@
+"""Indexes of users' data, saved in the cache folder so that a second open is immediate."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import logging
+from collections.abc import Callable
+
+import numpy as np
+
+from headrace.core.storage import cache_folder, write_atomically
+from headrace.core.types import Arrays
+
+_log = logging.getLogger("headrace")
+
+
+def saved_index(kind: str, path: str, stamp: object, build: Callable[[], Arrays]) -> Arrays:
+    """The arrays that `build` makes for `path`: saved on the first call, and loaded afterwards.
+
+    An index that is stale, damaged or cannot be saved is simply built again.
+
+    Args:
+        kind: Names the index and the version of its layout, such as "tfrecord-1".
+        stamp: Its `repr` must change whenever the data or an option that shapes the index does.
+    """
+    location = cache_folder() / "indexes" / kind / f"{_digest(path)}.npz"
+    expected = _digest(stamp)
+    # A zip archive checksums its members, and damage can surface as nearly any error.
+    with contextlib.suppress(Exception), location.open("rb") as source, np.load(source) as saved:
+        if saved["_stamp"] == expected:
+            return {name: saved[name] for name in saved.files if name != "_stamp"}
+    arrays = build()
+    try:
+        with write_atomically(location) as file:
+            np.savez(file, allow_pickle=False, _stamp=expected, **arrays)
+    except OSError as error:
+        _log.info("The index of %s could not be saved: %s", path, error)
+    return arrays
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]

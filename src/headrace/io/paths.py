@@ -1,0 +1,148 @@
+"""Finding input files. Paths are strings, and every look at a folder goes through here."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from headrace.core.errors import DataError, listing
+from headrace.core.types import PathLike
+from headrace.io.files import reading
+
+Paths: TypeAlias = PathLike | Iterable[PathLike]
+
+_CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir", "lost+found"}
+
+
+class Entry(NamedTuple):
+    """Something in a folder. Links are followed."""
+
+    name: str
+    path: str
+    is_folder: bool
+
+
+def resolve(path: PathLike) -> str:
+    """A path that a user gave, made absolute, with `~` expanded."""
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError(f"Expected a path; got {type(path).__name__}.")
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def join(folder: str, *names: str) -> str:
+    """The path of something below `folder`."""
+    return os.path.join(folder, *names)
+
+
+def is_folder(path: str) -> bool:
+    """Whether there is a folder at `path`."""
+    return os.path.isdir(path)
+
+
+def is_file(path: str) -> bool:
+    """Whether there is a file at `path`."""
+    return os.path.isfile(path)
+
+
+def folder_stamp(folder: str) -> int:
+    """A number that changes when an entry of `folder` is added, removed or renamed."""
+    with reading(folder):
+        return os.stat(folder).st_mtime_ns
+
+
+def list_folder(folder: str) -> list[Entry]:
+    """A folder's entries sorted by code point, without hidden files and archivers' clutter."""
+    with reading(folder), os.scandir(folder) as entries:
+        return sorted(Entry(e.name, e.path, e.is_dir()) for e in entries if not _is_clutter(e.name))
+
+
+def walk(
+    folder: str, is_item: Callable[[str], bool] | None = None, _above: frozenset[str] = frozenset()
+) -> Iterator[str]:
+    """The files below `folder`, depth first in `list_folder`'s order.
+
+    A folder that `is_item` accepts, such as a Zarr store, is given whole and not entered.
+    """
+    real = os.path.realpath(folder)
+    if real in _above:  # A link back up the tree.
+        return
+    for entry in list_folder(folder):
+        if entry.is_folder and not (is_item and is_item(entry.path)):
+            yield from walk(entry.path, is_item, _above | {real})
+        else:
+            yield entry.path
+
+
+def natural_key(text: str) -> list[str | int]:
+    """Sorts runs of digits as numbers: "run2" before "run10"."""
+    parts = re.split(r"([0-9]+)", text)
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)]
+
+
+def find_files(
+    paths: Paths,
+    suffixes: Collection[str] | None = None,
+    *,
+    recursive: bool = True,
+    is_item: Callable[[str], bool] | None = None,
+) -> list[str]:
+    """The files that a file, a folder, a glob or a list of those stands for.
+
+    A list keeps its order; folders and globs are taken in natural name order. Finding none is an
+    error.
+
+    Args:
+        suffixes: In a folder, take only names that end so, in any case. Give them in lower case.
+        is_item: Accepts folders that count as one file.
+    """
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    if not isinstance(given, Iterable):
+        raise ValueError(f"Expected a path or a list of paths; got {type(paths).__name__}.")
+    found = []
+    for path in map(resolve, given):
+        for match in _matches(path):
+            if is_folder(match) and not (is_item and is_item(match)):
+                found += _files_in(match, suffixes, recursive, is_item)
+            else:
+                found.append(match)
+    if not found:
+        raise ValueError("The list of paths is empty.")
+    return found
+
+
+def _matches(path: str) -> list[str]:
+    if os.path.lexists(path):
+        return [path]
+    if not re.search(r"[*?[]", path):
+        raise DataError("There is no such file or folder. Check the path.", path)
+    matches = [m for m in glob.glob(path, recursive=True) if not _is_clutter(os.path.basename(m))]
+    if not matches:
+        raise DataError("No file matches this pattern. Check the path.", path)
+    return sorted(matches, key=natural_key)
+
+
+def _files_in(
+    folder: str,
+    suffixes: Collection[str] | None,
+    recursive: bool,
+    is_item: Callable[[str], bool] | None,
+) -> list[str]:
+    if recursive:
+        present = list(walk(folder, is_item))
+    else:
+        entries = list_folder(folder)
+        present = [e.path for e in entries if not e.is_folder or (is_item and is_item(e.path))]
+    endings = tuple(suffixes or ("",))
+    wanted = [p for p in present if p.lower().endswith(endings) or (is_item and is_item(p))]
+    if not wanted:
+        kind = f"file ending in {listing(suffixes)}" if suffixes else "file"
+        names = listing((entry.name for entry in list_folder(folder)), 10)
+        raise DataError(f"The folder has no {kind}. It holds: {names}.", folder)
+    return sorted(wanted, key=natural_key)
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name in _CLUTTER

@@ -1,0 +1,82 @@
+"""Operations on machine words that Numba does not offer. For use inside kernels only."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+LINE_BYTES = 64
+
+# Outputs larger than this would only push everything else out of the processor's cache.
+STREAMING_BYTES = 1 << 22
+
+
+def _define(function: Any) -> Any:
+    return intrinsic(function)
+
+
+@_define
+def bits_of(typing_context: Any, value: Any) -> Any:
+    """The bits of a float32 as uint32, or of a float64 as uint64."""
+    result = {types.float32: types.uint32, types.float64: types.uint64}[value]
+    return result(value), _bit_cast
+
+
+@_define
+def float_of(typing_context: Any, bits: Any) -> Any:
+    """The float32 with the bits of a uint32, or the float64 with those of a uint64."""
+    result = {types.uint32: types.float32, types.uint64: types.float64}[bits]
+    return result(bits), _bit_cast
+
+
+def _bit_cast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
+
+
+@_define
+def byte_swapped(typing_context: Any, value: Any) -> Any:
+    """An integer of 1 to 8 bytes with its bytes reversed, in the same type."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return arguments[0] if value.bitwidth == 8 else builder.bswap(arguments[0])
+
+    return value(value), generate
+
+
+@_define
+def stream_line(typing_context: Any, target: Any, source: Any) -> Any:
+    """Copy 64 bytes between addresses, past the cache. `target` must be a multiple of 64.
+
+    A processor without such stores gets ordinary ones. Call `finish_streaming` afterwards.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        line = ir.VectorType(ir.IntType(32), LINE_BYTES // 4).as_pointer()
+        values = builder.load(builder.inttoptr(arguments[1], line), align=1)
+        store = builder.store(values, builder.inttoptr(arguments[0], line), align=LINE_BYTES)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+    return types.void(types.intp, types.intp), generate
+
+
+@_define
+def finish_streaming(typing_context: Any) -> Any:
+    """Make streamed lines visible to other threads."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
+
+
+@_define
+def keep_alive(typing_context: Any, array: Any) -> Any:
+    """Count as a use of `array`. Numba frees an array after its last use, addresses or not."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        return None
+
+    return types.void(array), generate

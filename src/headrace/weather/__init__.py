@@ -1,0 +1,1 @@
+"""Gridded weather and climate fields as forecast training pairs."""
