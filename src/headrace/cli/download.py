@@ -1,0 +1,52 @@
+"""`headrace download DOMAIN PATH --dataset NAME`."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+
+from headrace.cli.arguments import command_parser, print_result
+from headrace.core.options import check_choice
+from headrace.io import paths
+from headrace.io.download import Archive, download
+
+_DOMAINS = ("events", "images")
+
+
+def main(argv: Sequence[str]) -> None:
+    """Fetch, check and unpack a data set, or list the files that would be fetched."""
+    parser = command_parser("download")
+    parser.add_argument("domain", choices=_DOMAINS, metavar="DOMAIN", help=", ".join(_DOMAINS))
+    parser.add_argument("path", nargs="?", metavar="PATH", help="the folder to fill")
+    parser.add_argument("--dataset", help="the data set's name; --list shows the names")
+    parser.add_argument("--list", action="store_true", help="show addresses and fetch nothing")
+    arguments = parser.parse_args(argv)
+    known: dict[str, Sequence[Archive]] = importlib.import_module(
+        f"headrace.{arguments.domain}.archives"
+    ).ARCHIVES
+    if arguments.dataset is not None:
+        known = {arguments.dataset: known[check_choice("--dataset", arguments.dataset, known)]}
+    if arguments.list:
+        _print_list(known, arguments.json)
+        return
+    if arguments.path is None or arguments.dataset is None:
+        parser.error(f"give PATH and --dataset, which is one of {', '.join(known)}")
+    root = paths.resolve(arguments.path)
+    added = download(known[arguments.dataset], root)
+    text = f"Added {', '.join(added)} to {root}." if added else f"{root} has it all already."
+    print_result(arguments.json, {"path": root, "added": added}, text)
+
+
+def _print_list(known: dict[str, Sequence[Archive]], as_json: bool) -> None:
+    values = {
+        dataset: [
+            {"name": file.name, "url": file.url, "md5": file.md5, "by_hand": file.by_hand}
+            for file in files
+        ]
+        for dataset, files in known.items()
+    }
+    lines = []
+    for dataset, files in known.items():
+        lines.append(dataset)
+        lines += [f"  {f.name}  {'by hand: ' if f.by_hand else ''}{f.url}" for f in files]
+    print_result(as_json, values, "\n".join(lines))
