@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from headrace.core.transform import Transform
     from headrace.core.views import concat, mix
     from headrace.core.wrap import from_arrays, from_dataset
+    from headrace.io.statistics import Statistics
+    from headrace.preparation.statistics import statistics
 
 __all__ = [
     "DataError",
@@ -30,11 +32,13 @@ __all__ = [
     "Order",
     "Request",
     "Source",
+    "Statistics",
     "Transform",
     "concat",
     "from_arrays",
     "from_dataset",
     "mix",
+    "statistics",
     "testing",
     "weather",
 ]
@@ -49,11 +53,13 @@ _HOMES = {
     "Order": "core.order",
     "Request": "core.request",
     "Source": "core.source",
+    "Statistics": "io.statistics",
     "Transform": "core.transform",
     "concat": "core.views",
     "from_arrays": "core.wrap",
     "from_dataset": "core.wrap",
     "mix": "core.views",
+    "statistics": "preparation.statistics",
 }
 _DOMAINS = ("weather", "simulation", "motion", "events", "images", "mri")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import dataclasses
 import html
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -144,11 +145,34 @@ class Source(abc.ABC):
         )
         return f"<table><caption>{type(self).__name__}</caption>{rows}</table>"
 
+    def _measured(self) -> Measured:
+        """What `headrace.statistics` reduces when it is given this source and no field."""
+        names = [name for name, field in self.spec.items() if field.dtype.kind not in "USM"]
+        arrays = [name for name in names if self.spec[name].shape]
+        return Measured(self, (arrays or names or list(self.spec))[0])
+
     def _one_index(self, index: int) -> Array:
         position = operator.index(index)
         if not -len(self) <= position < len(self):
             raise IndexError(f"There is no sample {position} in a source of {len(self)}.")
         return np.array([position % len(self)], np.int64)
+
+
+@dataclasses.dataclass(frozen=True)
+class Measured:
+    """A field whose statistics stand for a data set: for time windows, each raw frame once.
+
+    Attributes:
+        names: Of the channels, if they have any.
+        change: A field with the difference from the step before, and NaN where there is none.
+        per_cell: Whether the mean at each cell is wanted too.
+    """
+
+    source: Source
+    field: str
+    names: tuple[str, ...] | None = None
+    change: str | None = None
+    per_cell: bool = False
 
 
 def read_rows(

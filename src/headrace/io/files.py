@@ -27,6 +27,10 @@ _PROBE_BYTES = 64
 _FILES_PROBED = 16
 
 
+class MissingFileError(DataError):
+    """There is no file at the path."""
+
+
 class File:
     """An input file as it was when first seen. Picklable; any thread may read it.
 
@@ -190,7 +194,7 @@ def reading(path: PathLike) -> Iterator[None]:
 
 def _unreadable(error: OSError, path: PathLike) -> DataError:
     if isinstance(error, FileNotFoundError):
-        return DataError("There is no such file or folder. Check the path.", path)
+        return MissingFileError("There is no such file or folder. Check the path.", path)
     return DataError(f"It cannot be read: {error.strerror or error}.", path)
 
 
