@@ -78,6 +78,11 @@ class Source(abc.ABC):
         pieces = (np.arange(start, min(start + _LABELS_AT_ONCE, len(self))) for start in starts)
         return np.concatenate([read_rows(self, rows, ["label"])["label"] for rows in pieces])
 
+    @property
+    def base(self) -> Source:
+        """The source beneath any subsets, transforms and maps, with its domain's attributes."""
+        return self
+
     def summary(self) -> dict[str, str]:
         """Facts worth showing besides the fields, such as classes or the time range, by title."""
         return {}
@@ -156,6 +161,21 @@ class Source(abc.ABC):
         if not -len(self) <= position < len(self):
             raise IndexError(f"There is no sample {position} in a source of {len(self)}.")
         return np.array([position % len(self)], np.int64)
+
+
+class Derived(Source):
+    """A source made from one other."""
+
+    source: Source
+
+    @property
+    def base(self) -> Source:
+        return self.source.base
+
+    @property
+    def classes(self) -> Any:
+        """The class names of the source beneath, if it has any."""
+        return self.source.classes  # type: ignore[attr-defined]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,7 +14,7 @@ from headrace.core.fingerprint import plain
 from headrace.core.order import Groups
 from headrace.core.random import fold_keys
 from headrace.core.request import Request
-from headrace.core.source import Source
+from headrace.core.source import Derived, Source
 from headrace.core.types import Array, Arrays, Fingerprint
 
 # Far above the slots from which a source makes its own draws.
@@ -87,10 +87,8 @@ class Fixed(Transform):
         self.transform.apply(batch, draws, out, spec)
 
 
-class Wrapper(Source):
+class Wrapper(Derived):
     """A source whose sample i is made from sample i of another."""
-
-    source: Source
 
     def __len__(self) -> int:
         return len(self.source)

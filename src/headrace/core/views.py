@@ -14,7 +14,7 @@ from headrace.core.fingerprint import digest_arrays
 from headrace.core.options import check_int
 from headrace.core.order import Groups
 from headrace.core.request import Request
-from headrace.core.source import Source
+from headrace.core.source import Derived, Source
 from headrace.core.types import Array, Arrays, Fingerprint
 
 # Samples this large are worth a call each; smaller ones are read together and then moved.
@@ -23,7 +23,7 @@ _IN_PLACE_BYTES = 1 << 17
 _LONGEST_MIX = 3_000_000_000
 
 
-class Subset(Source):
+class Subset(Derived):
     """Chosen samples of a source."""
 
     def __init__(self, source: Source, indices: npt.ArrayLike | slice | range) -> None:

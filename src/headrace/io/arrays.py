@@ -205,9 +205,7 @@ class ChunkedArray(StoredArray):
             chunk = self.load(position, context)
         if chunk is None:
             return np.broadcast_to(np.array(self.fill, self.dtype), box_shape(part))
-        values = chunk[(*relative(part, self.chunk_box(position)), ...)]
-        values.flags.writeable = False
-        return values
+        return _read_only_part(chunk, relative(part, self.chunk_box(position)))
 
     def chunk_box(self, position: tuple[int, ...]) -> Box:
         """The part of the array that a chunk covers."""
@@ -244,9 +242,7 @@ class MemoryArray(StoredArray):
         return [] if 0 in box_shape(box) else [box]
 
     def view(self, part: Box, context: Context) -> Array:
-        values = self.values[(*part, ...)]
-        values.flags.writeable = False
-        return values
+        return _read_only_part(self.values, part)
 
 
 @dataclasses.dataclass
@@ -279,3 +275,9 @@ def relative(part: Box, box: Box) -> Box:
 def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     """Byte strides in C order."""
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _read_only_part(array: Array, box: Box) -> Array:
+    part = array[box] if box else array.view()
+    part.flags.writeable = False
+    return part

@@ -200,9 +200,13 @@ def _describe_group(group: Any, prefix: str, file: File, mapped: bool, found: Co
 def _describe(item: Any, name: str, file: File, mapped: bool, found: Container) -> None:
     if isinstance(item, h5py.Group):
         _describe_group(item, name + "/", file, mapped, found)
-    elif isinstance(item, h5py.Dataset) and item.shape is not None:
-        if _BARE_DIMENSION not in str(item.attrs.get("NAME", "")):
-            found.arrays[name] = _describe_array(item, name, file, mapped)
+    elif _holds_values(item):
+        found.arrays[name] = _describe_array(item, name, file, mapped)
+
+
+def _holds_values(item: Any) -> bool:
+    is_array = isinstance(item, h5py.Dataset) and item.shape is not None
+    return is_array and _BARE_DIMENSION not in str(item.attrs.get("NAME", ""))
 
 
 def _describe_array(dataset: Any, name: str, file: File, mapped: bool) -> StoredArray:

@@ -15,7 +15,14 @@ from headrace.core.types import Arrays
 _log = logging.getLogger("headrace")
 
 
-def saved_index(kind: str, path: str, stamp: object, build: Callable[[], Arrays]) -> Arrays:
+def saved_index(
+    kind: str,
+    path: str,
+    stamp: object,
+    build: Callable[[], Arrays],
+    *,
+    is_current: Callable[[Arrays], bool] = lambda arrays: True,
+) -> Arrays:
     """The arrays that `build` makes for `path`: saved on the first call, and loaded afterwards.
 
     An index that is stale, damaged or cannot be saved is simply built again.
@@ -23,13 +30,16 @@ def saved_index(kind: str, path: str, stamp: object, build: Callable[[], Arrays]
     Args:
         kind: Names the index and the version of its layout, such as "tfrecord-1".
         stamp: Its `repr` must change whenever the data or an option that shapes the index does.
+        is_current: A further check, for inputs that only the saved index itself can list.
     """
     location = cache_folder() / "indexes" / kind / f"{_digest(path)}.npz"
     expected = _digest(stamp)
     # A zip archive checksums its members, and damage can surface as nearly any error.
     with contextlib.suppress(Exception), location.open("rb") as source, np.load(source) as saved:
         if saved["_stamp"] == expected:
-            return {name: saved[name] for name in saved.files if name != "_stamp"}
+            arrays = {name: saved[name] for name in saved.files if name != "_stamp"}
+            if is_current(arrays):
+                return arrays
     arrays = build()
     try:
         with write_atomically(location) as file:

@@ -47,7 +47,7 @@ def read_header(stream: IO[bytes], path: str) -> tuple[tuple[int, ...], bool, DT
         shape, fortran, dtype = read(stream)
     except (ValueError, TypeError, SyntaxError, IndexError, tokenize.TokenError) as error:
         raise DataError(
-            f"This is not a readable .npy file ({str(error)[:120]}). Save it again with numpy.save.",
+            f"This is not a valid .npy file ({str(error)[:120]}). Save it again with numpy.save.",
             path,
         ) from error
     if dtype.hasobject:
