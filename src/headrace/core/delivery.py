@@ -4,46 +4,69 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
+from headrace.core import machine
 from headrace.core.buffers import Pool
-from headrace.core.errors import import_extra
+from headrace.core.field import Spec
 from headrace.core.options import BFLOAT16, check_choice
-from headrace.core.types import Array, Arrays
+from headrace.core.schedule import Schedule
+from headrace.core.types import Arrays, DType
 
 
 class Delivery:
-    """Hands batches over as NumPy arrays."""
+    """Hands batches over as NumPy arrays. Its methods are called on the consumer's thread.
 
-    def new_pool(self) -> Pool:
-        """The pool whose memory suits this way of delivering."""
+    Attributes:
+        sends_ahead: Whether `send_ahead` does anything.
+    """
+
+    sends_ahead = False
+
+    def rank_and_world_size(self) -> tuple[int, int]:
+        """This process's place among those that share the data."""
+        return machine.rank_and_world_size()
+
+    def adjusted(self, schedule: Schedule) -> Schedule:
+        """`schedule`, changed if need be so that each of its batches can be delivered."""
+        return schedule
+
+    def start(self) -> Pool:
+        """Get ready to deliver in this process. Returns a pool of the memory that suits it."""
         return Pool(0)
 
+    def close(self) -> None:
+        """Let go of whatever was taken since `start`."""
+
+    def send_ahead(self, arrays: Arrays) -> None:
+        """Begin work on the batch that `convert` is likely to be given next."""
+
     def convert(self, arrays: Arrays) -> dict[str, Any]:
-        """The batch as the consumer gets it. Called on the consumer's thread."""
+        """The batch as the consumer gets it. Text, dates and records stay NumPy arrays."""
         return arrays
 
-
-class TorchDelivery(Delivery):
-    """Hands batches over as CPU tensors on the same memory."""
-
-    def __init__(self) -> None:
-        import_extra("torch", "torch")
-
-    def convert(self, arrays: Arrays) -> dict[str, Any]:
-        return {name: as_tensor(array) for name, array in arrays.items()}
+    def normalized(self, values: Any, mean: Any, std: Any, dtype: DType) -> Any:
+        """`(values - mean) / std` in float32, then cast, computed where converted `values` lie."""
+        result = values - mean
+        result /= std
+        return result.astype(dtype, copy=False)
 
 
-def as_tensor(array: Array) -> Any:
-    """A tensor that shares the array's memory. Text, dates and records stay NumPy arrays."""
-    torch = import_extra("torch", "torch")
-    if array.dtype == BFLOAT16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array) if array.dtype.kind in "biufc" else array
+def is_numeric(dtype: DType) -> bool:
+    """Whether frameworks have tensors of this dtype."""
+    return dtype.kind in "biufc" or dtype == BFLOAT16
 
 
-def choose_delivery(framework: str, device: Any) -> Delivery:
+def choose_delivery(framework: str, device: Any, spec: Spec) -> Delivery:
     """The delivery for the loader's options of those names."""
-    check_choice("framework", framework, ("numpy", "torch"))
-    check_choice("device", None if device is None else str(device), (None, "cpu"))
-    return TorchDelivery() if framework == "torch" else Delivery()
+    from headrace.core.jax_delivery import JaxDelivery
+    from headrace.core.torch_delivery import torch_delivery
+
+    check_choice("framework", framework, ("numpy", "torch", "jax"))
+    if framework == "torch":
+        return torch_delivery(device)
+    if framework == "jax":
+        return JaxDelivery(device, spec)
+    if device is not None and str(device) != "cpu":
+        raise ValueError(
+            f"NumPy arrays cannot be on the device {device!r}. Add framework='torch' or 'jax'."
+        )
+    return Delivery()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import logging
 import os
@@ -18,6 +19,7 @@ from headrace.core.cache import Cache
 from headrace.core.delivery import choose_delivery
 from headrace.core.errors import DataError
 from headrace.core.fingerprint import plain
+from headrace.core.normalize import Normalize, choose_normalizer
 from headrace.core.options import check_choice, check_int
 from headrace.core.prefetch import Made, Prefetcher
 from headrace.core.report import Report
@@ -25,7 +27,7 @@ from headrace.core.sampling import choose_order
 from headrace.core.schedule import Cursor, Schedule
 from headrace.core.source import Source
 from headrace.core.state import restore_state, save_state
-from headrace.core.types import Fingerprint
+from headrace.core.types import Arrays, Fingerprint
 from headrace.core.workers import ThreadedContext
 
 _log = logging.getLogger("headrace")
@@ -54,9 +56,17 @@ class Loader:
         on_error: "skip" replaces a damaged sample, marks it not valid and logs it.
         max_skipped: With "skip", stop once an epoch has more damaged samples than this on one
             rank. By default 1% of the source, and at least 100.
-        framework: "numpy" or "torch". Tensors share the arrays' memory.
-        device: Where tensors are delivered.
+        framework: "numpy", "torch" or "jax". On the CPU, tensors share the arrays' memory.
+        device: Where tensors are delivered: a PyTorch device such as "cuda", or a JAX device or
+            sharding.
+        normalize: `{field: (mean, std)}`. These fields travel as they are, such as in uint8, and
+            become `(value - mean) / std` on the device. Each statistic is a number, one for each
+            channel, or the name of a field. True takes the fields `<field>_mean` and `<field>_std`.
+        dtype: Of the fields in `normalize`: "float32" (the default), "float16" or "bfloat16".
     """
+
+    # Lightning reads this attribute of anything that has a `sampler`.
+    batch_sampler = None
 
     def __init__(
         self,
@@ -76,6 +86,8 @@ class Loader:
         max_skipped: int | None = None,
         framework: str = "numpy",
         device: Any = None,
+        normalize: Normalize = None,
+        dtype: Any = None,
     ) -> None:
         if not isinstance(source, Source):
             raise ValueError(
@@ -99,10 +111,14 @@ class Loader:
         self._max_skipped = check_int(
             "max_skipped", default_budget if max_skipped is None else max_skipped, 0
         )
-        self._delivery = choose_delivery(framework, device)
+        self.framework = framework
+        self._delivery = choose_delivery(framework, device, source.spec)
+        self._normalizer = choose_normalizer(source.spec, self._names, normalize, dtype)
+        self._read_names = self._names + (self._normalizer.extra_names if self._normalizer else [])
 
         place = (check_int("rank", rank or 0), check_int("world_size", _or_one(world_size), 1))
-        schedule = Schedule(len(source), self.batch_size, self.drop_last, *place)
+        schedule = self._schedule_at(*place)
+        self._finds_rank = world_size is None
         self._known_schedule = None if world_size is None else schedule
         self._running: Prefetcher | None = None
         self._cursor = Cursor(0, 0)
@@ -112,10 +128,14 @@ class Loader:
 
     def __len__(self) -> int:
         """Steps in a whole epoch, equal on every rank."""
+        self._notice_other_ranks()
         return self._schedule.steps
 
     def __iter__(self) -> Iterator[Any]:
         """The next epoch, or the rest of a loaded one. Nothing happens until the first batch."""
+        return self._pass(moves_cursor=True)
+
+    def _pass(self, *, moves_cursor: bool) -> Iterator[Any]:
         cursor = self._begin_pass()
         epoch, skipped, tally = cursor.epoch, 0, self._tally
         asked = counted = time.perf_counter()
@@ -126,7 +146,11 @@ class Loader:
             # No name may keep the batch while this generator is suspended.
             handed = [self._present(made)]
             del made
-            self._cursor = cursor = self._schedule.after(cursor)
+            if self._delivery.sends_ahead:
+                self._send_ahead()
+            cursor = self._schedule.after(cursor)
+            if moves_cursor:
+                self._cursor = cursor
             now = time.perf_counter()
             tally.waited += now - asked
             tally.seconds += now - counted
@@ -149,6 +173,21 @@ class Loader:
     def epoch(self) -> int:
         """The epoch of the batch that would be handed over next."""
         return self._cursor.epoch
+
+    @property
+    def position(self) -> int:
+        """How many samples of `epoch` have been handed over, on all ranks together."""
+        return self._cursor.position
+
+    @property
+    def dataset(self) -> Source:
+        """The source, under the name that scripts written for PyTorch's loader use."""
+        return self.source
+
+    @property
+    def sampler(self) -> _Sampler:
+        """For Lightning, and scripts that call `loader.sampler.set_epoch(epoch)`."""
+        return _Sampler(self)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. State that was just loaded outranks one such call."""
@@ -185,6 +224,7 @@ class Loader:
         """End the threads and free the pool and cache. Batches stay valid; a new pass restarts."""
         if self._running is not None and self._running.process == os.getpid():
             self._running.close()
+            self._delivery.close()
 
     def __enter__(self) -> Self:
         return self
@@ -196,6 +236,7 @@ class Loader:
         return {**vars(self), "_running": None}
 
     def _begin_pass(self) -> Cursor:
+        self._notice_other_ranks()
         cursor = self._requested or self._cursor
         if self._requested is None and cursor.position > 0:
             cursor = Cursor(cursor.epoch + 1, 0)
@@ -204,10 +245,20 @@ class Loader:
         return self._cursor
 
     def _present(self, made: Made) -> Any:
+        batch = self._delivery.convert(self._wanted(made))
+        if self._normalizer is not None:
+            self._normalizer.apply(batch, self._delivery)
+        return tuple(batch[name] for name in self._names) if self._as_tuple else batch
+
+    def _wanted(self, made: Made) -> Arrays:
         if not self._as_tuple:
-            return self._delivery.convert(made.arrays)
-        batch = self._delivery.convert({name: made.arrays[name] for name in self._names})
-        return tuple(batch[name] for name in self._names)
+            return made.arrays
+        return {name: made.arrays[name] for name in self._read_names}
+
+    def _send_ahead(self) -> None:
+        upcoming = self._prefetcher.upcoming()
+        if upcoming is not None:
+            self._delivery.send_ahead(self._wanted(upcoming))
 
     def _count_skipped(self, made: Made, count: int) -> int:
         # Counted on hand-over, so that the loader stops at the same step in every run.
@@ -225,22 +276,31 @@ class Loader:
     @property
     def _schedule(self) -> Schedule:
         if self._known_schedule is None:
-            self._known_schedule = Schedule(
-                len(self.source), self.batch_size, self.drop_last, *machine.rank_and_world_size()
-            )
+            self._known_schedule = self._schedule_at(*self._delivery.rank_and_world_size())
         return self._known_schedule
+
+    def _schedule_at(self, rank: int, world_size: int) -> Schedule:
+        schedule = Schedule(len(self.source), self.batch_size, self.drop_last, rank, world_size)
+        return self._delivery.adjusted(schedule)
+
+    def _notice_other_ranks(self) -> None:
+        # Scripts often take the length or a first batch before their trainer starts the ranks.
+        found_alone = self._finds_rank and self._schedule.world_size == 1
+        if found_alone and self._delivery.rank_and_world_size()[1] > 1:
+            self.close()
+            self._known_schedule = None
 
     @property
     def _prefetcher(self) -> Prefetcher:
         running = self._running
         if running is None or running.closed or running.process != os.getpid():
             context = ThreadedContext(Cache(0), Pool(0))
-            pool = self._delivery.new_pool()
+            pool = self._delivery.start()
             maker = BatchMaker(
                 self.source,
                 self._order,
                 self._schedule,
-                self._names,
+                self._read_names,
                 pool,
                 context,
                 self._skip_errors,
@@ -258,6 +318,18 @@ class Loader:
             **self._order_identity,
             "data": plain(self.source.fingerprint()),
         }
+
+
+@dataclasses.dataclass(frozen=True)
+class _Sampler:
+    loader: Loader
+
+    def set_epoch(self, epoch: int) -> None:
+        """As `Loader.set_epoch`, except that a later epoch outranks loaded state."""
+        if epoch > self.loader.epoch:
+            # The trainer cut the saved epoch short, as with `limit_train_batches`.
+            self.loader._just_loaded = False
+        self.loader.set_epoch(epoch)
 
 
 class _Tally:

@@ -94,6 +94,11 @@ class Prefetcher:
                 job = self._jobs[0] if self._jobs else self._queue_next()
         return self.make(cursor) if inline else self._wait_for(job)
 
+    def upcoming(self) -> Made | None:
+        """The batch after the one taken last, if it is ready. It stays in the queue."""
+        with self._lock:
+            return self._jobs[0].made if self._jobs else None
+
     def make(self, cursor: Cursor) -> Made:
         """The batch at `cursor`, made on the calling thread. The queue is left as it is."""
         draft = self.maker.start(cursor)
