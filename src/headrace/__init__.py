@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from headrace import testing, weather
+    from headrace import adapters, testing, weather
     from headrace.core.errors import DataError, DataWarning
     from headrace.core.field import Field
     from headrace.core.loader import Loader
@@ -34,6 +34,7 @@ __all__ = [
     "Source",
     "Statistics",
     "Transform",
+    "adapters",
     "concat",
     "from_arrays",
     "from_dataset",

@@ -43,6 +43,11 @@ class Normalizer:
             if isinstance(statistic, str) and statistic not in names
         ]
 
+    def outputs(self, spec: Spec) -> dict[str, Field]:
+        """The fields of `spec` as they are delivered."""
+        changed = {name: spec[name].replace(dtype=self._dtype) for name in self._statistics}
+        return {**spec, **changed}
+
     def apply(self, batch: dict[str, Any], delivery: Delivery) -> None:
         """Change `batch`, which `delivery` has converted."""
         for name, pair in self._statistics.items():

@@ -1,0 +1,76 @@
+"""Keras 3, on any backend."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from headrace.adapters.checks import already_imported, check_loader
+from headrace.core.loader import Loader
+
+
+def to_keras(loader: Loader) -> Any:
+    """A `keras.utils.PyDataset` for `fit`, `evaluate` and `predict`.
+
+    Give the loader `fields=(inputs, targets)`, with sample weights such as "valid" as a third.
+    Batches come in the loader's order, whatever Keras's `shuffle` says. Keras begins only whole
+    epochs, so the loader's state moves on when one ends.
+    """
+    keras = already_imported("keras")
+    check_loader(loader, "numpy")
+    return _dataset_class(keras.utils.PyDataset)(loader)
+
+
+@functools.cache
+def _dataset_class(py_dataset: type) -> type:
+    return type("KerasBatches", (_Batches, py_dataset), {})
+
+
+class _Batches:
+    """The methods of the `PyDataset`, whose base class exists only once Keras is imported."""
+
+    def __init__(self, loader: Loader) -> None:
+        super().__init__()
+        self._loader = loader
+        self._pass: Iterator[Any] | None = None
+        self._epoch = loader.epoch
+        self._taken = 0
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __getitem__(self, step: int) -> Any:
+        if self._pass is None or self._taken == len(self):
+            return self._loader.batch(self._loader.epoch, step)
+        # Keras shuffles the steps by a count that restarts with each `fit`. Following it would
+        # defeat prefetching, and give a resumed run another order.
+        self._taken += 1
+        return next(self._pass)
+
+    def on_epoch_begin(self) -> None:
+        self._refuse_second_sharding()
+        self._epoch, position = self._loader._begin_pass()
+        if position:
+            raise ValueError(
+                f"The loaded state is partway through epoch {self._epoch}, and Keras runs only "
+                f"whole epochs. Start this one again with loader.set_epoch({self._epoch})."
+            )
+        # Keras reads ahead of its model, so what it has taken is not what it has trained on.
+        self._pass = self._loader._pass(moves_cursor=False)
+        self._taken = 0
+
+    def on_epoch_end(self) -> None:
+        # Keras also calls this before it begins, and after taking one batch to build the model.
+        has_run = self._taken > 1 or self._taken == len(self)
+        if has_run and self._loader.epoch == self._epoch:
+            self._loader.set_epoch(self._epoch + 1)
+        self._pass, self._taken = None, 0
+
+    def _refuse_second_sharding(self) -> None:
+        distribution = already_imported("keras").distribution.distribution()
+        if getattr(distribution, "auto_shard_dataset", False) and distribution.num_data_shards > 1:
+            raise ValueError(
+                "The loader divides the data among processes itself. Give it rank and world_size, "
+                "and set auto_shard_dataset=False on the Keras distribution."
+            )

@@ -1,0 +1,63 @@
+"""TensorFlow's `tf.data`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from headrace.adapters.checks import already_imported, check_loader
+from headrace.core.delivery import is_numeric
+from headrace.core.field import Field
+from headrace.core.loader import Loader
+from headrace.core.types import Array
+
+
+def to_tf_data(loader: Loader) -> Any:
+    """A `tf.data.Dataset` of the loader's batches. Each pass over it is the next epoch.
+
+    Text becomes `tf.string`, and dates become int64 counts of their unit since 1970. It reads no
+    batch ahead, so the loader's state is exact unless `prefetch` is added; the loader's own
+    threads already work ahead.
+    """
+    tf = already_imported("tensorflow")
+    check_loader(loader, "numpy")
+    signature = {name: _tensor_spec(tf, name, field) for name, field in _fields(loader).items()}
+
+    def batches() -> Iterator[Any]:
+        return (tf.nest.map_structure(_storable, batch) for batch in loader)
+
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    structure = tuple(signature[name] for name in loader._names) if loader._as_tuple else signature
+    dataset = tf.data.Dataset.from_generator(batches, output_signature=structure)
+    return dataset.with_options(options)
+
+
+def _fields(loader: Loader) -> dict[str, Field]:
+    """The entries of the loader's batches."""
+    fields = {**loader.source.spec, "valid": Field((), bool)}
+    if loader._normalizer is not None:
+        fields = loader._normalizer.outputs(fields)
+    # The others are `index` and the lengths of variable axes.
+    return {name: fields.get(name, Field((), np.int64)) for name in loader._names}
+
+
+def _tensor_spec(tf: Any, name: str, field: Field) -> Any:
+    shape = list(field.shape)
+    shape.insert(field.batch_axis, None)
+    if is_numeric(field.dtype):
+        return tf.TensorSpec(shape, field.dtype)
+    if field.dtype.kind not in "SUMm":
+        raise ValueError(
+            f"TensorFlow has no dtype for {name!r}, {field}. Leave it out with fields=."
+        )
+    return tf.TensorSpec(shape, tf.string if field.dtype.kind in "SU" else tf.int64)
+
+
+def _storable(array: Array) -> Array:
+    if array.dtype.kind == "U":
+        return np.char.encode(array, "utf-8")
+    return array.view(np.int64) if array.dtype.kind in "Mm" else array
