@@ -1,0 +1,90 @@
+"""The options that shape a sample."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.core.options import FLOAT_DTYPES, check_choice, check_dtype, check_ints, check_number
+from headrace.core.types import Array
+from headrace.motion.scene import AGENT_TYPES
+
+MODES = ("predict", "all")
+LAYOUTS = ("HWC", "CHW", "CWH")
+ROAD_RULES = ("pixel", "subpixel")
+FIXES = (
+    "last_size",
+    "stop_signs",
+    "driveways",
+    "float32_vectors",
+    "invalid_future",
+    "wrap_angles",
+    "light_columns",
+)
+SIZE = 224
+METRES_PER_PIXEL = 1 / 1.3125
+LARGEST_SIZE = 4096
+
+_FARTHEST_PIXEL = 1e6
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """`open`'s keywords, checked and spelt one way. Takes back its own JSON values."""
+
+    agents: str = "predict"
+    agent_types: Any = None
+    vectors: bool = False
+    layout: str = "HWC"
+    dtype: Any = "uint8"
+    size: Any = SIZE
+    metres_per_pixel: float = METRES_PER_PIXEL
+    agent_position: Any = None
+    road_rule: str = "pixel"
+    draw_agent_zero: bool = True
+    fixes: Any = ()
+
+    def __post_init__(self) -> None:
+        check_choice("agents", self.agents, MODES)
+        check_choice("layout", self.layout, LAYOUTS)
+        check_choice("road_rule", self.road_rule, ROAD_RULES)
+        size = check_ints("size", self.size, 2, 1)
+        if max(size) > LARGEST_SIZE:
+            raise ValueError(f"size must be at most {LARGEST_SIZE}; got {self.size}.")
+        types = AGENT_TYPES if self.agent_types is None else self.agent_types
+        vars(self).update(
+            agent_types=_names("agent_types", types, AGENT_TYPES),
+            vectors=bool(self.vectors),
+            dtype=check_dtype(self.dtype, ("uint8", *FLOAT_DTYPES)).name,
+            size=size,
+            metres_per_pixel=check_number("metres_per_pixel", self.metres_per_pixel, 1e-3, 1e3),
+            agent_position=_position(self.agent_position, *size),
+            draw_agent_zero=bool(self.draw_agent_zero),
+            fixes=_names("fixes", self.fixes, FIXES),
+        )
+        if not self.agent_types:
+            raise ValueError("agent_types is empty. Name a type, or pass None for all of them.")
+
+    def takes_types(self, numbers: Array) -> Array:
+        """Whether agents with these positions in `AGENT_TYPES` may be targets."""
+        taken: Array = np.array([name in self.agent_types for name in AGENT_TYPES])[numbers]
+        return taken
+
+
+def _names(option: str, given: object, known: Sequence[str]) -> tuple[str, ...]:
+    """One name, several or "all", in the order of `known`."""
+    names = given if isinstance(given, Collection) and not isinstance(given, str) else [given]
+    chosen = {check_choice(option, name, (*known, "all")) for name in names}
+    return tuple(name for name in known if name in chosen or "all" in chosen)
+
+
+def _position(given: Any, height: int, width: int) -> tuple[float, ...]:
+    if given is None:
+        return height / 2, width / 4
+    if np.shape(given) != (2,):
+        raise ValueError(f"agent_position must be (row, column) in pixels; got {given!r}.")
+    limits = (-_FARTHEST_PIXEL, _FARTHEST_PIXEL)
+    return tuple(check_number("agent_position", value, *limits) for value in given)

@@ -1,0 +1,101 @@
+"""From the marked pixels of a canvas to a raster's 25 channels, in any layout and dtype."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from headrace.core.jit import jit
+from headrace.core.types import Array
+from headrace.motion.scene import HISTORY_STEPS
+from headrace.ops.bits import finish_streaming
+from headrace.ops.cast import stream_copy
+from headrace.ops.words import unsigned
+
+ROAD_CHANNELS = 3
+CHANNELS = ROAD_CHANNELS + 2 * HISTORY_STEPS
+
+# A pixel of the canvas holds one bit for each box channel, and a colour number above them.
+COLOUR_SHIFT = 24
+BOX_BITS = np.uint32((1 << COLOUR_SHIFT) - 1)
+
+# For each channel. All channels of a strip then fit in the first-level cache.
+_STRIP_BYTES = 512
+
+
+class Painter:
+    """Writes rasters whose road colours are the uint8 (n, 3) `colours`, of which 0 is white."""
+
+    def __init__(self, colours: Array, dtype: str, *, interleaved: bool) -> None:
+        values = colours if dtype == "uint8" else colours.astype(np.float32) / np.float32(255)
+        self._palette = _as_bits(values.astype(dtype))
+        self._interleaved = interleaved
+        blank = np.zeros((CHANNELS, _STRIP_BYTES // self._palette.itemsize), self._palette.dtype)
+        blank[:ROAD_CHANNELS] = self._palette[0, 0]
+        self._blank = (blank.T if interleaved else blank).flatten()
+
+    def paint(self, marks: Array, counts: Array, out: Array) -> None:
+        """Fill each row of `out` from the positions and words that `collect_marks` gave."""
+        flat = _as_bits(out).reshape(len(out), -1)
+        strip = self._blank.copy()
+        _paint(marks, counts, self._palette, self._interleaved, self._blank, strip, flat)
+
+
+def _as_bits(values: Array) -> Array:
+    return values.view(f"u{values.itemsize}")
+
+
+@jit
+def collect_marks(canvas: Array, positions: Array, words: Array) -> int:
+    """List the marked pixels of a flat canvas, clear them, and return how many there were."""
+    count = 0
+    for position in range(len(canvas)):
+        positions[unsigned(count)] = position
+        count += canvas[position] != 0
+    for mark in range(count):
+        words[mark] = canvas[positions[mark]]
+        canvas[positions[mark]] = 0
+    return count
+
+
+@jit
+def _paint(
+    marks: Array,
+    counts: Array,
+    palette: Array,
+    interleaved: bool,
+    blank: Array,
+    strip: Array,
+    out: Array,
+) -> None:
+    """Mark a blank strip of pixels, send it to memory past the cache, and blank it again."""
+    pixels, width = out.shape[1] // CHANNELS, len(strip) // CHANNELS
+    pixel_step, channel_step = (CHANNELS, 1) if interleaved else (1, width)
+    runs = 1 if interleaved else CHANNELS
+    full = palette[0, 0]
+    for sample in range(len(out)):
+        positions, words, mark = marks[sample, 0], marks[sample, 1], 0
+        for first in range(0, pixels, width):
+            stop, first_mark = min(first + width, pixels), mark
+            while mark < counts[sample] and positions[unsigned(mark)] < stop:
+                place = (positions[unsigned(mark)] - first) * pixel_step
+                word: Any = np.int64(words[unsigned(mark)])
+                for channel in range(ROAD_CHANNELS):
+                    value = palette[unsigned(word >> COLOUR_SHIFT), channel]
+                    strip[unsigned(place + channel * channel_step)] = value
+                word &= BOX_BITS
+                while word:
+                    channel = ROAD_CHANNELS + trailing_zeros(word)
+                    strip[unsigned(place + channel * channel_step)] = full
+                    word &= word - 1
+                mark += 1
+            size = (stop - first) * pixel_step
+            for run in range(runs):
+                start = run * pixels + first * pixel_step
+                stream_copy(strip[run * width :], out[sample, start : start + size])
+            if mark > first_mark:
+                for place in range(len(strip)):
+                    strip[place] = blank[place]
+    finish_streaming()

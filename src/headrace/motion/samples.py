@@ -1,0 +1,109 @@
+"""The fields of a sample, made from a scene and one of its agents."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from headrace.core.field import Field, Spec
+from headrace.core.request import Context
+from headrace.core.types import Array, Arrays
+from headrace.motion.geometry import to_target_frame
+from headrace.motion.options import Options
+from headrace.motion.paint import CHANNELS
+from headrace.motion.raster import Rasteriser
+from headrace.motion.scene import FUTURE_STEPS, FUTURE_VALID, NOW, YAW, Scene
+from headrace.motion.vectors import COLUMNS, VectorTable, vector_dtype
+
+_AXIS_NAMES = {"H": "y", "W": "x", "C": "channel"}
+_XY = slice(0, 2)
+
+
+class SampleMaker:
+    """Makes samples with one set of options."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._rasteriser = Rasteriser(options)
+
+    def spec(self, id_length: int) -> Spec:
+        """The fields, for scenario ids of up to `id_length` characters."""
+        options = self._options
+        sizes = {"H": options.size[0], "W": options.size[1], "C": CHANNELS}
+        shape, axes = zip(*((sizes[a], _AXIS_NAMES[a]) for a in options.layout), strict=True)
+        path = Field((FUTURE_STEPS, 2), np.float32, ("step", "xy"))
+        spec = {
+            "raster": Field(shape, options.dtype, axes),
+            "gt_marginal": path,
+            "future_val_marginal": Field((FUTURE_STEPS,), np.int64, ("step",)),
+            "_gt_marginal": path,
+            "shift": Field((1, 2), np.float32),
+            "yaw": Field((), np.float32),
+            "object_id": Field((), np.float32),
+            "self_type": Field((1,), np.float32),
+            "scenario_id": Field((), f"U{max(id_length, 1)}"),
+            "gt_joint": Field((None, FUTURE_STEPS, 2), np.float32, ("agent", "step", "xy")),
+            "future_val_joint": Field((None, FUTURE_STEPS), np.int64, ("agent", "step")),
+        }
+        if options.vectors:
+            dtype = vector_dtype(options.fixes)
+            spec["vector_data"] = Field((None, COLUMNS), dtype, ("row", "column"))
+        return spec
+
+    def fill(
+        self,
+        scenes: Sequence[Scene],
+        keys: Sequence[Hashable],
+        rows: Array,
+        out: Arrays,
+        context: Context,
+    ) -> None:
+        """Write sample i, the agent in row `rows[i]` of `scenes[i]`, as `Source.read` does.
+
+        `keys[i]` identifies that scene in the cache.
+        """
+        targets = list(zip(scenes, rows.tolist(), strict=True))
+        if "raster" in out:
+            self._rasteriser.draw(scenes, rows, out["raster"], context)
+        if "vector_data" in out:
+            with context.stage("vectors"):
+                for sample, (scene, row) in enumerate(targets):
+                    table = self._vector_table(scene, keys[sample], context)
+                    out["vector_data"][sample] = table.seen_from(row)
+        if "gt_joint" in out or "future_val_joint" in out:
+            _fill_joint(scenes, out)
+        for name, values in self._own_values(targets).items():
+            if name in out:
+                out[name][...] = values
+
+    def _vector_table(self, scene: Scene, key: Hashable, context: Context) -> VectorTable:
+        fixes = self._options.fixes
+        return context.cache.get(("motion vectors", key, fixes), lambda: VectorTable(scene, fixes))
+
+    def _own_values(self, targets: list[tuple[Scene, int]]) -> Arrays:
+        state = np.array([scene.history[:, row, NOW] for scene, row in targets])
+        future = np.array([scene.future[row] for scene, row in targets])
+        with np.errstate(all="ignore"):
+            local = to_target_frame(future[..., _XY], state[:, _XY], state[:, YAW])
+        if "invalid_future" in self._options.fixes:
+            local[future[..., FUTURE_VALID] <= 0] = 0
+        return {
+            "gt_marginal": local,
+            "future_val_marginal": future[..., FUTURE_VALID],
+            "_gt_marginal": future[..., _XY],
+            "shift": state[:, None, _XY],
+            "yaw": state[:, YAW],
+            "object_id": np.array([scene.ids[row] for scene, row in targets]),
+            "self_type": np.array([[scene.types[row]] for scene, row in targets]),
+            "scenario_id": np.array([scene.scenario_id for scene, _ in targets]),
+        }
+
+
+def _fill_joint(scenes: Sequence[Scene], out: Arrays) -> None:
+    for sample, scene in enumerate(scenes):
+        futures = scene.future[scene.to_predict > 0]
+        if "gt_joint" in out:
+            out["gt_joint"][sample] = futures[..., _XY].copy()
+        if "future_val_joint" in out:
+            out["future_val_joint"][sample] = futures[..., FUTURE_VALID].astype(np.int64)

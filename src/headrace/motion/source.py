@@ -1,0 +1,172 @@
+"""`open`, and the source that it returns."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from headrace.core.fingerprint import plain
+from headrace.core.options import check_choice
+from headrace.core.order import Groups
+from headrace.core.progress import progress_bar
+from headrace.core.request import Context, Request
+from headrace.core.source import Source
+from headrace.core.types import Array, Arrays, Fingerprint
+from headrace.io.files import fingerprint_files
+from headrace.io.paths import Paths, find_files
+from headrace.io.tfrecord import RecordFile
+from headrace.motion.options import METRES_PER_PIXEL, SIZE, Options
+from headrace.motion.records import Targets, read_scene, report_faults
+from headrace.motion.samples import SampleMaker
+from headrace.motion.scene import AGENT_TYPES, Scene
+
+# Waymo's ids have up to 16 characters. A common width lets sources be joined.
+_USUAL_ID_LENGTH = 16
+# A parsed scene takes about 0.4 MB, and a batch should seldom hold two agents of one.
+_SCENES_MIXED = 64
+
+
+def open(
+    path: Paths,
+    *,
+    agents: str = "predict",
+    agent_types: Sequence[str] | None = None,
+    vectors: bool = False,
+    layout: str = "HWC",
+    dtype: str = "uint8",
+    size: int | tuple[int, int] = SIZE,
+    metres_per_pixel: float = METRES_PER_PIXEL,
+    agent_position: tuple[float, float] | None = None,
+    road_rule: str = "pixel",
+    draw_agent_zero: bool = True,
+    fixes: Sequence[str] = (),
+    on_error: str = "raise",
+) -> MotionSource:
+    """Open Waymo Open Motion records: one sample for each target agent of each scene.
+
+    The first call reads every record and saves an index in the cache folder.
+
+    Args:
+        path: A TFRecord file, a folder of them, a glob or a list. Plain or gzipped, holding
+            tf.Example or Scenario records.
+        agents: "predict" takes the agents marked for prediction, and "all" takes every agent
+            with a valid future step. Either must be valid now.
+        agent_types: Take only targets of these types: vehicle, pedestrian, cyclist, other, unset.
+        vectors: Add `vector_data`, the table of agents' steps and road points.
+        layout: The raster's axes: "HWC", "CHW", or "CWH", which MotionCNN's weights need.
+        dtype: The raster's: uint8, or float32, float16 or bfloat16 scaled to 0..1.
+        size: The raster's height and width in pixels, or one number for both.
+        metres_per_pixel: The raster's scale.
+        agent_position: The target's (row, column). By default half way down and a quarter across.
+        road_rule: "pixel" draws roads as OpenCV 4.13 and later do, and "subpixel" as earlier ones.
+        draw_agent_zero: False leaves out the box of an agent with id 0, as MotionCNN does.
+        fixes: Quirks of MotionCNN to mend: last_size, stop_signs, driveways, float32_vectors,
+            invalid_future, wrap_angles, light_columns, or all.
+        on_error: "skip" leaves out damaged records and stray files, with a warning for each.
+    """
+    options = Options(
+        agents=agents,
+        agent_types=agent_types,
+        vectors=vectors,
+        layout=layout,
+        dtype=dtype,
+        size=size,
+        metres_per_pixel=metres_per_pixel,
+        agent_position=agent_position,
+        road_rule=road_rule,
+        draw_agent_zero=draw_agent_zero,
+        fixes=fixes,
+    )
+    skip = check_choice("on_error", on_error, ("raise", "skip")) == "skip"
+    return MotionSource(find_files(path, recursive=False), options, skip)
+
+
+class MotionSource(Source):
+    """Samples in the order of files, records and agents' rows.
+
+    Attributes:
+        classes: The names of the values of `self_type`.
+    """
+
+    classes = AGENT_TYPES
+
+    def __init__(self, paths: Sequence[str], options: Options, skip_damaged: bool) -> None:
+        self.options = options
+        self._files: list[RecordFile] = []
+        targets = []
+        with progress_bar("Indexing", len(paths)) as advance:
+            for path in paths:
+                self._files.append(RecordFile(path))
+                targets.append(Targets(self._files[-1], options))
+                report_faults(path, targets[-1].faults, skip_damaged, "on_error='skip'")
+                advance(1)
+        self._first_records = np.cumsum([0, *map(len, self._files)])
+        self._first_samples = np.cumsum(np.concatenate([[0], *(one.counts for one in targets)]))
+        self._rows = np.concatenate([one.rows for one in targets])
+        self._types = np.concatenate([one.types for one in targets])
+        self._faults = sum(len(one.faults) for one in targets)
+        self._maker = SampleMaker(options)
+        self.spec = self._maker.spec(max(_USUAL_ID_LENGTH, *(one.id_length for one in targets)))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def read(self, request: Request, out: Arrays) -> None:
+        if not len(request):
+            return
+        context, last_size = request.context, "last_size" in self.options.fixes
+        places = self._locate(request.indices)
+        keys = [("motion scene", file.file.stamp, record, last_size) for file, record in places]
+        scenes = {
+            key: context.cache.get(key, functools.partial(_load, *place, last_size, context))
+            for key, place in dict(zip(keys, places, strict=True)).items()
+        }
+        rows = self._rows[request.indices]
+        self._maker.fill([scenes[key] for key in keys], keys, rows, out, context)
+
+    def fingerprint(self) -> Fingerprint:
+        return {
+            "domain": "motion",
+            "files": fingerprint_files([file.file for file in self._files]),
+            "samples": len(self),
+            "options": plain(dataclasses.asdict(self.options)),
+        }
+
+    def describe(self, index: int) -> str:
+        ((file, record),) = self._locate(np.array([index]))
+        return f"{file.file.name}, {file.place(record)}, agent in row {self._rows[index]}"
+
+    def groups(self) -> Groups:
+        return Groups(np.unique(self._first_samples), _SCENES_MIXED)
+
+    def labels(self) -> Array:
+        """Each target's type, so that `weights="balanced"` evens out the types."""
+        return self._types.astype(np.int64)
+
+    def summary(self) -> dict[str, str]:
+        counts = zip(AGENT_TYPES, np.bincount(self._types).tolist(), strict=False)
+        gzipped = sum(file.is_gzipped for file in self._files)
+        facts = {
+            "files": f"{len(self._files):,}" + (f" ({gzipped:,} gzipped)" if gzipped else ""),
+            "scenes": f"{self._first_records[-1]:,}",
+            "targets": ", ".join(f"{count:,} {name}" for name, count in counts if count) or "none",
+            "metres per pixel": f"{self.options.metres_per_pixel:.4g}",
+        }
+        if self._faults:
+            facts["left out"] = f"{self._faults:,} damaged records or files"
+        return facts
+
+    def _locate(self, indices: Array) -> list[tuple[RecordFile, int]]:
+        """Each sample's file, and its record's number there."""
+        records = np.searchsorted(self._first_samples, indices, side="right") - 1
+        files = np.searchsorted(self._first_records, records, side="right") - 1
+        numbers = (records - self._first_records[files]).tolist()
+        return [(self._files[file], number) for file, number in zip(files, numbers, strict=True)]
+
+
+def _load(file: RecordFile, record: int, last_size: bool, context: Context) -> Scene:
+    with context.stage("parse"):
+        return read_scene(file, record, last_size)[0]

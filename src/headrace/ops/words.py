@@ -1,0 +1,72 @@
+"""Little-endian words at any byte position of a uint8 array. For use inside kernels only."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from headrace.core.jit import jit
+from headrace.core.types import Array
+from headrace.ops.bits import float_of
+
+
+def _define(function: Any) -> Any:
+    return intrinsic(function)
+
+
+def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, bits: int) -> Any:
+    """Where the word lies. Under NUMBA_BOUNDSCHECK, both of its ends must be inside the array."""
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    position = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    if context.enable_boundscheck:
+        for end in (position, builder.add(position, position.type(bits // 8 - 1))):
+            cgutils.do_boundscheck(context, builder, end, array.nitems)
+    return builder.bitcast(builder.gep(array.data, [position]), ir.IntType(bits).as_pointer())
+
+
+def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    bits = signature.return_type.bitwidth
+    return builder.load(_pointer(context, builder, signature, arguments, bits), align=1)
+
+
+@_define
+def uint32_at(typing_context: Any, data: Any, position: Any) -> Any:
+    """Bytes `position` to `position + 3`."""
+    return types.uint32(data, position), _load
+
+
+@_define
+def uint64_at(typing_context: Any, data: Any, position: Any) -> Any:
+    """Bytes `position` to `position + 7`."""
+    return types.uint64(data, position), _load
+
+
+@_define
+def put_uint64(typing_context: Any, data: Any, position: Any, value: Any) -> Any:
+    """Set bytes `position` to `position + 7`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _pointer(context, builder, signature, arguments, 64), align=1)
+
+    return types.void(data, position, types.uint64), generate
+
+
+@jit(inline=True)
+def float32_at(data: Array, position: int) -> Any:
+    return float_of(uint32_at(data, position))
+
+
+@jit(inline=True)
+def float64_at(data: Array, position: int) -> Any:
+    return float_of(uint64_at(data, position))
+
+
+@jit(inline=True)
+def unsigned(position: Any) -> Any:
+    """An index that is known not to be negative, which spares Numba's test for wrapping round."""
+    return np.uint64(position)
