@@ -36,6 +36,7 @@ class _Batches:
         self._pass: Iterator[Any] | None = None
         self._epoch = loader.epoch
         self._taken = 0
+        self._taken_before: int | None = None
 
     def __len__(self) -> int:
         return len(self._loader)
@@ -61,11 +62,11 @@ class _Batches:
         self._taken = 0
 
     def on_epoch_end(self) -> None:
-        # Keras also calls this before it begins, and after taking one batch to build the model.
-        has_run = self._taken > 1 or self._taken == len(self)
-        if has_run and self._loader.epoch == self._epoch:
+        # Keras also calls this as `fit` starts, having taken a batch if it had a model to build.
+        only_looked = self._taken_before is None or self._taken == 1 < self._taken_before
+        if self._taken and not only_looked and self._loader.epoch == self._epoch:
             self._loader.set_epoch(self._epoch + 1)
-        self._pass, self._taken = None, 0
+        self._pass, self._taken, self._taken_before = None, 0, self._taken
 
     def _refuse_second_sharding(self) -> None:
         distribution = already_imported("keras").distribution.distribution()

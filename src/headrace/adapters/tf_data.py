@@ -18,8 +18,7 @@ def to_tf_data(loader: Loader) -> Any:
     """A `tf.data.Dataset` of the loader's batches. Each pass over it is the next epoch.
 
     Text becomes `tf.string`, and dates become int64 counts of their unit since 1970. It reads no
-    batch ahead, so the loader's state is exact unless `prefetch` is added; the loader's own
-    threads already work ahead.
+    batch ahead, so the loader's state is exact unless `prefetch` or a parallel `map` is added.
     """
     tf = already_imported("tensorflow")
     check_loader(loader, "numpy")
@@ -29,7 +28,9 @@ def to_tf_data(loader: Loader) -> Any:
         return (tf.nest.map_structure(_storable, batch) for batch in loader)
 
     options = tf.data.Options()
+    # Each of these two rewrites would read ahead, unasked.
     options.experimental_optimization.inject_prefetch = False
+    options.experimental_optimization.map_parallelization = False
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     structure = tuple(signature[name] for name in loader._names) if loader._as_tuple else signature
     dataset = tf.data.Dataset.from_generator(batches, output_signature=structure)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import logging
 import os
@@ -23,6 +22,7 @@ from headrace.core.normalize import Normalize, choose_normalizer
 from headrace.core.options import check_choice, check_int
 from headrace.core.prefetch import Made, Prefetcher
 from headrace.core.report import Report
+from headrace.core.sampler import Sampler, TrainerCount
 from headrace.core.sampling import choose_order
 from headrace.core.schedule import Cursor, Schedule
 from headrace.core.source import Source
@@ -124,6 +124,7 @@ class Loader:
         self._cursor = Cursor(0, 0)
         self._requested: Cursor | None = None
         self._just_loaded = False
+        self._trainer_count = TrainerCount()
         self._tally = _Tally()
 
     def __len__(self) -> int:
@@ -185,9 +186,9 @@ class Loader:
         return self.source
 
     @property
-    def sampler(self) -> _Sampler:
+    def sampler(self) -> Sampler:
         """For Lightning, and scripts that call `loader.sampler.set_epoch(epoch)`."""
-        return _Sampler(self)
+        return Sampler(self)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. State that was just loaded outranks one such call."""
@@ -199,12 +200,14 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Where the consumer is, as plain JSON values. Every rank's is the same."""
-        return save_state(self._cursor, self._identity)
+        state = save_state(self._cursor, self._identity)
+        return {**state, **self._trainer_count.saved(self._cursor)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from `state`. Raises `ValueError` if data or order differ."""
         self._requested = self._cursor = restore_state(state, self._identity)
         self._just_loaded = True
+        self._trainer_count = TrainerCount.restored(state, self._cursor)
 
     def report(self) -> Report:
         """Time in each stage, and how long the consumer waited."""
@@ -318,18 +321,6 @@ class Loader:
             **self._order_identity,
             "data": plain(self.source.fingerprint()),
         }
-
-
-@dataclasses.dataclass(frozen=True)
-class _Sampler:
-    loader: Loader
-
-    def set_epoch(self, epoch: int) -> None:
-        """As `Loader.set_epoch`, except that a later epoch outranks loaded state."""
-        if epoch > self.loader.epoch:
-            # The trainer cut the saved epoch short, as with `limit_train_batches`.
-            self.loader._just_loaded = False
-        self.loader.set_epoch(epoch)
 
 
 class _Tally:

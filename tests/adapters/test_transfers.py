@@ -1,0 +1,186 @@
+"""The order of copies to a device, on a stand-in that does everything as late as it may."""
+
+import collections
+import ctypes
+import gc
+import pickle
+import time
+
+import numpy as np
+import pytest
+
+import headrace as hr
+from headrace.core.buffers import aligned_bytes
+from headrace.core.torch_delivery import StreamedDelivery
+from tests.adapters.support import pooled
+from tests.sources import assert_same_batches, run
+
+
+class Stream:
+    """Queued work, which runs only when somebody waits for it."""
+
+    def __init__(self):
+        self.queue = collections.deque()
+        self.finished = 0
+
+    def mark(self):
+        return Event(self, self.finished + len(self.queue))
+
+
+class Event:
+    def __init__(self, stream, position):
+        self.stream, self.position = stream, position
+
+    def query(self):
+        return self.stream.finished >= self.position
+
+    def synchronize(self):
+        while not self.query():
+            self.stream.queue.popleft()()
+            self.stream.finished += 1
+
+
+class FakeDevice:
+    """Like CUDA, it copies from pinned memory by address, and keeps no array alive."""
+
+    def __init__(self):
+        self.side, self.compute = Stream(), Stream()
+        self.blocks = []
+        self.copies_started = 0
+        self.fails_at = None
+
+    def pinned_bytes(self, size):
+        self.blocks.append(aligned_bytes(size))
+        return self.blocks[-1]
+
+    def start_copy(self, array):
+        self.copies_started += 1
+        if self.copies_started == self.fails_at:
+            raise MemoryError
+        if not any(np.shares_memory(array, block) for block in self.blocks):
+            return array.copy()
+        tensor, address = np.full_like(array, -1), array.ctypes.data
+        self.side.queue.append(lambda: ctypes.memmove(tensor.ctypes.data, address, tensor.nbytes))
+        return tensor
+
+    def mark_copies(self):
+        return self.side.mark()
+
+    def hand_over(self, tensors, copied):
+        self.compute.queue.append(copied.synchronize)
+        return self.compute.mark()
+
+    def queue_step(self, batch, results):
+        """Queue work that appends the batch's values to `results`."""
+        self.compute.queue.append(lambda: results.append({k: v.copy() for k, v in batch.items()}))
+
+    def finish(self):
+        self.compute.mark().synchronize()
+
+
+def on_device(device, source=None, **options):
+    loader = hr.Loader(source or pooled(), 2, shuffle=True, **options)
+    loader._delivery = StreamedDelivery(lambda: device)
+    return loader
+
+
+def expected_batches(epochs=1):
+    return run(hr.Loader(pooled(), 2, shuffle=True, threads=0), epochs)
+
+
+def first_with_the_next_sent_ahead(loader, device):
+    """Takes batches, slowly, until the copy of the next has begun. Returns how many it took."""
+    for taken, batch in enumerate(loader, 1):
+        if device.copies_started > taken * len(batch):
+            return taken
+        time.sleep(0.02)
+    raise AssertionError("No copy started ahead of its step.")
+
+
+@pytest.mark.parametrize("threads", [0, 1, 3])
+@pytest.mark.parametrize("memory", [0, None])
+def test_memory_is_reused_only_after_its_copy(threads, memory):
+    device, results = FakeDevice(), []
+    loader = on_device(device, pooled(delay=0.0002), threads=threads, memory=memory)
+    for _ in range(3):
+        for batch in loader:
+            device.queue_step(batch, results)
+    device.finish()
+    assert_same_batches(results, expected_batches(3))
+    assert device.copies_started <= 4 * (len(results) + 1)
+    assert loader.report().pool_bytes <= 22 * results[0]["value"].nbytes
+
+
+def test_the_host_neither_waits_for_the_latest_step_nor_runs_far_ahead():
+    device, results = FakeDevice(), []
+    for step, batch in enumerate(on_device(device, threads=0)):
+        assert len(results) == max(0, step - 1)
+        device.queue_step(batch, results)
+    assert len(device.blocks) <= 2
+
+
+def test_a_batch_sent_ahead_is_not_part_of_the_state():
+    device, results = FakeDevice(), []
+    loader = on_device(device, pooled(delay=0.001), threads=2)
+    taken = first_with_the_next_sent_ahead(loader, device)
+    assert device.copies_started == 4 * (taken + 1)
+    resumed = hr.Loader(pooled(), 2, shuffle=True)
+    resumed.load_state_dict(loader.state_dict())
+    assert_same_batches(list(resumed), expected_batches()[taken:])
+
+    for batch in loader:
+        device.queue_step(batch, results)
+    device.finish()
+    assert_same_batches(results, expected_batches(2)[20:])
+
+
+@pytest.mark.parametrize("closes", [False, True])
+def test_a_batch_outlives_its_loader(closes):
+    device = FakeDevice()
+    loader = on_device(device, threads=0)
+    batch = next(iter(loader))
+    assert device.side.queue
+    if closes:
+        loader.close()
+    else:
+        del loader
+        gc.collect()
+    for block in device.blocks:
+        block[:] = 0xAB  # Its next owner.
+    device.finish()
+    assert_same_batches([batch], expected_batches()[:1])
+
+
+def test_a_closed_loader_starts_again():
+    device, results = FakeDevice(), []
+    loader = on_device(device, threads=2)
+    for batch in loader:
+        device.queue_step(batch, results)
+        loader.close()
+    device.finish()
+    assert_same_batches(results, expected_batches())
+
+
+def test_a_failed_copy_keeps_its_memory_and_hands_nothing_over():
+    device = FakeDevice()
+    device.fails_at = 2
+    loader = on_device(device, threads=0)
+    with pytest.raises(MemoryError):
+        next(iter(loader))
+    assert loader.position == 0
+    next(iter(loader))
+    assert len(device.blocks) == 2
+
+
+def test_only_wanted_numbers_are_copied():
+    device = FakeDevice()
+    source = hr.from_arrays({"name": ["a", "a"], "x": [1, 1], "y": [3, 4]})
+    name, x = next(iter(on_device(device, source, fields=("name", "x"), threads=0)))
+    assert (name.tolist(), x.tolist(), device.copies_started) == (["a", "a"], [1, 1], 1)
+
+
+def test_a_running_loader_can_be_pickled():
+    loader = hr.Loader(pooled(), 2, fields=("index",))
+    loader._delivery = StreamedDelivery(FakeDevice)
+    next(iter(loader))
+    assert next(iter(pickle.loads(pickle.dumps(loader))))[0].tolist() == [0, 1]
