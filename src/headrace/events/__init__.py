@@ -1,1 +1,59 @@
-"""Event cameras."""
+"""Event cameras: recordings in every common format, and five data sets as frames."""
+
+from headrace.events.frames import to_frames, to_voxel_grid
+from headrace.events.opening import open
+from headrace.events.reading import read, read_pieces
+from headrace.events.transforms.base import EventTransform
+from headrace.events.transforms.fixed import (
+    CenterCrop,
+    CropTime,
+    Denoise,
+    Downsample,
+    FirstSaccade,
+    MergePolarities,
+    Refractory,
+    Stabilize,
+    TimeAlignment,
+)
+from headrace.events.transforms.random import (
+    DropEvent,
+    DropEventByArea,
+    DropEventByTime,
+    EventDrop,
+    RandomCrop,
+    RandomFlipLR,
+    RandomFlipPolarity,
+    RandomFlipUD,
+    RandomTimeReversal,
+    SpatialJitter,
+    TimeJitter,
+)
+
+__all__ = [
+    "CenterCrop",
+    "CropTime",
+    "Denoise",
+    "Downsample",
+    "DropEvent",
+    "DropEventByArea",
+    "DropEventByTime",
+    "EventDrop",
+    "EventTransform",
+    "FirstSaccade",
+    "MergePolarities",
+    "RandomCrop",
+    "RandomFlipLR",
+    "RandomFlipPolarity",
+    "RandomFlipUD",
+    "RandomTimeReversal",
+    "Refractory",
+    "SpatialJitter",
+    "Stabilize",
+    "TimeAlignment",
+    "TimeJitter",
+    "open",
+    "read",
+    "read_pieces",
+    "to_frames",
+    "to_voxel_grid",
+]

@@ -1,0 +1,64 @@
+"""Telling whether a folder holds event-camera data, and which."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from headrace.core.errors import DataError, DataWarning
+from headrace.events.layouts import find_listing
+from headrace.events.reading import SUFFIXES, read_pieces
+from headrace.io import paths
+
+# Class names alone do not tell: gestures have digits too, and anyone may record cats.
+_FILE_NAMES = {
+    "nmnist": r"/\d/\d{5}\.\w+",
+    "ncaltech101": r"/image_\d{4}\.\w+",
+    "ncars": r"/obj_\d+_td\.\w+",
+    "cifar10dvs": r"/cifar10_[a-z]+_\d+\.\w+",
+    "dvsgesture": r"/user\d\d_[^/]+(/\d+\.npy)?",
+}
+# The deepest layout is DVS/DVSGesture/DVSGesture/ibmGestureTrain/<trial>/<label>.npy.
+_DEEPEST = 5
+_FOLDERS_TRIED = 4
+_EVENTS_TRIED = 1000
+
+
+def recognise(path: str) -> dict[str, Any] | None:
+    """The keywords with which `open` opens `path`, or None if it holds no labelled recordings."""
+    if not paths.is_folder(path):
+        return None
+    example = next(filter(_is_recording, _some_files(path, _DEEPEST)), None)
+    if example is None:
+        return None
+    named = [name for name, pattern in _FILE_NAMES.items() if re.search(f"{pattern}$", example)]
+    for dataset in (*named, "folder"):
+        if found := find_listing(path, dataset):
+            trains = any(recording.trains is not False for recording in found.recordings)
+            return {"dataset": dataset} if trains else {"dataset": dataset, "split": "test"}
+    return None
+
+
+def _some_files(folder: str, depth: int) -> Iterator[str]:
+    """The first file with a recording's suffix in each of a few folders."""
+    entries = paths.list_folder(folder)
+    files = (e.path for e in entries if not e.is_folder and e.name.lower().endswith(SUFFIXES))
+    yield from itertools.islice(files, 1)
+    for entry in [e for e in entries if e.is_folder][: _FOLDERS_TRIED if depth else 0]:
+        yield from _some_files(entry.path, depth - 1)
+
+
+def _is_recording(path: str) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            events = next(read_pieces(path, count=_EVENTS_TRIED), None)
+    except DataError:
+        return False
+    # Any bytes decode as ATIS events, but not to times that rise.
+    steps = np.diff(events["t"]) if events is not None else np.zeros(0)
+    return bool(np.count_nonzero(steps > 0) > 10 * np.count_nonzero(steps < 0))

@@ -1,0 +1,71 @@
+"""AEDAT 2.0, written by jAER: the official CIFAR10-DVS."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace.core.jit import jit
+from headrace.core.types import Array
+from headrace.events.formats.base import Content, RecordDecoder, text_header, unwrapped
+from headrace.events.memory import read_i64
+from headrace.events.records import EventBuffer, put
+from headrace.ops.bits import byte_swapped
+
+_RECORD_BYTES = 8
+_TIME = 1  # In the cursor.
+
+
+class AddressLayout(NamedTuple):
+    """Where a chip puts an event in an address, and the bits that mark other records."""
+
+    x_shift: int
+    x_mask: int
+    y_shift: int
+    y_mask: int
+    p_shift: int
+    not_an_event: int
+
+
+CHIPS = {
+    "dvs128": AddressLayout(1, 0x7F, 8, 0x7F, 0, 1 << 15),
+    "davis": AddressLayout(12, 0x3FF, 22, 0x1FF, 11, 1 << 31 | 1 << 10),
+}
+_DAVIS_SIZES = {"davis240": (240, 180), "davis346": (346, 260), "davis640": (640, 480)}
+
+
+class Aedat2Decoder(RecordDecoder):
+    """A record is a big-endian uint32 address, then a big-endian uint32 time."""
+
+    format = "AEDAT 2.0"
+
+    def __init__(self, content: Content, chip: str | None) -> None:
+        text, start = text_header(content, b"#", b"#End Of ASCII Header")
+        line = re.search(r"\n# ?AEChip:(.*)", text)
+        name = line[1].lower() if line else ""
+        chip = chip or ("davis" if "davis" in name else "dvs128")
+        self._layout = tuple(CHIPS[chip])
+        davis_size = next((size for model, size in _DAVIS_SIZES.items() if model in name), None)
+        self.sensor_size = davis_size if chip == "davis" else (128, 128)
+        super().__init__(content, start, _RECORD_BYTES)
+
+    def decode(self, data: Array, cursor: Array, buffer: EventBuffer) -> None:
+        out = buffer.room(len(data) // _RECORD_BYTES)
+        buffer.count += _decode(data, self._layout, cursor, out)
+
+
+@jit
+def _decode(data: Array, layout: tuple[int, ...], cursor: Array, out: Array) -> int:
+    x_shift, x_mask, y_shift, y_mask, p_shift, not_an_event = layout
+    count, time = 0, cursor[_TIME]
+    for offset in range(0, len(data), _RECORD_BYTES):
+        record = byte_swapped(read_i64(data, offset))
+        address = record >> 32
+        time = unwrapped(record & 0xFFFFFFFF, time)
+        x, y = (address >> x_shift) & x_mask, (address >> y_shift) & y_mask
+        put(out, count, time, x, y, (address >> p_shift) & 1)
+        count += np.int64(address & not_an_event == 0)
+    cursor[_TIME] = time
+    return count

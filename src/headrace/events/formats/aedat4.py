@@ -1,0 +1,217 @@
+"""AEDAT 4, written by iniVation's DV: tonic's CIFAR10-DVS."""
+
+from __future__ import annotations
+
+import struct
+from xml.etree import ElementTree
+
+import numpy as np
+
+from headrace.core.errors import DataError, import_extra
+from headrace.core.jit import jit
+from headrace.core.types import Array
+from headrace.events.formats import lz4
+from headrace.events.formats.base import (
+    MOST_HEADER_BYTES,
+    MOST_PACKET_BYTES,
+    OFFSET,
+    Content,
+    Decoder,
+)
+from headrace.events.formats.lz4 import DAMAGED, NO_ROOM
+from headrace.events.memory import read_i32, read_i64, read_u16, read_u32
+from headrace.events.records import EVENT, EventBuffer
+from headrace.ops.words import unsigned
+
+MAGIC = b"#!AER-DAT4.0\r\n"
+COMPRESSIONS = {0: "none", 1: "lz4", 2: "lz4", 3: "zstd", 4: "zstd"}
+PACKET_HEAD = struct.Struct("<ii")
+
+_BYTES_PER_EVENT = {"none": 16, "lz4": 6, "zstd": 3}
+_ABSENT = 0
+_LEAST_ROOM = 64
+
+
+class Aedat4Decoder(Decoder):
+    """A FlatBuffer header, then packets of several streams. The first event stream is decoded."""
+
+    format = "AEDAT 4"
+
+    def __init__(self, content: Content) -> None:
+        self.content = content
+        header_start = len(MAGIC) + 4
+        length = int.from_bytes(content.read(len(MAGIC), header_start).data, "little")
+        if length > MOST_HEADER_BYTES:
+            raise content.damaged(f"its header claims {length:,} bytes")
+        self.start = header_start + length
+        header = content.read(header_start, self.start).copy()
+        try:
+            compression, index_start, description = _header_fields(header)
+            self._read_streams(ElementTree.fromstring(description))
+        except (struct.error, ElementTree.ParseError, ValueError, LookupError) as error:
+            raise content.damaged(f"its header cannot be read ({error})") from error
+        if compression not in COMPRESSIONS:
+            raise DataError(f"It has the unknown compression {compression}.", content.path)
+        if index_start != -1 and index_start < self.start:
+            raise content.damaged(f"its index should start at byte {index_start:,}")
+        self._compression = COMPRESSIONS[compression]
+        self.bytes_per_event = _BYTES_PER_EVENT[self._compression]
+        self._has_index = 0 <= index_start <= content.size
+        self._known_cut = index_start > content.size
+        self.end = index_start if self._has_index else content.size
+        if self._known_cut:
+            content.warn_cut("packet")
+
+    def step(self, cursor: Array, stop: int, buffer: EventBuffer) -> None:
+        start, used = int(cursor[OFFSET]), 0
+        while not used:  # The first packet may be longer than the piece.
+            data = self.content.read(start, stop, buffer.allocate)
+            spans, used, wanted = self._list_packets(data, start)
+            if stop == self.end and used < len(data):
+                if self._has_index:
+                    raise self.content.damaged(f"the packet at byte {start + used:,} is too long")
+                if not self._known_cut:
+                    self.content.warn_cut("packet")
+                used = len(data)
+            stop = min(start + wanted, self.end)
+        if self._compression == "zstd":
+            self._append_zstd(data, spans, buffer)
+        else:
+            self._append(data, np.array(spans, np.int64), buffer)
+        cursor[OFFSET] = start + used
+
+    def _read_streams(self, description: ElementTree.Element) -> None:
+        nodes = description.iterfind(".//node[@name='outInfo']/node")
+        self._streams = {int(node.attrib["name"]): node for node in nodes}
+        for number, node in sorted(self._streams.items()):
+            if node.findtext("attr[@key='typeIdentifier']") == "EVTS":
+                self._stream = number
+                width = node.findtext("node[@name='info']/attr[@key='sizeX']")
+                height = node.findtext("node[@name='info']/attr[@key='sizeY']")
+                self.sensor_size = (int(width), int(height)) if width and height else None
+                return
+        raise DataError("The recording has no event stream.", self.content.path)
+
+    def _list_packets(self, data: Array, start: int) -> tuple[list[tuple[int, int]], int, int]:
+        """The spans of event payloads, the bytes of whole packets, and what the next one needs."""
+        spans, used = [], 0
+        while used + PACKET_HEAD.size <= len(data):
+            stream, length = PACKET_HEAD.unpack_from(data.data, used)
+            if stream not in self._streams or not 0 <= length <= MOST_PACKET_BYTES:
+                raise self.content.damaged(f"the packet at byte {start + used:,} makes no sense")
+            end = used + PACKET_HEAD.size + length
+            if end > len(data):
+                return spans, used, end - used
+            if stream == self._stream:
+                spans.append((end - length, end))
+            used = end
+        return spans, used, PACKET_HEAD.size
+
+    def _append(self, data: Array, spans: Array, buffer: EventBuffer) -> None:
+        room = _LEAST_ROOM
+        while len(spans):
+            out = buffer.room(room)
+            done, count, fault = _unpack_packets(data, spans, self._compression == "lz4", out)
+            buffer.count += count
+            spans = spans[done:]
+            if fault:
+                room = self._more_room(len(out) // 2 - count, fault)
+
+    def _append_zstd(self, data: Array, spans: list[tuple[int, int]], buffer: EventBuffer) -> None:
+        zstandard = import_extra("zstandard", "events")
+        decompressor = zstandard.ZstdDecompressor()
+        for start, stop in spans:
+            room, count = _LEAST_ROOM, NO_ROOM
+            while count < 0:
+                out = buffer.room(room)
+                payload = out.view(np.uint8)
+                try:
+                    size = decompressor.stream_reader(data[start:stop]).readinto(payload)
+                    count = NO_ROOM if size == len(payload) else _keep_events(payload[:size], out)
+                except zstandard.ZstdError:
+                    count = DAMAGED
+                if count < 0:
+                    room = self._more_room(len(out) // 2, count)
+            buffer.count += count
+
+    def _more_room(self, room: int, fault: int) -> int:
+        """The room in which to try a packet again that failed in `room`."""
+        if fault == DAMAGED:
+            raise self.content.damaged("an event packet cannot be decoded")
+        if room * EVENT.itemsize > MOST_PACKET_BYTES:
+            raise self.content.damaged(f"a packet unpacks to over {MOST_PACKET_BYTES:,} bytes")
+        return 2 * room + _LEAST_ROOM
+
+
+def _header_fields(header: Array) -> tuple[int, int, bytes]:
+    """The compression, the offset of the trailing index or -1, and the XML."""
+    places = [_field(header, number) for number in range(3)]
+    if header[4:8].tobytes() != b"IOHE" or min(places) < 0 or places[2] == _ABSENT:
+        raise ValueError("it is not an IOHE table")
+    compression = struct.unpack_from("<i", header.data, places[0])[0] if places[0] else 0
+    index_start = struct.unpack_from("<q", header.data, places[1])[0] if places[1] else -1
+    first, length = _vector(header, places[2], 1)
+    return compression, index_start, header[first : first + length].tobytes()
+
+
+@jit
+def _field(table: Array, number: int) -> int:
+    """The offset of a field of a FlatBuffer's root, or `_ABSENT`, or `DAMAGED`."""
+    if len(table) < 8 or read_u32(table, 0) + 4 > len(table):
+        return DAMAGED
+    root = read_u32(table, 0)
+    slots = root - read_i32(table, root)
+    if slots < 0 or slots + 2 > len(table) or slots + read_u16(table, slots) > len(table):
+        return DAMAGED
+    slot = 4 + 2 * number
+    distance = read_u16(table, slots + slot) if slot + 2 <= read_u16(table, slots) else 0
+    return root + distance if distance else _ABSENT
+
+
+@jit
+def _vector(table: Array, field: int, item_bytes: int) -> tuple[int, int]:
+    """The offset of a vector's first item and its length, which is `DAMAGED` if it overruns."""
+    if field + 4 > len(table):
+        return 0, DAMAGED
+    first = field + read_u32(table, field) + 4
+    if first > len(table) or first + read_u32(table, first - 4) * item_bytes > len(table):
+        return 0, DAMAGED
+    return first, read_u32(table, first - 4)
+
+
+@jit
+def _keep_events(payload: Array, out: Array) -> int:
+    """Move the events of a payload that lies at the start of `out` there; returns their count."""
+    if len(payload) < 4 or read_u32(payload, 0) > len(payload) - 4:
+        return DAMAGED
+    table = payload[4:]
+    field = _field(table, np.int64(0))
+    if field <= _ABSENT:
+        return field
+    first, count = _vector(table, field, np.int64(16))
+    for position in range(count):
+        time, rest = (
+            read_i64(table, first + 16 * position),
+            read_i64(table, first + 16 * position + 8),
+        )
+        out[unsigned(2 * position)] = time
+        out[unsigned(2 * position + 1)] = (rest & 0xFFFFFFFF) | (min((rest >> 32) & 0xFF, 1) << 32)
+    return count
+
+
+@jit
+def _unpack_packets(data: Array, spans: Array, is_lz4: bool, out: Array) -> tuple[int, int, int]:
+    """Returns how many packets and events were written, and the fault that stopped it or 0."""
+    count = 0
+    for packet in range(len(spans)):
+        stored, rest = data[spans[packet, 0] : spans[packet, 1]], out[2 * count :]
+        payload = rest.view(np.uint8)
+        if is_lz4:
+            size = lz4.decompress_frame(stored, payload)
+        else:
+            size = lz4.copy_bytes(stored, 0, len(stored), payload, 0)
+        added = size if size < 0 else _keep_events(payload[:size], rest)
+        if added < 0:
+            return packet, count, added
+        count += added
+    return len(spans), count, 0

@@ -1,0 +1,164 @@
+"""What the decoders share: a file's bytes, text headers, and the walk through records."""
+
+from __future__ import annotations
+
+import abc
+import functools
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+
+from headrace.core.errors import DataError, DataWarning
+from headrace.core.jit import jit
+from headrace.core.types import Array
+from headrace.events.records import Allocate, EventBuffer, new_bytes
+from headrace.io.files import File, read_file
+
+CURSOR_LENGTH = 8
+OFFSET = 0
+MOST_PACKET_BYTES = 1 << 28
+MOST_HEADER_BYTES = 1 << 24
+
+_SMALL_FILE_BYTES = 1 << 19
+_FIRST_HEADER_BYTES = 1 << 13
+_PRINTABLE = re.compile(rb"[ -~\t\r]+")
+
+
+class Content:
+    """The bytes of a recording. A small file is read at once, in half the system calls.
+
+    Attributes:
+        file: The large file that is read piece by piece, or None for a small one.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.file: File | None = None
+        try:
+            self._whole = read_file(path, _SMALL_FILE_BYTES)
+            self.size = len(self._whole)
+        except DataError:  # Too large. `File` raises any other fault again.
+            self.file = File(path)
+            self.size = self.file.size
+
+    def head(self, size: int) -> bytes:
+        """The first `size` bytes, or all of a shorter file."""
+        return self._whole[:size] if self.file is None else self.file.head(size)
+
+    def read(self, start: int, stop: int, allocate: Allocate = new_bytes) -> Array:
+        """A read-only uint8 array of the bytes from `start` up to `stop`."""
+        if not 0 <= start <= stop <= self.size:
+            raise self.damaged(f"it has {self.size:,} bytes and refers to byte {stop:,}")
+        if self.file is None:
+            return np.frombuffer(self._whole, np.uint8, stop - start, start)
+        data = allocate(stop - start)[: stop - start]
+        self.file.read_into(start, data)
+        data.flags.writeable = False
+        return data
+
+    def damaged(self, how: str) -> DataError:
+        """The error for a file that breaks its format's rules."""
+        return DataError(f"The file is damaged: {how}. Copy or download it again.", self.path)
+
+    def warn_cut(self, unit: str) -> None:
+        """Say that the file ends inside a record or a packet."""
+        warnings.warn(
+            f"{self.path}: The file is cut short. Its whole {unit}s were read.",
+            DataWarning,
+            stacklevel=2,
+        )
+
+
+class Decoder(abc.ABC):
+    """Decodes one recording a piece at a time.
+
+    All progress is in a *cursor*: int64 (CURSOR_LENGTH,), a byte offset followed by the format's
+    own state, which starts as zeros. Decoding can go on from a saved copy of one.
+
+    Attributes:
+        format: The format's name, for people.
+        sensor_size: (width, height), if the file gives it.
+        start, end: The byte offsets between which the events lie.
+        bytes_per_event: What an event takes at least in ordinary files, for sizing buffers.
+    """
+
+    format: str
+    sensor_size: tuple[int, int] | None = None
+    content: Content
+    start: int
+    end: int
+    bytes_per_event: int
+
+    def new_cursor(self) -> Array:
+        """A cursor before the first event."""
+        cursor = np.zeros(CURSOR_LENGTH, np.int64)
+        cursor[OFFSET] = self.start
+        return cursor
+
+    @abc.abstractmethod
+    def step(self, cursor: Array, stop: int, buffer: EventBuffer) -> None:
+        """Append the events from `cursor` to about the offset `stop`, and move the cursor on.
+
+        `cursor[OFFSET] < stop <= end`. If an earlier cursor stood at `stop`, it is not passed.
+        """
+
+
+class RecordDecoder(Decoder):
+    """For records of one size that run from a header to the end of the file."""
+
+    def __init__(self, content: Content, start: int, record_bytes: int) -> None:
+        self.content = content
+        self.bytes_per_event = self._record_bytes = record_bytes
+        self.start = min(start, content.size)
+        self.end = content.size - (content.size - self.start) % record_bytes
+        if self.end < content.size or start > content.size:
+            content.warn_cut("record")
+
+    def step(self, cursor: Array, stop: int, buffer: EventBuffer) -> None:
+        start = int(cursor[OFFSET])
+        records = -((start - stop) // self._record_bytes)
+        cursor[OFFSET] = stop = start + records * self._record_bytes
+        self.decode(self.content.read(start, stop, buffer.allocate), cursor, buffer)
+
+    @abc.abstractmethod
+    def decode(self, data: Array, cursor: Array, buffer: EventBuffer) -> None:
+        """Append the events of some whole records, and update the cursor's state."""
+
+
+def text_header(content: Content, mark: bytes, closing: bytes) -> tuple[str, int]:
+    """The lines that start with `mark`, up to the line `closing`, and the offset after them.
+
+    If the file ends inside such a line, the offset lies beyond the end.
+    """
+    size = _FIRST_HEADER_BYTES
+    while True:
+        head = content.head(size)
+        text = head.partition(b"\0")[0]
+        lines = _header_lines(mark, closing).match(text)
+        assert lines is not None
+        end, rest = lines.end(), text[lines.end() :]
+        in_a_line = rest[: len(mark)] == mark[: len(rest)] and len(text) == len(head)
+        if lines["closing"] or not in_a_line:
+            break
+        if len(head) == content.size:
+            end += len(rest) + 1 if _PRINTABLE.fullmatch(rest) else 0
+            break
+        if size >= MOST_HEADER_BYTES:
+            raise content.damaged(f"its header runs past the limit of {size:,} bytes")
+        size = min(size * 16, MOST_HEADER_BYTES)
+    return lines[0].decode("latin-1"), end
+
+
+@functools.cache
+def _header_lines(mark: bytes, closing: bytes) -> re.Pattern[bytes]:
+    last = re.escape(closing) + rb"\r?\n"
+    return re.compile(rb"(?:(?!%b)%b.*+\n)*+(?P<closing>%b)?" % (last, re.escape(mark), last))
+
+
+@jit(inline=True)
+def unwrapped(time: Any, previous: Any) -> Any:
+    """A 32-bit time on the clock of the unwrapped time before it."""
+    wrapped = (previous & 0xFFFFFFFF) - time > 1 << 31
+    return (((previous >> 32) + wrapped) << 32) | time

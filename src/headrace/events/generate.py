@@ -1,0 +1,158 @@
+"""Made-up recordings of moving shapes, written in the data sets' real layouts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from headrace.core.source import Source
+from headrace.core.types import Array, PathLike
+from headrace.events import encode
+from headrace.events.datasets import DATASETS
+from headrace.events.gestures import LAST_TRAINING_USER
+from headrace.events.opening import open as open_events
+from headrace.events.records import EVENT
+
+_NOISE_SHARE = 0.08
+_PAUSE_MICROSECONDS = 500_000
+# A real recording's events, and its duration in microseconds.
+_TYPICAL = {
+    "nmnist": (4_100, 300_000),
+    "ncaltech101": (67_000, 300_000),
+    "ncars": (3_000, 100_000),
+    "cifar10dvs": (250_000, 1_300_000),
+    "dvsgesture": (300_000, 6_000_000),
+}
+
+
+def recording(
+    rng: np.random.Generator, label: int, count: int, sensor_size: tuple[int, int], duration: int
+) -> Array:
+    """`count` events in time order, as `read` gives them, of a shape that circles once.
+
+    The label sets the shape's lobes and proportions. Leading edges are ON and trailing ones OFF.
+    """
+    times = np.sort(rng.integers(0, duration, count))
+    heading = 2 * np.pi * times / duration
+    around = rng.uniform(0, 2 * np.pi, count)
+    radius = rng.uniform(0.2, 0.24) * (1 + 0.35 * np.cos((2 + label % 4) * around))
+    radius += rng.normal(0, 0.012, count)
+    stretch = (0.7, 1.0, 1.3)[label // 4 % 3]
+    x = 0.5 + 0.07 * np.sin(heading) + radius * np.cos(around) * stretch
+    y = 0.5 - 0.07 * np.cos(heading) + radius * np.sin(around) / stretch
+    is_noise = rng.random(count) < _NOISE_SHARE
+    events = np.empty(count, EVENT)
+    events["t"] = times
+    events["p"] = np.cos(around - heading) + rng.normal(0, 0.2, count) > 0
+    for axis, places, side in zip("xy", (x, y), sensor_size, strict=True):
+        events[axis] = np.clip(np.where(is_noise, rng.random(count), places) * side, 0, side - 1)
+    return events
+
+
+def write_dataset(
+    root: PathLike,
+    dataset: str,
+    *,
+    layout: str = "official",
+    files: int = 2,
+    events: int | None = None,
+    classes: int | None = None,
+    seed: int = 0,
+) -> Path:
+    """Write one of the five public data sets below `root`, which is returned.
+
+    Args:
+        layout: "official", "tonic" or "spikingjelly".
+        files: Recordings for each class of each split that has a folder.
+        events: In a recording, within a fifth. By default, as many as in a real one.
+        classes: Write only this many of the classes.
+    """
+    facts, rng, root = DATASETS[dataset], np.random.default_rng(seed), Path(root)
+    typical, duration = _TYPICAL[dataset]
+    labels = range(len(facts.classes[:classes]))
+
+    def make(label: int) -> Array:
+        assert facts.sensor_size is not None
+        shrink = rng.uniform(0.6, 1, 2) if facts.own_size else 1
+        width, height = (np.array(facts.sensor_size) * shrink).astype(int).tolist()
+        count = round((events or typical) * rng.uniform(0.8, 1.2))
+        return recording(rng, label, count, (width, height), duration)
+
+    for split in ("train", "test") if facts.has_splits else ("",):
+        for number in range(files):
+            if (dataset, layout) == ("dvsgesture", "official"):
+                _write_trial(root / "DvsGesture", split, number, labels, make)
+                continue
+            for label in labels:
+                name, content = _file(dataset, layout, split, label, number, make(label))
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                (root / name).write_bytes(content)
+    return root
+
+
+def demo(folder: Path) -> Source:
+    """Write a small data set in DVS-Gesture's official layout, and open it."""
+    write_dataset(folder, "dvsgesture", files=4, events=30_000)
+    return open_events(folder, dataset="dvsgesture")
+
+
+def _file(
+    dataset: str, layout: str, split: str, label: int, number: int, events: Array
+) -> tuple[str, bytes]:
+    """A recording's path below the root, and its bytes."""
+    name = DATASETS[dataset].classes[label]
+    folder, stem, suffix = {
+        "nmnist": (f"{split.title()}/{name}", f"{number + 1:05}", "bin"),
+        "ncaltech101": (f"Caltech101/{name}", f"image_{number + 1:04}", "bin"),
+        "ncars": (f"n-cars_{split}/{name}", f"obj_{number:06}_td", "dat"),
+        "cifar10dvs": (name, f"cifar10_{name}_{number}", "aedat"),
+        "dvsgesture": (f"ibmGesture{split.title()}/{_trial(split, number)}", str(label), "npy"),
+    }[dataset]
+    if layout == "spikingjelly":
+        if dataset == "dvsgesture":
+            name, stem = str(label), f"{_trial(split, number)}_0"
+        return str(Path("events_np", split, name, f"{stem}.npz")), encode.npz(events)
+    if layout == "tonic":
+        top = "DVSGesture" if dataset == "dvsgesture" else dataset.upper()
+        folder = f"{top}/{folder.removeprefix('n-cars_')}"
+        if dataset == "cifar10dvs":
+            return f"{folder}/{stem}.aedat4", encode.aedat_4(events, (128, 128))
+    if dataset == "cifar10dvs":  # The official files lie on their side, with polarity inverted.
+        events["x"], events["y"], events["p"] = (
+            127 - events["y"],
+            127 - events["x"],
+            1 - events["p"],
+        )
+    encoders: dict[str, Callable[[Array], bytes]] = {
+        "bin": encode.atis,
+        "dat": encode.dat,
+        "aedat": encode.aedat_2,
+        "npy": encode.npy,
+    }
+    return f"{folder}/{stem}.{suffix}", encoders[suffix](events)
+
+
+def _trial(split: str, number: int) -> str:
+    user = 1 if split == "train" else LAST_TRAINING_USER + 1
+    return f"user{user + number % 6:02}_light{number // 6}"
+
+
+def _write_trial(
+    folder: Path, split: str, number: int, labels: Sequence[int], make: Callable[[int], Array]
+) -> None:
+    """One long recording of every gesture in turn, its label table, and its line in a list."""
+    gestures, rows, start = [], ["class,startTime_usec,endTime_usec"], _PAUSE_MICROSECONDS
+    for label in labels:
+        gestures.append(make(label))
+        gestures[-1]["t"] += start
+        end = int(gestures[-1]["t"][-1]) + 1
+        rows.append(f"{label + 1},{start},{end}")
+        start = end + _PAUSE_MICROSECONDS
+    trial = _trial(split, number)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{trial}.aedat").write_bytes(encode.aedat_3(np.concatenate(gestures)))
+    (folder / f"{trial}_labels.csv").write_text("\r\n".join(rows) + "\r\n", newline="")
+    with (folder / f"trials_to_{split}.txt").open("a" if number else "w") as trials:
+        trials.write(f"{trial}.aedat\n")

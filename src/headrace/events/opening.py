@@ -1,0 +1,232 @@
+"""`open`: from a folder and options to a source."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.core.errors import DataError, listing
+from headrace.core.options import check_choice, check_dtype, check_int, check_ints, check_number
+from headrace.core.types import Array, PathLike
+from headrace.events import archives
+from headrace.events.datasets import DATASETS
+from headrace.events.formats.aedat2 import CHIPS
+from headrace.events.frames import MOST_FRAME_VALUES, check_sensor, declared_sensor
+from headrace.events.layouts import Listing, find_listing
+from headrace.events.pipeline import Pipeline
+from headrace.events.pixels import STEPS, Augmentation
+from headrace.events.reading import Naming, open_decoder
+from headrace.events.records import LARGEST_SENSOR_SIDE, Sensor
+from headrace.events.slicing import Slicing
+from headrace.events.source import LAYOUTS, EventSource, Output
+from headrace.events.splits import SPLIT_RULES, choose_files, choose_split
+from headrace.events.transforms.base import EventTransform, as_transforms
+from headrace.io import paths
+from headrace.io.classes import SPLITS
+from headrace.io.download import download as download_archives
+
+_DEFAULT_TIME_BINS = 10
+_ANY_SENSOR = Sensor(LARGEST_SENSOR_SIDE, LARGEST_SENSOR_SIDE)
+
+
+def open(
+    path: PathLike,
+    *,
+    dataset: str,
+    split: str | Sequence[str] = "train",
+    n_time_bins: int | None = _DEFAULT_TIME_BINS,
+    size: int | tuple[int, int] | None = 48,
+    augment: bool | Sequence[str] | None = None,
+    time_window: float | None = None,
+    n_event_bins: int | None = None,
+    event_count: int | None = None,
+    overlap: float = 0,
+    include_incomplete: bool = False,
+    start_time: int | None = None,
+    end_time: int | None = None,
+    lossless: bool = False,
+    representation: str = "frames",
+    resize: str = "bilinear",
+    sensor_size: tuple[int, int] | None = None,
+    chip: str | None = None,
+    split_ratio: float = 0.9,
+    split_rule: str = "share",
+    event_transform: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
+    frame_transform: Callable[[Array], Any] | None = None,
+    label_transform: Callable[[int], Any] | None = None,
+    dtype: Any = "float32",
+    layout: str = "TCHW",
+    time_first: bool = False,
+    download: bool = False,
+) -> EventSource:
+    """Open labelled event-camera recordings where they lie.
+
+    The fields are `frames` (time, 2, size, size), counts with channel 0 for OFF, and `label`
+    (int64). `source.classes` names the labels.
+
+    Args:
+        path: A folder with the data set in its official, tonic or SpikingJelly layout.
+        dataset: nmnist, ncaltech101, ncars, cifar10dvs, dvsgesture, or folder for your own
+            recordings with a folder for each class.
+        split: train, test (or val), all, or a list of files.
+        n_time_bins: Frames of equal duration. Any of the other three modes replaces the default.
+        size: Of a frame: one number, or (height, width). None keeps the sensor's.
+        augment: Whether to augment, or a list from crop, flip and rotate. By default the training
+            split of a public data set gets its usual steps.
+        time_window: Frames of this many microseconds. Their number varies, so batches are padded.
+        n_event_bins: This many frames with equal numbers of events.
+        event_count: Frames of this many events. Their number varies, so batches are padded.
+        overlap: Between frames: a fraction for the two modes with bins, or else in the mode's unit.
+        include_incomplete: With time_window or event_count, add a last, shorter frame.
+        start_time, end_time: With time_window, replaces the first or the last event's time.
+        lossless: SpikingJelly's slicing: the last frame runs to the last event.
+        representation: frames, voxels (n_time_bins signed bins in one channel), or events (the
+            field `events`: int64 rows of t, x, y, p).
+        resize: bilinear, or count, which keeps every event's count.
+        sensor_size: (width, height): a fixed canvas for recordings that differ in size.
+        chip: dvs128 or davis, in place of what an AEDAT 2.0 header says.
+        split_ratio: Each class's training share, where the data set has no splits of its own.
+        split_rule: Which files those are: share, spikingjelly or tebn.
+        event_transform: Event transforms or functions of events, applied in turn before counting.
+        frame_transform: A function of float32 (time, channels, height, width), after augmentation.
+        label_transform: A function of a label. It is called once for each class.
+        dtype: Of the frames: float32, float16 or bfloat16.
+        layout: A sample's axes: TCHW, THWC or CTHW.
+        time_first: Give batches the shape (time, batch, ...).
+        download: Fetch the data set if the split has no files below the path.
+    """
+    facts = DATASETS[check_choice("dataset", dataset, DATASETS)]
+    check_choice("representation", representation, ("frames", "voxels", "events"))
+    check_choice("resize", resize, ("bilinear", "count"))
+    check_choice("chip", chip, (None, *CHIPS))
+    other_mode = (time_window, n_event_bins, event_count) != (None, None, None)
+    slicing = Slicing(
+        n_time_bins=None if other_mode and n_time_bins == _DEFAULT_TIME_BINS else n_time_bins,
+        time_window=time_window,
+        n_event_bins=n_event_bins,
+        event_count=event_count,
+        overlap=overlap,
+        include_incomplete=include_incomplete,
+        start_time=start_time,
+        end_time=end_time,
+        lossless=lossless,
+    )
+    if representation != "frames" and (other_mode or overlap):
+        raise ValueError(f"representation={representation!r} takes no slicing but n_time_bins.")
+    for name, function in (("frame", frame_transform), ("label", label_transform)):
+        if function is not None and not callable(function):
+            raise ValueError(f"{name}_transform must be a function; got {function!r}.")
+    if representation == "events" and (augment or frame_transform):
+        raise ValueError("augment and frame_transform act on frames. Use event_transform.")
+    if check_choice("layout", layout, LAYOUTS)[0] != "T" and time_first:
+        raise ValueError(f"time_first needs a layout that starts with T; got {layout!r}.")
+    trains = isinstance(split, str) and split == "train" and representation != "events"
+    augmentation = _augmentation(augment, trains, facts.augment)
+    output = Output(augmentation, frame_transform, check_dtype(dtype), layout, bool(time_first))
+    transforms = as_transforms(event_transform)
+    frame_size = None if size is None else check_ints("size", size, 2, 1)
+    sensor = None if sensor_size is None else Sensor(*check_sensor(sensor_size)[:2])
+
+    found = _find_split(paths.resolve(path), dataset, split, split_ratio, split_rule, download)
+    needs_canvas = size is None and representation != "events"
+    if sensor is None and facts.sensor_size and (needs_canvas or not facts.own_size):
+        sensor = Sensor(*facts.sensor_size)
+    elif sensor is None and needs_canvas:
+        sensor = _sensor_of_file(found.recordings[0].path, chip)
+    final = _sensor_after(sensor or _ANY_SENSOR, transforms)
+    height, width = frame_size or (final.height, final.width)
+    if representation != "events":
+        values = (slicing.fixed_number or 1) * final.channels * height * width
+        check_int("The number of values in a sample", values, high=MOST_FRAME_VALUES)
+    pipeline = Pipeline(
+        dataset=dataset,
+        sensor=sensor,
+        chip="dvs128" if dataset == "cifar10dvs" else chip,
+        transforms=transforms,
+        representation=representation,
+        slicing=slicing,
+        size=(height, width),
+        resize=resize,
+    )
+    channels = 1 if representation == "voxels" else final.channels
+    return EventSource(found, pipeline, channels, output, _targets(found, label_transform))
+
+
+def _augmentation(augment: Any, trains: bool, usual: tuple[str, ...]) -> Augmentation:
+    if augment is None:
+        return Augmentation(usual if trains else ())
+    if isinstance(augment, bool | np.bool_):
+        return Augmentation((usual or STEPS) if augment else ())
+    names = augment if isinstance(augment, list | tuple | set) else [augment]
+    chosen = {check_choice("A step of augment", name, STEPS) for name in names}
+    return Augmentation(tuple(step for step in STEPS if step in chosen))
+
+
+def _find_split(
+    root: str, dataset: str, split: Any, ratio: float, rule: str, download: bool
+) -> Listing:
+    """The listing with just the split's samples, fetched first if need be and asked for."""
+    check_number("split_ratio", ratio, 0, 1)
+    check_choice("split_rule", rule, SPLIT_RULES)
+    is_list = isinstance(split, list | tuple)
+    if not is_list:
+        check_choice("split", split, (*SPLITS, "all"))
+    elif not split or not all(isinstance(name, str | os.PathLike) for name in split):
+        raise ValueError(f"As a list, split takes one or more file names; got {split!r}.")
+    if download and dataset == "folder":
+        raise ValueError("There is nothing to download for dataset='folder'.")
+    trains = None if is_list or split == "all" else split == "train"
+    found = find_listing(root, dataset, trains)
+    if found is None and download:
+        download_archives(archives.ARCHIVES[dataset], root)
+        found = find_listing(root, dataset, trains)
+    if found is None:
+        raise _not_found(root, dataset, split)
+    chosen = choose_files(found, split) if is_list else choose_split(found, split, ratio, rule)
+    if not chosen:
+        raise DataError(
+            f"None of its {len(found.recordings)} samples is in the split {split!r}. Choose "
+            "another split, such as 'all', or another split_ratio.",
+            found.folder,
+        )
+    return dataclasses.replace(found, recordings=chosen)
+
+
+def _not_found(root: str, dataset: str, split: Any) -> DataError:
+    facts = DATASETS[dataset]
+    advice = "" if dataset == "folder" else " To fetch the data set, pass download=True."
+    if not paths.is_folder(root):
+        return DataError(f"There is no such folder. Check the path.{advice}", root)
+    which = f" for the split {split!r}" if isinstance(split, str) else ""
+    names = listing((entry.name for entry in paths.list_folder(root)), 10)
+    return DataError(
+        f"No recordings{which} were found. Expected files such as {facts.example}; the folder "
+        f"holds: {names}.{advice}",
+        root,
+    )
+
+
+def _sensor_of_file(path: str, chip: str | None) -> Sensor:
+    sensor_size = open_decoder(path, chip).sensor_size
+    if sensor_size is None:
+        raise ValueError(f"With size=None, give sensor_size: {path} does not state its own.")
+    with Naming(path):
+        return declared_sensor(sensor_size)
+
+
+def _sensor_after(sensor: Sensor, transforms: Sequence[EventTransform]) -> Sensor:
+    for transform in transforms:
+        sensor = Sensor(*transform.sensor_after(sensor))
+    return sensor
+
+
+def _targets(found: Listing, label_transform: Callable[[int], Any] | None) -> Array:
+    """What the `label` field holds for each class."""
+    labels = range(len(found.classes))
+    if label_transform is None:
+        return np.array(labels, np.int64)
+    return np.stack([np.asarray(label_transform(label)) for label in labels])

@@ -1,0 +1,89 @@
+"""Event frames as a sheet or an animation: ON in red and OFF in blue."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from headrace.core.fingerprint import spread
+from headrace.core.source import Source
+from headrace.core.types import Array
+from headrace.events.frames import to_frames
+from headrace.events.records import COLUMNS
+
+if TYPE_CHECKING:
+    from matplotlib.animation import Animation
+    from matplotlib.figure import Figure
+
+_MOST_STEPS = 10
+_MOST_COLUMNS = 4
+_CELL_INCHES = 1.3
+_FRAME_MILLISECONDS = 150
+_FULL_COLOUR_PERCENTILE = 95
+# What a full count takes away from white.
+_OFF_INK, _ON_INK = np.array([0.9, 0.6, 0.2]), np.array([0.15, 0.85, 0.85])
+
+
+def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
+    """A row for each sample, with up to ten of its time steps."""
+    films = [_film(source, index) for index in indices]
+    columns = min(_MOST_STEPS, max(len(pictures) for _, pictures in films))
+    figure.set_size_inches(columns * _CELL_INCHES + 0.6, len(films) * _CELL_INCHES * 1.15 + 0.4)
+    figure.set_layout_engine("constrained")
+    figure.suptitle("ON events in red, OFF events in blue", fontsize=10)
+    for row, (title, pictures) in enumerate(films):
+        for column, step in enumerate(spread(len(pictures), columns)):
+            axes = figure.add_subplot(len(films), columns, row * columns + column + 1)
+            axes.imshow(pictures[step])
+            axes.set(xticks=[], yticks=[])
+            axes.set_title(f"step {step}", fontsize=8, pad=2)
+            if column == 0:
+                axes.set_ylabel(title, fontsize=8, parse_math=False)
+
+
+def animate(source: Source, indices: Sequence[int], figure: Figure) -> Animation:
+    """The samples side by side, playing in a loop. Save it with `.save(path, writer="pillow")`."""
+    from matplotlib.animation import FuncAnimation
+
+    films = [_film(source, index) for index in indices]
+    columns = min(len(films), _MOST_COLUMNS)
+    rows = math.ceil(len(films) / columns)
+    figure.set_size_inches(2 * columns * _CELL_INCHES, 2.2 * rows * _CELL_INCHES)
+    figure.set_layout_engine("constrained")
+    images = []
+    for cell, (title, pictures) in enumerate(films):
+        axes = figure.add_subplot(rows, columns, cell + 1, xticks=[], yticks=[])
+        axes.set_title(title, fontsize=9, parse_math=False)
+        images.append(axes.imshow(pictures[0]))
+
+    def show(step: int) -> list[Any]:
+        for image, (_, pictures) in zip(images, films, strict=True):
+            image.set_data(pictures[min(step, len(pictures) - 1)])
+        return images
+
+    steps = max(len(pictures) for _, pictures in films)
+    return FuncAnimation(figure, show, steps, interval=_FRAME_MILLISECONDS)
+
+
+def _film(source: Source, index: int) -> tuple[str, Array]:
+    """A sample's title, and its RGB pictures (time, height, width, 3) from 0 to 1."""
+    sample = source[index]
+    if "frames" in sample:
+        axes = source.spec["frames"].axes or ("time", "channel", "y", "x")
+        order = [axes.index(name) for name in ("time", "y", "x", "channel")]
+        frames = sample["frames"].astype(np.float32).transpose(order)
+    else:
+        events = dict(zip(COLUMNS, sample["events"].T, strict=True))
+        frames = to_frames(events, n_time_bins=_MOST_STEPS, lossless=True).transpose(0, 2, 3, 1)
+    if frames.shape[-1] == 1:  # A voxel grid is signed.
+        frames = np.concatenate([-frames, frames], axis=-1)
+    counts = frames[frames > 0]
+    full = np.percentile(counts, _FULL_COLOUR_PERCENTILE) if len(counts) else 1
+    ink = (frames / full).clip(0, 1)
+    pictures = (1 - ink[..., :1] * _OFF_INK) * (1 - ink[..., 1:2] * _ON_INK)
+    label, classes = np.asarray(sample["label"]), getattr(source, "classes", ())
+    is_class = label.ndim == 0 and label.dtype.kind in "iu" and 0 <= label < len(classes)
+    return f"sample {index}\n{classes[label] if is_class else label}", pictures

@@ -1,0 +1,151 @@
+"""From a recording's frames to its row of the batch: resize, crop, flip, rotate and cast."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import carray
+
+from headrace.core.jit import jit
+from headrace.core.types import Array, Arrays
+from headrace.events.memory import pointer_to
+from headrace.ops import geometry
+from headrace.ops.cast import narrowed, storage
+from headrace.ops.geometry import OUTSIDE, pixel_map
+
+STEPS = ("crop", "flip", "rotate")
+
+_SIZE_PER_PADDING = 12
+_MOST_DEGREES = 15.0
+
+
+class Frames(NamedTuple):
+    """A recording's frames as they are cached.
+
+    Attributes:
+        values: C-contiguous (time, channels, height, width): float32 of the final size, or uint8
+            counts that are still to be resized.
+        entry: What `write_rows` needs to find them, worked out once.
+    """
+
+    values: Array
+    entry: tuple[int, ...]
+
+    @staticmethod
+    def of(values: Array) -> Frames:
+        """Wrap `values`, which must not change afterwards."""
+        return Frames(values, (values.ctypes.data, values.itemsize, *values.shape))
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """Which of `STEPS` are applied. One draw serves all time steps and both polarities."""
+
+    steps: tuple[str, ...] = ()
+
+    def draw(self, keys: Array, size: tuple[int, int]) -> Arrays:
+        """The parameters of its steps, one row for each key, for frames of (height, width)."""
+        draws = {}
+        if "crop" in self.steps:
+            spare = [2 * (side // _SIZE_PER_PADDING) for side in size]
+            draws["top"], draws["left"] = geometry.draw_corners(keys, 0, *spare)
+        if "flip" in self.steps:
+            draws["flip"] = geometry.draw_flips(keys, 2)
+        if "rotate" in self.steps:
+            draws["angle"] = geometry.draw_angles(keys, 3, _MOST_DEGREES)
+        return draws
+
+
+def write_rows(samples: Sequence[Frames], draws: Arrays, out: Array) -> None:
+    """Augment each sample into its row of `out`, a float array (n, time, channels, height, width).
+
+    Each time step of `out` must be contiguous. One kernel call does all the rows, so they are
+    passed by address.
+    """
+    count, height, width = len(samples), out.shape[3], out.shape[4]
+    moves = np.zeros((count, 4))
+    if "top" in draws:
+        moves[:, 0] = draws["top"] - height // _SIZE_PER_PADDING
+        moves[:, 1] = draws["left"] - width // _SIZE_PER_PADDING
+    moves[:, 2], moves[:, 3] = draws.get("flip", 0), draws.get("angle", 0)
+    entries = np.array([sample.entry for sample in samples], np.int64)
+    target = (out.ctypes.data, out.strides[0], out.strides[1], height, width)
+    _write_rows(entries, moves, target, storage(np.empty(0, out.dtype)))
+
+
+@jit
+def resize(frames: Array, out: Array) -> None:
+    """Bilinear, with corners aligned, from (planes, height, width) into float32 `out`."""
+    rows, columns = _taps(frames.shape[1], out.shape[1]), _taps(frames.shape[2], out.shape[2])
+    between = np.empty((out.shape[1], frames.shape[2]), np.float32)
+    for plane in range(len(frames)):
+        _resize_plane(frames[plane], rows, columns, between, out[plane])
+
+
+@jit
+def _taps(source: int, target: int) -> tuple[Array, Array]:
+    """For each output position, its two source positions and the second one's weight."""
+    places, weights = np.empty((target, 2), np.uint32), np.empty(target, np.float32)
+    scale = np.float32(source - 1) / np.float32(max(target - 1, 1))
+    for position in range(target):
+        place = scale * np.float32(position)
+        lower = min(np.int64(place), source - 1)
+        places[position, 0], places[position, 1] = lower, min(lower + 1, source - 1)
+        weights[position] = place - np.float32(lower)
+    return places, weights
+
+
+@jit
+def _resize_plane(plane: Array, rows: Any, columns: Any, between: Array, out: Array) -> None:
+    (row_places, row_weights), (column_places, column_weights) = rows, columns
+    for y in range(out.shape[0]):
+        above, below, weight = row_places[y, 0], row_places[y, 1], row_weights[y]
+        rest = np.float32(1) - weight
+        for x in range(plane.shape[1]):
+            between[y, x] = rest * np.float32(plane[above, x]) + weight * np.float32(
+                plane[below, x]
+            )
+    # Column by column, so that the taps stay in registers.
+    for x in range(out.shape[1]):
+        left, right, weight = column_places[x, 0], column_places[x, 1], column_weights[x]
+        rest = np.float32(1) - weight
+        for y in range(out.shape[0]):
+            out[y, x] = rest * between[y, left] + weight * between[y, right]
+
+
+@jit
+def _write_rows(entries: Array, moves: Array, target: tuple[int, ...], like: Array) -> None:
+    first_address, row_stride, step_stride, height, width = target
+    size = height * width
+    picks = np.empty((height, width), np.int32)
+    # One plane, and a zero for the pixels that come from outside it.
+    padded = np.zeros(size + 1, np.float32)
+    plane = carray(pointer_to(np.int64(padded.ctypes.data)), (height, width), np.float32)
+    places = np.empty(size, np.uint32)
+    for row in range(len(entries)):
+        address, itemsize, steps, channels, source_height, source_width = entries[row]
+        top, left, flip, angle = moves[row]
+        pixel_map((height, width), np.int64(top), np.int64(left), flip != 0, angle, picks)
+        for y in range(height):
+            for x in range(width):
+                places[y * width + x] = size if picks[y, x] == OUTSIDE else picks[y, x]
+        shape = (steps * channels, source_height, source_width)
+        counts = carray(pointer_to(address), shape, np.uint8)
+        values = carray(pointer_to(address), (steps * channels, size), np.float32)
+        rows, columns = _taps(source_height, height), _taps(source_width, width)
+        between = np.empty((height, source_width), np.float32)
+        for step in range(steps):
+            step_address = first_address + row * row_stride + step * step_stride
+            out = carray(pointer_to(step_address), (channels, size), like.dtype)
+            for channel in range(channels):
+                number = step * channels + channel
+                if itemsize == 1:
+                    _resize_plane(counts[number], rows, columns, between, plane)
+                else:
+                    for pixel in range(size):
+                        padded[pixel] = values[number, pixel]
+                for pixel in range(size):
+                    out[channel, pixel] = narrowed(padded[places[pixel]], like)

@@ -1,0 +1,200 @@
+"""Recordings as a source of labelled frames or events."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.core.errors import listing
+from headrace.core.field import Field
+from headrace.core.fingerprint import plain, spread
+from headrace.core.random import fold_keys
+from headrace.core.request import Request, shared_context
+from headrace.core.samples import first_readable
+from headrace.core.source import Source
+from headrace.core.types import Array, Arrays, Fingerprint
+from headrace.events.datasets import DATASETS
+from headrace.events.frames import empty_frames
+from headrace.events.layouts import Listing
+from headrace.events.pipeline import Pipeline
+from headrace.events.pixels import Augmentation, Frames, write_rows
+from headrace.events.reading import Naming
+from headrace.events.records import COLUMNS, checked
+from headrace.io.files import File, fingerprint_files
+
+LAYOUTS = ("TCHW", "THWC", "CTHW")
+
+_AXES = {"T": "time", "C": "channel", "H": "y", "W": "x"}
+_EVENT_TRANSFORM_SLOT = 16
+_FILES_PROBED = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Output:
+    """The options that shape a batch once the frames are made; `open` describes them."""
+
+    augmentation: Augmentation
+    frame_transform: Callable[[Array], Any] | None
+    dtype: np.dtype[Any]
+    layout: str
+    time_first: bool
+
+
+class EventSource(Source):
+    """What `open` returns.
+
+    Attributes:
+        classes: The class names, by label.
+        recordings: Each sample's file and class.
+    """
+
+    def __init__(
+        self, found: Listing, pipeline: Pipeline, channels: int, output: Output, targets: Array
+    ) -> None:
+        """`found` holds just this source's samples, and `targets` each class's `label` field."""
+        self.classes = list(found.classes)
+        self.recordings = found.recordings
+        self.pipeline = pipeline
+        self.output = output
+        self._folder = found.folder
+        self._labels = np.array([recording.label for recording in self.recordings], np.int64)
+        self._targets = targets
+        # Cached frames belong to one call of `open`, so other options or files never meet them.
+        self._identity = uuid.uuid4().hex
+        self._is_plain = output.layout == "TCHW" and output.frame_transform is None
+        if pipeline.representation == "events":
+            axes, batch_axis = ("event", "column"), int(output.time_first)
+            data = {"events": Field((None, len(COLUMNS)), np.int64, axes, batch_axis=batch_axis)}
+        else:
+            data = {"frames": self._frames_field(channels)}
+        self.spec = {**data, "label": Field(targets.shape[1:], targets.dtype)}
+
+    def __len__(self) -> int:
+        return len(self.recordings)
+
+    def read(self, request: Request, out: Arrays) -> None:
+        if "label" in out:
+            out["label"][...] = self._targets[self._labels[request.indices]]
+        if "events" in out:
+            self._read_events(request, out["events"])
+        if "frames" in out:
+            self._read_frames(request, out["frames"])
+
+    def fingerprint(self) -> Fingerprint:
+        start = len(self._folder)
+        samples = repr([(r.path[start:], r.label, r.span) for r in self.recordings])
+        probed = [File(self.recordings[i].path) for i in spread(len(self), _FILES_PROBED)]
+        options = {**_options(self.pipeline), **_options(self.output)}
+        options.update(
+            slicing=_options(self.pipeline.slicing),
+            augmentation=self.output.augmentation.steps,
+            targets=self._targets,
+        )
+        return {
+            "samples": hashlib.sha256(samples.encode(errors="replace")).hexdigest()[:16],
+            "files": fingerprint_files(probed),
+            "options": plain(options),
+        }
+
+    def describe(self, index: int) -> str:
+        recording = self.recordings[index]
+        name = recording.path[len(self._folder) :].lstrip("/")
+        return (
+            name if recording.span is None else "{} from {} to {} µs".format(name, *recording.span)
+        )
+
+    def labels(self) -> Array:
+        return self._labels.copy()
+
+    def summary(self) -> dict[str, str]:
+        sensor, counts = self.pipeline.sensor, np.unique(self._labels, return_counts=True)[1]
+        return {
+            "data set": DATASETS[self.pipeline.dataset].title,
+            "classes": listing(self.classes, 12),
+            "samples a class": f"{counts.min()} to {counts.max()}",
+            "sensor": "each file's own" if sensor is None else f"{sensor.width} × {sensor.height}",
+            "augmentation": listing(self.output.augmentation.steps),
+        }
+
+    def _frames_field(self, channels: int) -> Field:
+        output, steps = self.output, self.pipeline.slicing.fixed_number
+        shape: Sequence[int | None] = (steps, channels, *self.pipeline.size)
+        if output.frame_transform is not None:
+            example = first_readable(self._example, len(self))["frames"]
+            if example.ndim != len(shape):
+                raise ValueError(
+                    "frame_transform must return (time, channels, height, width); it returned the "
+                    f"shape {example.shape}. For other shapes, use source.map."
+                )
+            shape = (None if steps is None else len(example), *example.shape[1:])
+        sizes = dict(zip("TCHW", shape, strict=True))
+        return Field(
+            [sizes[letter] for letter in output.layout],
+            output.dtype,
+            [_AXES[letter] for letter in output.layout],
+            batch_axis=int(output.time_first),
+        )
+
+    def _example(self, index: int) -> dict[str, Any]:
+        request = Request(np.array([index]), np.zeros(1, np.uint64), shared_context())
+        return {"frames": self._transformed(self._samples(request)[0], {})}
+
+    def _read_events(self, request: Request, out: Array) -> None:
+        keys = fold_keys(request.keys, _EVENT_TRANSFORM_SLOT)
+        for row, index in enumerate(request.indices.tolist()):
+            recording = self.recordings[index]
+            with Naming(recording.path):
+                events, sensor = self.pipeline.events(recording, keys[row], request.context)
+                checked(events, sensor)
+            out[row] = np.stack([events[name] for name in COLUMNS], axis=1, dtype=np.int64)
+
+    def _read_frames(self, request: Request, out: Array) -> None:
+        field, samples = self.spec["frames"], self._samples(request)
+        with request.context.stage("augment"):
+            draws = self.output.augmentation.draw(request.keys, self.pipeline.size)
+            request.context.record(draws)
+            if self._is_plain and field.variable_axis is None:
+                write_rows(samples, draws, out)
+                return
+            order = ["TCHW".index(letter) for letter in self.output.layout]
+            for row, sample in enumerate(samples):
+                own_draws = {name: values[row : row + 1] for name, values in draws.items()}
+                values = self._transformed(sample, own_draws)
+                if values.ndim != len(order) or any(
+                    size not in (None, values.shape[axis])
+                    for size, axis in zip(field.shape, order, strict=True)
+                ):
+                    raise ValueError(
+                        f"frame_transform gave {values.shape}; the first gave {field}."
+                    )
+                out[row] = values.transpose(order).astype(field.dtype, copy=False)
+
+    def _samples(self, request: Request) -> list[Frames]:
+        """Each row's frames before augmentation, from the cache if they cannot have changed."""
+        context, samples = request.context, []
+        keys = fold_keys(request.keys, _EVENT_TRANSFORM_SLOT)
+        for index, key in zip(request.indices.tolist(), keys.tolist(), strict=True):
+            make = functools.partial(self.pipeline.frames, self.recordings[index], key, context)
+            if self.pipeline.is_random:
+                samples.append(make())
+            else:
+                samples.append(context.cache.get((self._identity, index), make))
+        return samples
+
+    def _transformed(self, sample: Frames, draws: Arrays) -> Array:
+        """One sample's (time, channels, height, width), augmented and through `frame_transform`."""
+        function = self.output.frame_transform
+        dtype = self.output.dtype if function is None else np.dtype(np.float32)
+        values = empty_frames(*sample.values.shape[:2], self.pipeline.size, dtype)
+        write_rows([sample], draws, values[None])
+        return values if function is None else np.asarray(function(values))
+
+
+def _options(options: Any) -> dict[str, Any]:
+    return {field.name: getattr(options, field.name) for field in dataclasses.fields(options)}

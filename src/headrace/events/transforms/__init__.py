@@ -1,0 +1,1 @@
+"""Changes to events, made before they are counted into frames."""

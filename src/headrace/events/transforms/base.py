@@ -1,0 +1,120 @@
+"""The interface of event transforms."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from headrace.core.fingerprint import callable_name, plain
+from headrace.core.types import Array, Fingerprint
+from headrace.events.frames import check_sensor, enclosing_sensor
+from headrace.events.records import Sensor, as_events, checked, copied
+
+
+class EventTransform(abc.ABC):
+    """A change to one recording's events. Pass a list of these as `open`'s `event_transform`.
+
+    Write your own as a frozen dataclass of its options, with an `apply`.
+
+    Attributes:
+        random: Whether it uses `rng`. Frames are cached only if no transform before them does.
+    """
+
+    random: ClassVar[bool] = True
+
+    @abc.abstractmethod
+    def apply(self, events: Array, sensor: Sensor, rng: np.random.Generator) -> Array:
+        """The changed events. `events` is as `read` gives it, and must be left as it is.
+
+        Args:
+            sensor: (width, height, channels), which all of `events` fit.
+            rng: The sample's own generator, new each epoch.
+        """
+
+    def sensor_after(self, sensor: Sensor) -> Sensor:
+        """The sensor that the changed events fit. By default, the same."""
+        return sensor
+
+    def fingerprint(self) -> Fingerprint:
+        """JSON values that change with its options. By default, its name and attributes."""
+        options = {name: value for name, value in vars(self).items() if name[0] != "_"}
+        return {"name": type(self).__name__, "options": plain(options)}
+
+    def __call__(
+        self,
+        events: Any,
+        sensor_size: Sequence[int] | None = None,
+        rng: np.random.Generator | int | None = None,
+    ) -> Array:
+        """Apply it to anything with the columns t, x, y and p; returns a new array.
+
+        Args:
+            sensor_size: (width, height). By default, just large enough.
+            rng: A generator or a seed. By default, draws differ on every call.
+        """
+        events = as_events(events)
+        sensor = enclosing_sensor(events) if sensor_size is None else check_sensor(sensor_size)
+        checked(events, sensor)
+        self.sensor_after(sensor)
+        changed = as_events(self.apply(events, sensor, np.random.default_rng(rng)))
+        return copied(changed) if np.may_share_memory(changed, events) else changed
+
+
+@dataclasses.dataclass(frozen=True)
+class Function(EventTransform):
+    """A user's `function(events)`. It may be random, and may change the array that it gets."""
+
+    function: Callable[[Array], Any]
+
+    def apply(self, events: Array, sensor: Sensor, rng: np.random.Generator) -> Array:
+        return as_events(self.function(copied(events)))
+
+    def fingerprint(self) -> Fingerprint:
+        return {"name": callable_name(self.function)}
+
+
+def as_transforms(given: Any) -> tuple[EventTransform, ...]:
+    """Accept None, a transform, a function of events, or a list of those."""
+    items = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    for item in items:
+        if not callable(item) or isinstance(item, type):
+            raise ValueError(
+                f"event_transform takes transforms such as Denoise(10_000), or functions of "
+                f"events; got {item!r}."
+            )
+    return tuple(item if isinstance(item, EventTransform) else Function(item) for item in items)
+
+
+def moved(events: Array, x: Array, y: Array, inside: Array) -> Array:
+    """The events that the mask `inside` chooses, at the new coordinates, which are truncated."""
+    changed = events.compress(inside)
+    changed["x"], changed["y"] = x.compress(inside), y.compress(inside)
+    return changed
+
+
+def check_window(size: Any, sensor: Sensor | None = None) -> tuple[int, int]:
+    """Accept a crop's (width, height), or one number for both, that fits the sensor."""
+    width, height, _ = check_sensor(size)
+    if sensor is not None and (width > sensor.width or height > sensor.height):
+        raise ValueError(
+            f"A crop of {width} × {height} does not fit the sensor of {sensor.width} × "
+            f"{sensor.height}. Crop less, or give a larger sensor_size."
+        )
+    return width, height
+
+
+def window(events: Array, left: int, top: int, width: int, height: int) -> Array:
+    """A mask of the events in a box."""
+    x, y = events["x"], events["y"]
+    inside: Array = (x >= left) & (x < left + width) & (y >= top) & (y < top + height)
+    return inside
+
+
+def cropped(events: Array, left: int, top: int, width: int, height: int) -> Array:
+    """The events in a box, moved to the origin."""
+    inside = window(events, left, top, width, height)
+    return moved(events, events["x"] - left, events["y"] - top, inside)

@@ -1,0 +1,182 @@
+"""Event transforms that give the same result every time, so their frames are cached."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import ClassVar
+
+import numpy as np
+from numpy.random import Generator
+
+from headrace.core.jit import jit
+from headrace.core.options import check_number
+from headrace.core.types import Array
+from headrace.events.records import Sensor, copied, place_of, time_of, words_of
+from headrace.events.transforms.base import EventTransform, check_window, cropped, moved
+
+_FIRST_SACCADE_END = 100_000
+_SACCADE_MICROSECONDS = 105_000
+
+
+class _Deterministic(EventTransform):
+    random: ClassVar[bool] = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Denoise(_Deterministic):
+    """Keep an event if an edge neighbour fired less than `filter_time` microseconds before.
+
+    As in tonic, a pixel that has not fired counts as having fired at t = 0.
+    """
+
+    filter_time: float
+
+    def __post_init__(self) -> None:
+        check_number("filter_time", self.filter_time, 0)
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        # A border that never fires spares the kernel four tests an event.
+        last = np.full((sensor.height + 2, sensor.width + 2), np.iinfo(np.int64).min)
+        last[1:-1, 1:-1] = 0
+        keep = np.empty(len(events), bool)
+        _has_neighbour(words_of(events), float(self.filter_time), last, keep)
+        return events.compress(keep)
+
+
+@dataclasses.dataclass(frozen=True)
+class Refractory(_Deterministic):
+    """Keep an event if more than `delta` microseconds have passed since the last at its pixel."""
+
+    delta: float
+
+    def __post_init__(self) -> None:
+        check_number("delta", self.delta, 0)
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        last = np.full((sensor.height, sensor.width), -float(self.delta))
+        keep = np.empty(len(events), bool)
+        _has_rested(words_of(events), float(self.delta), last, keep)
+        return events.compress(keep)
+
+
+@dataclasses.dataclass(frozen=True)
+class Downsample(_Deterministic):
+    """Multiply x and y by `spatial_factor` and t by `time_factor`, and truncate."""
+
+    spatial_factor: float = 1.0
+    time_factor: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_number("spatial_factor", self.spatial_factor, 0, 1)
+        check_number("time_factor", self.time_factor, 0)
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        changed = copied(events)
+        changed["t"] = events["t"] * np.float64(self.time_factor)
+        for axis in "xy":
+            changed[axis] = events[axis] * np.float64(self.spatial_factor)
+        return changed
+
+    def sensor_after(self, sensor: Sensor) -> Sensor:
+        width, height = (int((side - 1) * self.spatial_factor) + 1 for side in sensor[:2])
+        return Sensor(width, height, sensor.channels)
+
+
+@dataclasses.dataclass(frozen=True)
+class CropTime(_Deterministic):
+    """Keep the events with `min` <= t <= `max`. None means no limit."""
+
+    min: float | None = None
+    max: float | None = None
+
+    def __post_init__(self) -> None:
+        earliest = None if self.min is None else check_number("min", self.min)
+        if self.max is not None:
+            check_number("max", self.max, earliest)
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        earliest = -np.inf if self.min is None else self.min
+        latest = np.inf if self.max is None else self.max
+        return events.compress((events["t"] >= earliest) & (events["t"] <= latest))
+
+
+@dataclasses.dataclass(frozen=True)
+class CenterCrop(_Deterministic):
+    """Keep the middle `size`, one number or (width, height), and move it to the origin."""
+
+    size: int | tuple[int, int]
+
+    def __post_init__(self) -> None:
+        check_window(self.size)
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        width, height = check_window(self.size)
+        left, top = (sensor.width - width) // 2, (sensor.height - height) // 2
+        return cropped(events, left, top, width, height)
+
+    def sensor_after(self, sensor: Sensor) -> Sensor:
+        return Sensor(*check_window(self.size, sensor), sensor.channels)
+
+
+@dataclasses.dataclass(frozen=True)
+class MergePolarities(_Deterministic):
+    """Set every p to 0, so that frames have one channel."""
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        changed = copied(events)
+        changed["p"] = 0
+        return changed
+
+    def sensor_after(self, sensor: Sensor) -> Sensor:
+        return sensor._replace(channels=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class TimeAlignment(_Deterministic):
+    """Subtract the smallest t."""
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        changed = copied(events)
+        if len(events):
+            changed["t"] -= events["t"].min()
+        return changed
+
+
+@dataclasses.dataclass(frozen=True)
+class FirstSaccade(_Deterministic):
+    """Keep the first of N-MNIST's three camera movements: t < 100,000."""
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        return events.compress(events["t"] < _FIRST_SACCADE_END)
+
+
+@dataclasses.dataclass(frozen=True)
+class Stabilize(_Deterministic):
+    """Undo N-MNIST's three camera movements, and drop what then falls off the sensor."""
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        saccades = events["t"] / _SACCADE_MICROSECONDS
+        across = np.where(saccades <= 2, 4 - 3.5 * saccades, 7 * saccades - 17)
+        down = np.select([saccades <= 1, saccades <= 2], [2 - 7 * saccades, 7 * saccades - 12], 2)
+        x, y = events["x"] + across, events["y"] + down
+        inside = (x >= 0) & (x <= sensor.width - 1) & (y >= 0) & (y <= sensor.height - 1)
+        return moved(events, np.rint(x), np.rint(y), inside)
+
+
+@jit
+def _has_neighbour(words: Array, filter_time: float, last: Array, keep: Array) -> None:
+    for position in range(len(keep)):
+        x, y, _ = place_of(words, position)
+        time = time_of(words, position)
+        latest = max(last[y + 1, x], last[y + 1, x + 2], last[y, x + 1], last[y + 2, x + 1])
+        keep[position] = time < latest + filter_time
+        last[y + 1, x + 1] = time
+
+
+@jit
+def _has_rested(words: Array, delta: float, last: Array, keep: Array) -> None:
+    for position in range(len(keep)):
+        x, y, _ = place_of(words, position)
+        time = time_of(words, position)
+        keep[position] = time - last[y, x] > delta
+        last[y, x] = time

@@ -1,0 +1,187 @@
+"""Event transforms that draw anew for each sample and epoch."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+import numpy as np
+from numpy.random import Generator
+
+from headrace.core.options import check_number
+from headrace.core.types import Array
+from headrace.events.records import Sensor, copied, sorted_by_time
+from headrace.events.transforms.base import EventTransform, check_window, cropped, moved, window
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomCrop(EventTransform):
+    """Keep a window of `size`, one number or (width, height), and move it to the origin."""
+
+    size: int | tuple[int, int]
+
+    def __post_init__(self) -> None:
+        check_window(self.size)
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        return cropped(events, *_random_box(sensor, *check_window(self.size), rng))
+
+    def sensor_after(self, sensor: Sensor) -> Sensor:
+        return Sensor(*check_window(self.size, sensor), sensor.channels)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Sometimes(EventTransform):
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        check_number("p", self.p, 0, 1)
+
+    def _mirrored(self, events: Array, column: str, size: int, rng: Generator) -> Array:
+        if rng.random() >= self.p:
+            return events
+        changed = copied(events)
+        changed[column] = size - 1 - events[column]
+        return changed
+
+
+class RandomFlipLR(_Sometimes):
+    """With probability `p`, mirror x."""
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        return self._mirrored(events, "x", sensor.width, rng)
+
+
+class RandomFlipUD(_Sometimes):
+    """With probability `p`, mirror y."""
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        return self._mirrored(events, "y", sensor.height, rng)
+
+
+class RandomFlipPolarity(_Sometimes):
+    """With probability `p`, swap ON and OFF."""
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        return self._mirrored(events, "p", sensor.channels, rng)
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomTimeReversal(_Sometimes):
+    """With probability `p`, play the recording backwards from t = 0."""
+
+    flip_polarities: bool = True
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        if rng.random() >= self.p or not len(events):
+            return events
+        changed = events.take(np.arange(len(events))[::-1])
+        changed["t"] = events["t"].max() - changed["t"]
+        if self.flip_polarities:
+            changed["p"] = sensor.channels - 1 - changed["p"]
+        return changed
+
+
+@dataclasses.dataclass(frozen=True)
+class _Drop(EventTransform):
+    ratio: float = 0.2
+
+    def __post_init__(self) -> None:
+        check_number("ratio", self.ratio, 0, 1)
+
+
+class DropEvent(_Drop):
+    """Remove the share `ratio` of the events, chosen uniformly."""
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        keep = np.ones(len(events), bool)
+        dropped = math.floor(self.ratio * len(events) + 0.5)
+        keep[rng.choice(len(events), dropped, replace=False, shuffle=False)] = False
+        return events.compress(keep)
+
+
+class DropEventByTime(_Drop):
+    """Remove a span of time that is the share `ratio` of the recording's duration."""
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        if not len(events):
+            return events
+        elapsed = events["t"] - events["t"].min()
+        duration = int(elapsed.max())
+        start = rng.random() * (1 - self.ratio) * duration
+        return events.compress((elapsed < start) | (elapsed >= start + self.ratio * duration))
+
+
+class DropEventByArea(_Drop):
+    """Remove a box whose sides are the share `ratio` of the sensor's."""
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        width, height = int(self.ratio * sensor.width), int(self.ratio * sensor.height)
+        return events.compress(~window(events, *_random_box(sensor, width, height, rng)))
+
+
+_EVENT_DROPS = (
+    [DropEventByTime(tenths / 10) for tenths in range(1, 10)],
+    [DropEventByArea(twentieths / 20) for twentieths in range(1, 6)],
+    [DropEvent(tenths / 10) for tenths in range(1, 10)],
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class EventDrop(EventTransform):
+    """With equal odds: nothing, or a drop by time, by area or of single events, of random size."""
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        kind = int(rng.integers(len(_EVENT_DROPS) + 1))
+        if kind == len(_EVENT_DROPS):
+            return events
+        drops = _EVENT_DROPS[kind]
+        return drops[int(rng.integers(len(drops)))].apply(events, sensor, rng)
+
+
+@dataclasses.dataclass(frozen=True)
+class TimeJitter(EventTransform):
+    """Add Gaussian noise of `std` microseconds to t, truncate, drop t < 0, and sort by time."""
+
+    std: float
+
+    def __post_init__(self) -> None:
+        check_number("std", self.std, 0)
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        changed = copied(events)
+        changed["t"] = events["t"] + rng.normal(0, self.std, len(events))
+        return sorted_by_time(changed.compress(changed["t"] >= 0))
+
+
+@dataclasses.dataclass(frozen=True)
+class SpatialJitter(EventTransform):
+    """Add Gaussian noise to x and y, truncate, and drop what falls off the sensor.
+
+    Attributes:
+        var_x, var_y, sigma_xy: The noise's variances and covariance, in square pixels.
+    """
+
+    var_x: float = 1.0
+    var_y: float = 1.0
+    sigma_xy: float = 0.0
+
+    def __post_init__(self) -> None:
+        most = math.sqrt(
+            check_number("var_x", self.var_x, 0) * check_number("var_y", self.var_y, 0)
+        )
+        check_number("sigma_xy", self.sigma_xy, -most, most)
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        shared = self.sigma_xy / math.sqrt(self.var_x) if self.var_x else 0.0
+        own = math.sqrt(max(0.0, self.var_y - shared**2))
+        first, second = rng.standard_normal((2, len(events)))
+        x = events["x"] + math.sqrt(self.var_x) * first
+        y = events["y"] + shared * first + own * second
+        return moved(events, x, y, (x > -1) & (x < sensor.width) & (y > -1) & (y < sensor.height))
+
+
+def _random_box(sensor: Sensor, width: int, height: int, rng: Generator) -> tuple[int, ...]:
+    """(left, top, width, height), anywhere on the sensor."""
+    left, top = rng.integers([sensor.width - width + 1, sensor.height - height + 1]).tolist()
+    return left, top, width, height
