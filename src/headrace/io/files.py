@@ -96,6 +96,27 @@ class File:
         except OSError as error:
             raise _unreadable(error, self.path) from error
 
+    def read_many(self, offsets: Array, out: Array) -> None:
+        """Fill each row of a C-contiguous (n, ...) array with the bytes from its offset on.
+
+        Unlike a loop over `read_into`, it does not queue for the GIL again after every row.
+        """
+        from headrace.io.pread import read_rows  # Numba is slow to import.
+
+        if not out.flags.c_contiguous or len(offsets) != len(out):
+            raise ValueError("Reading needs a C-contiguous array with one row for each offset.")
+        if out.size == 0:
+            return
+        rows = out.reshape(len(out), -1).view(np.uint8)
+        offsets = np.ascontiguousarray(offsets, np.int64)
+        first, end = int(offsets.min()), int(offsets.max()) + rows.shape[1]
+        self.require(first, end - first)
+        with reading(self.path):
+            handle = self._checked_handle(end)
+        # A read that failed or came short is made again, which finishes it or words the error.
+        for row in range(read_rows(handle.descriptor, offsets, rows), len(rows)):
+            self.read_into(int(offsets[row]), rows[row])
+
     def view(self, offset: int, size: int, *, mapped: bool = True) -> Array:
         """A read-only uint8 (size,) array, mapped into memory if that is allowed and pays.
 
