@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from headrace import adapters, events, motion, testing, weather
+    from headrace import adapters, events, images, motion, testing, weather
     from headrace.core.errors import DataError, DataWarning
     from headrace.core.field import Field
     from headrace.core.loader import Loader
@@ -39,6 +39,7 @@ __all__ = [
     "events",
     "from_arrays",
     "from_dataset",
+    "images",
     "mix",
     "motion",
     "statistics",

@@ -39,21 +39,31 @@ def class_names(folder: str, ignored: Collection[str] = ()) -> list[str]:
 
 
 def class_files(
-    folder: str, suffixes: Collection[str], name_key: Callable[[str], Any] = str
+    folder: str,
+    suffixes: Collection[str],
+    name_key: Callable[[str], Any] = str,
+    on_folder: Callable[[str], None] = lambda folder: None,
 ) -> list[str]:
     """The paths of the files below one class's folder: by folder, and then by name.
 
     Args:
         suffixes: Take only names that end so, in any case. Give them in lower case.
         name_key: Sorts the names in a folder; `paths.natural_key` compares digits as numbers.
+        on_folder: Told of each folder just before it is listed.
     """
 
     def place(path: str) -> tuple[str, Any]:
         parent, _, name = path.rpartition("/")
         return parent, name_key(name)
 
+    def is_item(inner: str) -> bool:
+        on_folder(inner)
+        return False
+
+    on_folder(folder)
     endings = tuple(suffixes)
-    return sorted((p for p in paths.walk(folder) if p.lower().endswith(endings)), key=place)
+    found = paths.walk(folder, is_item)
+    return sorted((path for path in found if path.lower().endswith(endings)), key=place)
 
 
 def split_by_share(

@@ -1,0 +1,59 @@
+"""Kernels that change a picture's axis order or turn its bytes into floats."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from headrace.core.jit import jit
+from headrace.core.types import Array
+from headrace.ops.cast import narrowed
+
+
+@jit
+def interleave(planes: Array, out: Array) -> None:
+    """uint8 (n, 3, pixels) to (n, pixels * 3)."""
+    for row in range(planes.shape[0]):
+        for pixel in range(planes.shape[2]):
+            for channel in range(3):
+                out[row, 3 * pixel + channel] = planes[row, channel, pixel]
+
+
+@jit
+def separate(interleaved: Array, out: Array) -> None:
+    """uint8 (n, pixels * 3) to (n, 3, pixels)."""
+    for row in range(out.shape[0]):
+        for pixel in range(out.shape[2]):
+            for channel in range(3):
+                out[row, channel, pixel] = interleaved[row, 3 * pixel + channel]
+
+
+@jit(inline=True)
+def _normalized(level: Any, mean: Any, deviation: Any) -> Any:
+    return (np.float32(level) / np.float32(255) - mean) / deviation
+
+
+@jit
+def normalize(planes: Array, means: Array, deviations: Array, out: Array) -> None:
+    """uint8 (n, C, pixels) to floats of that shape. The statistics are float32, one a channel."""
+    for row in range(planes.shape[0]):
+        for channel in range(planes.shape[1]):
+            mean, deviation = means[channel], deviations[channel]
+            for pixel in range(planes.shape[2]):
+                value = _normalized(planes[row, channel, pixel], mean, deviation)
+                out[row, channel, pixel] = narrowed(value, out)
+
+
+@jit
+def normalize_interleaved(planes: Array, means: Array, deviations: Array, out: Array) -> None:
+    """`normalize` from uint8 (n, 3, pixels) to (n, pixels * 3)."""
+    mean, deviation = (means[0], means[1], means[2]), (deviations[0], deviations[1], deviations[2])
+    for row in range(planes.shape[0]):
+        for pixel in range(planes.shape[2]):
+            red = _normalized(planes[row, 0, pixel], mean[0], deviation[0])
+            green = _normalized(planes[row, 1, pixel], mean[1], deviation[1])
+            blue = _normalized(planes[row, 2, pixel], mean[2], deviation[2])
+            out[row, 3 * pixel] = narrowed(red, out)
+            out[row, 3 * pixel + 1] = narrowed(green, out)
+            out[row, 3 * pixel + 2] = narrowed(blue, out)

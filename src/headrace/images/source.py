@@ -1,0 +1,97 @@
+"""A data set's pictures with a chain of transforms, as `open` returns them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.core.errors import listing
+from headrace.core.field import Field, Spec
+from headrace.core.request import Request
+from headrace.core.source import Source
+from headrace.core.transform import Transform, Wrapper
+from headrace.core.types import Array, Arrays, Fingerprint
+
+# A chain runs on about this many pixel values at a time, which then stay in the processor's cache.
+_VALUES_AT_ONCE = 1 << 21
+_CLASSES_SHOWN = 10
+
+
+class Images(Wrapper):
+    """Runs a chain on a few rows at a time, and may repeat its result over time steps.
+
+    Attributes:
+        classes: The name of each label.
+    """
+
+    def __init__(
+        self, chain: Source, title: str, time_steps: int | None = None, time_first: bool = False
+    ) -> None:
+        self.source = chain
+        self._title = title
+        self._time = time_steps, time_first
+        self._random_stages = chain._random_stages
+        image = chain.spec["image"]
+        self._rows_at_once = max(1, _VALUES_AT_ONCE * image.dtype.itemsize // max(1, image.nbytes))
+        if time_steps is not None:
+            image = Field(
+                (time_steps, *image.shape),
+                image.dtype,
+                ("time", *image.axes) if image.axes else (),
+                batch_axis=int(time_first),
+                repeated_axis=0,
+            )
+        self.spec = {**chain.spec, "image": image}
+
+    def read(self, request: Request, out: Arrays) -> None:
+        if self._time[0] is not None and "image" in out:
+            out = {**out, "image": out["image"][:, 0]}
+        if len(request) <= self._rows_at_once:
+            self.source.read(request, out)
+            return
+        for start in range(0, len(request), self._rows_at_once):
+            rows = slice(start, start + self._rows_at_once)
+            self.source.read(request.rows(rows), {name: out[name][rows] for name in out})
+
+    def transform(self, *transforms: Transform) -> Source:
+        if self._time[0] is not None:
+            return super().transform(*transforms)
+        return Images(self.source.transform(*transforms), self._title)
+
+    def fingerprint(self) -> Fingerprint:
+        return {"images": self.source.fingerprint(), "time": list(self._time)}
+
+    def labels(self) -> Array:
+        return self.source.labels()
+
+    def summary(self) -> dict[str, str]:
+        counts = np.bincount(self.base.labels(), minlength=len(self.classes))
+        return {
+            "data set": self._title,
+            "classes": f"{len(self.classes)}: {listing(self.classes, _CLASSES_SHOWN)}",
+            "samples a class": f"{counts.min():,} to {counts.max():,}",
+        }
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Relabel(Transform):
+    """Replace each label with its row of `table`."""
+
+    table: Array
+
+    @classmethod
+    def by(cls, function: Callable[[int], Any], classes: Sequence[str]) -> Relabel:
+        """Call `function` once for each class."""
+        table = np.array([np.asarray(function(label)) for label in range(len(classes))])
+        if table.dtype.hasobject:
+            raise ValueError("label_transform must return numbers, text or arrays of one shape.")
+        return cls(table)
+
+    def outputs(self, spec: Spec) -> Spec:
+        return {"label": Field(self.table.shape[1:], self.table.dtype)}
+
+    def apply(self, batch: Arrays, draws: Arrays, out: Arrays, spec: Spec) -> None:
+        out["label"][...] = self.table[batch["label"]]

@@ -1,0 +1,86 @@
+"""Small pictures of one size, held in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from headrace.core.errors import DataError
+from headrace.core.field import Field
+from headrace.core.fingerprint import digest_arrays, spread
+from headrace.core.request import Context, Request
+from headrace.core.source import Source
+from headrace.core.types import Array, Arrays, Fingerprint
+from headrace.images import warp
+from headrace.images.base import Form, flat
+from headrace.images.decode import Picture
+
+MOST_STORED_BYTES = 1 << 32
+
+_PICTURES_PROBED = 256
+
+
+class StoredPictures(Source):
+    """All of a split, as `image` (uint8, channels first) and `label`.
+
+    Args:
+        parts: For each file, its path and its uint8 (n, C, H, W) pictures.
+        labels: int64, one for each picture.
+    """
+
+    def __init__(
+        self, parts: Sequence[tuple[str, Array]], labels: Array, classes: Sequence[str]
+    ) -> None:
+        self.classes = list(classes)
+        self._paths = [path for path, _ in parts]
+        self._starts = np.cumsum([0] + [len(images) for _, images in parts])
+        self._images = np.concatenate([images for _, images in parts])
+        self._labels = labels
+        if not len(self._images):
+            raise DataError("The file holds no pictures. Download it again.", self._paths[0])
+        self.channels, height, width = self._images.shape[1:]
+        self.size = height, width
+        image = Form("CHW", self.channels, self.size).field()
+        self.spec = {"image": image, "label": Field((), np.int64)}
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def read(self, request: Request, out: Arrays) -> None:
+        if "image" in out:
+            warp.gather(flat(self._images), request.indices, flat(out["image"]))
+        if "label" in out:
+            out["label"][...] = self._labels[request.indices]
+
+    def picture(self, index: int, context: Context) -> Picture:
+        """One picture, for steps that take them singly."""
+        return Picture(self._images[index].transpose(1, 2, 0).copy())
+
+    def fingerprint(self) -> Fingerprint:
+        probed = self._images[spread(len(self), _PICTURES_PROBED)]
+        return {"pictures": len(self), "content": digest_arrays([self._labels, probed])}
+
+    def describe(self, index: int) -> str:
+        part = int(np.searchsorted(self._starts, index, side="right")) - 1
+        return f"picture {index - self._starts[part]} of {self._paths[part]}"
+
+    def labels(self) -> Array:
+        return self._labels
+
+
+def check_labels(labels: Array, pictures: int, classes: int, path: str) -> Array:
+    """Labels from a file as int64, once there is one for each picture and each names a class."""
+    if labels.shape != (pictures,):
+        raise DataError(
+            f"It has {labels.size:,} labels for {pictures:,} pictures. Download the data again.",
+            path,
+        )
+    unknown = ~np.isin(labels, np.arange(classes))
+    if unknown.any():
+        raise DataError(
+            f"Picture {unknown.argmax()} has the label {labels[unknown][0]}, but there are "
+            f"{classes} classes. Check dataset=, or download the data again.",
+            path,
+        )
+    return labels.astype(np.int64)

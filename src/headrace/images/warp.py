@@ -1,0 +1,147 @@
+"""Kernels that move pixels.
+
+A picture here is uint8 (channels, height * width) with its `width` beside it, and a batch has one
+more axis in front. `fill` is uint8 (3,). Any offset is safe: what lies outside takes the fill.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from headrace.core.jit import jit
+from headrace.core.types import Array
+from headrace.images.lanes import RUN, move_run
+from headrace.ops.geometry import FRACTION_BITS, fixed_point_rotation, is_inside
+
+
+@jit(inline=True)
+def copy_bytes(source: Array, start: int, out: Array, place: int, count: int, flip: bool) -> None:
+    """Copy `count` bytes between flat positions, in reverse order if `flip`."""
+    if count >= RUN:
+        last = count - RUN
+        for x in range(0, last, RUN):
+            move_run(source, start + (last - x if flip else x), out, place + x, flip)
+        move_run(source, start + (0 if flip else last), out, place + last, flip)
+    else:
+        for x in range(count):
+            out.flat[place + x] = source.flat[start + (count - 1 - x if flip else x)]
+
+
+@jit(inline=True)
+def copy_picture(image: Array, out: Array) -> None:
+    """Copy all of one picture to another of its shape."""
+    for channel in range(image.shape[0]):
+        for pixel in range(image.shape[1]):
+            out[channel, pixel] = image[channel, pixel]
+
+
+@jit(hold_gil=True)
+def gather(images: Array, indices: Array, out: Array) -> None:
+    """Copy the chosen pictures of a batch."""
+    for row in range(indices.shape[0]):
+        copy_picture(images[indices[row]], out[row])
+
+
+@jit(hold_gil=True)
+def cut_windows(
+    images: Array, width: int, tops: Array, lefts: Array, fill: Array, out: Array, out_width: int
+) -> None:
+    """`cut_window` for a batch."""
+    for row in range(images.shape[0]):
+        cut_window(images[row], width, tops[row], lefts[row], fill, out[row], out_width)
+
+
+@jit(inline=True)
+def cut_window(
+    image: Array, width: int, top: int, left: int, fill: Array, out: Array, out_width: int
+) -> None:
+    """Copy the window of `out`'s size whose corner is at (top, left)."""
+    out_height = out.shape[1] // out_width
+    first_y, first_x = max(0, -top), max(0, -left)
+    rows = min(out_height, image.shape[1] // width - top) - first_y
+    columns = min(out_width, width - left) - first_x
+    for channel in range(image.shape[0]):
+        if rows < out_height or columns < out_width:
+            level = fill[channel]
+            for pixel in range(out.shape[1]):
+                out[channel, pixel] = level
+        start = channel * image.shape[1] + (top + first_y) * width + left + first_x
+        place = channel * out.shape[1] + first_y * out_width + first_x
+        for y in range(rows):
+            copy_bytes(image, start + y * width, out, place + y * out_width, columns, False)
+
+
+@jit(hold_gil=True)
+def mirror(images: Array, width: int, flips: Array, out: Array) -> None:
+    """Copy a batch, flipping left to right the pictures that `flips` marks."""
+    size = images.shape[1] * images.shape[2]
+    for row in range(images.shape[0]):
+        if flips[row]:
+            for start in range(row * size, (row + 1) * size, width):
+                copy_bytes(images, start, out, start, width, True)
+        else:
+            copy_picture(images[row], out[row])
+
+
+@jit(hold_gil=True)
+def cut_holes(images: Array, width: int, ys: Array, xs: Array, length: int, out: Array) -> None:
+    """Copy a batch with black squares around the centres `ys` and `xs`, (n, holes)."""
+    height = images.shape[2] // width
+    for row in range(images.shape[0]):
+        copy_picture(images[row], out[row])
+        for hole in range(ys.shape[1]):
+            top, left = ys[row, hole] - length // 2, xs[row, hole] - length // 2
+            for channel in range(images.shape[1]):
+                for y in range(max(0, top), min(height, top + length)):
+                    for x in range(max(0, left), min(width, left + length)):
+                        out[row, channel, np.uintp(y * width + x)] = 0
+
+
+@jit
+def rotate_each(images: Array, width: int, degrees: Array, fill: Array, out: Array) -> None:
+    """`rotate` for a batch."""
+    for row in range(images.shape[0]):
+        rotate(images[row], width, degrees[row], fill, out[row])
+
+
+@jit
+def rotate(image: Array, width: int, degrees: float, fill: Array, out: Array) -> None:
+    """Turn a picture counter-clockwise about its middle, taking the nearest pixel."""
+    height = image.shape[1] // width
+    turn = fixed_point_rotation(degrees, height, width)
+    for channel in range(image.shape[0]):
+        level = fill[channel]
+        for y in range(height):
+            across, down = turn[0] + y * turn[2], turn[3] + y * turn[5]
+            for x in range(width):
+                column = (across + x * turn[1]) >> FRACTION_BITS
+                row = (down + x * turn[4]) >> FRACTION_BITS
+                value = level
+                if is_inside(row, column, height, width):
+                    value = image[channel, np.uintp(row * width + column)]
+                out[channel, np.uintp(y * width + x)] = value
+
+
+@jit
+def shear(image: Array, width: int, slope: float, vertical: bool, fill: Array, out: Array) -> None:
+    """Slide each row (or column) by `slope` times its distance from the first, bicubically."""
+    height = image.shape[1] // width
+    lines, line_step = (width, 1) if vertical else (height, width)
+    length, step = (height, width) if vertical else (width, 1)
+    for channel in range(image.shape[0]):
+        for line in range(lines):
+            start = line * line_step
+            for along in range(length):
+                position = along + 0.5 + slope * (line + 0.5)
+                level = np.float64(fill[channel])
+                if 0.0 <= position < length:
+                    whole = math.floor(position - 0.5)
+                    t = position - 0.5 - whole
+                    a = np.float64(image[channel, start + step * max(whole - 1, 0)])
+                    b = np.float64(image[channel, start + step * max(whole, 0)])
+                    c = np.float64(image[channel, start + step * min(whole + 1, length - 1)])
+                    d = np.float64(image[channel, start + step * min(whole + 2, length - 1)])
+                    level = b + t * ((c - a) + t * ((2 * (a - b) + c - d) + t * (b - a - c + d)))
+                out[channel, start + step * along] = max(0, min(int(level), 255))
