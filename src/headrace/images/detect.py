@@ -28,7 +28,7 @@ def recognise(path: str) -> dict[str, Any] | None:
 def _looks_like(dataset: str, folder: str, split: str) -> bool:
     if dataset == "mnist":  # Fashion-MNIST's files have the same names.
         return not any("fashion" in name.lower() for name in folder.split("/")[-2:])
-    if dataset not in ("imagenet", "folder"):
+    if dataset not in ("caltech101", "imagenet", "folder"):
         return True
     if split == "train" and split_folder(folder, "val") and not split_folder(folder, "train"):
         return False
