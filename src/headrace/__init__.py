@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from headrace import adapters, events, images, motion, testing, weather
+    from headrace import adapters, events, images, motion, mri, testing, weather
     from headrace.core.errors import DataError, DataWarning
     from headrace.core.field import Field
     from headrace.core.loader import Loader
@@ -42,6 +42,7 @@ __all__ = [
     "images",
     "mix",
     "motion",
+    "mri",
     "statistics",
     "testing",
     "weather",

@@ -1,0 +1,153 @@
+"""`open` and `read`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from headrace.core.errors import listing, suggestion
+from headrace.core.options import check_choice
+from headrace.core.types import Array, PathLike
+from headrace.io import paths
+from headrace.mri import dicom, nifti, pairs, skm
+from headrace.mri.annotations import read_annotations
+from headrace.mri.options import checked_options
+from headrace.mri.source import Scans
+
+
+def open(
+    path: PathLike | Iterable[Any],
+    *,
+    split: str = "train",
+    echo: str = "echo1",
+    normalize: str | None = None,
+    aggregate_cartilage: bool = True,
+    patch: int | Sequence[int] | None = None,
+    shape: int | Sequence[int] | None = None,
+    augment: bool | str = False,
+    patches_per_scan: int = 1,
+    foreground: float = 0.0,
+    grid: bool = False,
+    overlap: int | Sequence[int] = 0,
+    flip_rl: bool = False,
+    dtype: npt.DTypeLike = "float32",
+    mask_dtype: npt.DTypeLike = "int32",
+    layout: str = "CZXY",
+    version: str = skm.DEFAULT_VERSION,
+    labels: PathLike | Sequence[PathLike] | None = None,
+    scans: Sequence[str] | None = None,
+    mmap: bool = True,
+) -> Scans:
+    """Open MRI scans and their labels, whole or as patches.
+
+    A sample has `image` (C, Z, X, Y), `mask` (Z, X, Y), `scan_id`, `spacing` in millimetres and
+    `orientation`. Patches add `corner`; SKM-TEA adds `boxes` and the `box_` fields; NIfTI and
+    DICOM add `affine`. Every size, position and spacing is in the order of the mask's axes.
+
+    Args:
+        path: An SKM-TEA folder; NIfTI files and DICOM series as a folder, a glob or a list; or a
+            list of (image, labels) paths.
+        split: "train", "val" or "test".
+        echo: SKM-TEA's image: "echo1", "echo2", "echo1-echo2-mc" for both as channels, or
+            "root_sum_of_squares" ("rss").
+        normalize: "standard_score" or "min_max", over each channel of the whole scan; or
+            "zero_one" (v / 255) or "zero_centered" (v / 127.5 - 1).
+        aggregate_cartilage: Merge SKM-TEA's medial and lateral labels.
+        patch: Deliver patches of this size.
+        shape: Pad or crop every scan to this size, at the end of each axis.
+        augment: Mirror each axis half of the time; or only the axes named, such as "XY".
+        patches_per_scan: Random patches of each scan in an epoch.
+        foreground: The chance that a random patch is centred on a labelled voxel.
+        grid: Cover each scan with a regular grid of patches, for validation.
+        overlap: Voxels that neighbouring patches of the grid share.
+        flip_rl: Turn round an axis that runs from right to left.
+        dtype: Of the image: float32, float16 or bfloat16.
+        mask_dtype: int32, uint8 or int64.
+        layout: The image's axes, with C first or last. The mask's are the same without C.
+        version: Of SKM-TEA's annotations.
+        labels: Label volumes for the NIfTI or DICOM images of `path`. Folders and globs are
+            paired by name, and lists by position.
+        scans: Take only the scans with these ids.
+        mmap: Map uncompressed files into memory. Turn it off if they may shrink while in use.
+    """
+    options = checked_options(
+        normalize=normalize,
+        shape=shape,
+        patch=patch,
+        patches_per_scan=patches_per_scan,
+        foreground=foreground,
+        grid=grid,
+        overlap=overlap,
+        augment=augment,
+        flip_rl=flip_rl,
+        dtype=dtype,
+        mask_dtype=mask_dtype,
+        layout=layout,
+    )
+    check_choice("echo", echo, (*skm.ECHOES, "rss"))
+    echo = "root_sum_of_squares" if echo == "rss" else echo
+    is_list = isinstance(path, Iterable) and not isinstance(path, str)
+    root = None if is_list else paths.resolve(path)  # type: ignore[arg-type]
+    if root is None or not skm.is_skm_folder(root):
+        if (echo, aggregate_cartilage, version) != ("echo1", True, skm.DEFAULT_VERSION):
+            raise ValueError(
+                "echo, aggregate_cartilage and version are for SKM-TEA folders, which hold "
+                "annotations/ and image_files/. This path is not one."
+            )
+        found = pairs.find_pairs(path, labels, split)
+        names = _chosen(found, scans)
+        return Scans([pairs.open_pair(name, found[name], mapped=mmap) for name in names], options)
+    if labels is not None:
+        raise ValueError("labels is for NIfTI and DICOM. SKM-TEA's files hold their own.")
+    entries, categories = read_annotations(skm.annotation_path(root, version, split))
+    by_id = {entry.scan_id: entry for entry in entries}
+    aggregate = bool(aggregate_cartilage)
+    return Scans(
+        [
+            skm.open_scan(root, by_id[name], echo=echo, aggregate=aggregate, mapped=mmap)
+            for name in _chosen(by_id, scans)
+        ],
+        options,
+        values={"echo": echo, "aggregate_cartilage": aggregate},
+        classes=skm.class_names(aggregate),
+        categories=categories,
+    )
+
+
+def read(path: PathLike) -> tuple[Array, Array]:
+    """Read a NIfTI file, or a folder with one DICOM series.
+
+    Returns:
+        The volume, (X, Y, Z) or with a fourth axis for channels: in its stored type, or float64
+        if the file scales its values. And the float64 (4, 4) matrix from voxel index to RAS
+        millimetres.
+    """
+    resolved = paths.resolve(path)
+    if paths.is_folder(resolved):
+        scan = dicom.open_dicom(resolved, rescaled=np.float64)
+    else:
+        scan = nifti.open_nifti(resolved)
+    first = scan.channels[0]
+    values = first.array.read()
+    if (first.slope, first.intercept) != (1, 0):
+        values = values.astype(np.float64) * first.slope + first.intercept
+    assert scan.affine is not None
+    return values.reshape(scan.shape) if len(scan.channels) == 1 else values, scan.affine
+
+
+def _chosen(present: Collection[str], wanted: Sequence[str] | None) -> list[str]:
+    if wanted is None:
+        return list(present)
+    names = [wanted] if isinstance(wanted, str) else list(wanted)
+    if not names:
+        raise ValueError("scans is empty. Name at least one scan, or pass None for all.")
+    for name in names:
+        if name not in present:
+            raise ValueError(
+                f"There is no scan {name!r} in this split; there are {listing(present, 10)}."
+                + suggestion(name, present)
+            )
+    return list(dict.fromkeys(names))

@@ -1,0 +1,97 @@
+"""The options that shape a scan's samples, whatever its format."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+from headrace.core.options import check_choice, check_dtype, check_int, check_ints, check_number
+from headrace.mri.survey import NORMALIZATIONS
+from headrace.mri.volume import MOST_VOXELS
+
+STORED_AXES = "XYZ"
+
+_MASK_DTYPES = ("int32", "uint8", "int64")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """See `open`. Sizes are in the order of the mask's axes."""
+
+    normalize: str | None
+    shape: tuple[int, ...] | None
+    patch: tuple[int, ...] | None
+    patches_per_scan: int
+    foreground: float
+    grid: bool
+    overlap: tuple[int, ...]
+    mirror: str
+    flip_rl: bool
+    dtype: str
+    mask_dtype: str
+    layout: str
+
+    def __post_init__(self) -> None:
+        layout = str(self.layout)
+        if sorted(layout) != sorted("C" + STORED_AXES) or "C" in layout[1:-1]:
+            raise ValueError(
+                "layout must be Z, X and Y in any order with C first or last, such as 'CZXY'; "
+                f"got {self.layout!r}."
+            )
+        check_choice("normalize", self.normalize, (None, *NORMALIZATIONS))
+        if self.patch is None:
+            self._require_defaults("patch", "patches_per_scan", "foreground", "grid", "overlap")
+        elif self.grid:
+            self._require_defaults("random patches, not a grid", "patches_per_scan", "foreground")
+        else:
+            self._require_defaults("grid=True", "overlap")
+        if self.patch and any(o >= size for o, size in zip(self.overlap, self.patch, strict=True)):
+            raise ValueError(f"overlap must be below patch={self.patch}; got {self.overlap}.")
+
+    @property
+    def axes(self) -> str:
+        """The letters of the mask's axes."""
+        return self.layout.replace("C", "")
+
+    def _require_defaults(self, needed: str, *names: str) -> None:
+        defaults = {"patches_per_scan": 1, "foreground": 0, "grid": False, "overlap": (0, 0, 0)}
+        for name in names:
+            if getattr(self, name) != defaults[name]:
+                raise ValueError(f"{name} has no effect here: it needs {needed}.")
+
+
+def checked_options(*, augment: bool | str, **given: Any) -> Options:
+    """`Options` from the keywords of `open`."""
+    if not isinstance(augment, str):
+        augment = STORED_AXES if check_choice("augment", augment, (False, True, None)) else ""
+    elif not set(augment) <= set(STORED_AXES):
+        raise ValueError(f"augment must be True, False or axes such as 'XY'; got {augment!r}.")
+    given.update(
+        shape=_checked_size("shape", given["shape"]),
+        patch=_checked_size("patch", given["patch"]),
+        patches_per_scan=check_int("patches_per_scan", given["patches_per_scan"], 1, 1 << 40),
+        foreground=check_number("foreground", given["foreground"], 0, 1),
+        grid=bool(given["grid"]),
+        overlap=check_ints("overlap", given["overlap"], 3, 0),
+        flip_rl=bool(given["flip_rl"]),
+        dtype=check_dtype(given["dtype"]).name,
+        mask_dtype=_checked_mask_dtype(given["mask_dtype"]),
+    )
+    return Options(mirror="".join(sorted(set(augment))), **given)
+
+
+def _checked_size(name: str, value: object) -> tuple[int, ...] | None:
+    if value is None:
+        return None
+    size = check_ints(name, value, 3, 1)
+    if math.prod(size) > MOST_VOXELS:
+        raise ValueError(f"{name} may have at most {MOST_VOXELS:,} voxels; got {size}.")
+    return size
+
+
+def _checked_mask_dtype(value: object) -> str:
+    try:
+        return check_dtype(value, _MASK_DTYPES).name
+    except ValueError as error:
+        raise ValueError(f"mask_{error}") from None

@@ -1,0 +1,250 @@
+"""Whole scans or patches of them, as samples."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import hashlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from headrace.core.errors import DataError, listing
+from headrace.core.field import Field
+from headrace.core.fingerprint import digest_arrays, plain
+from headrace.core.order import Groups
+from headrace.core.random import uniforms
+from headrace.core.request import Context, Request
+from headrace.core.source import Source
+from headrace.core.types import Array, Arrays, Fingerprint
+from headrace.io.files import fingerprint_files
+from headrace.mri import boxes, patches
+from headrace.mri.options import STORED_AXES, Options
+from headrace.mri.scan import Scan
+from headrace.mri.survey import Survey
+from headrace.mri.window import Frame, Window
+from headrace.ops.geometry import draw_flips
+
+# The first slot of each draw. Corners and mirroring take one for each axis.
+_CORNER, _MIRROR, _CENTRED, _VOXEL = 0, 3, 6, 7
+# Decoded scans that a block shuffle keeps in the cache at a time.
+_SCANS_TOGETHER = 4
+
+
+class MixedShapesError(ValueError):
+    """Whole scans differ in shape. `largest` is the shape that would hold them all."""
+
+    largest: tuple[int, ...]
+
+
+class Scans(Source):
+    """What `open` returns.
+
+    Attributes:
+        classes: The name of each label from 0, if the format names them.
+        categories: The name of each `box_category`.
+        frames: Each scan as its whole example shows it.
+    """
+
+    def __init__(
+        self,
+        scans: Sequence[Scan],
+        options: Options,
+        *,
+        values: Mapping[str, object] | None = None,
+        classes: list[str] | None = None,
+        categories: dict[int, str] | None = None,
+    ) -> None:
+        """`values` holds the format's own options that shape the values, for the fingerprint."""
+        self.options = options
+        self.classes = classes
+        self.categories = categories or {}
+        self.frames = [_frame(scan, options) for scan in scans]
+        self._values = dict(values or {})
+        self._shapes = np.array([frame.shape for frame in self.frames])
+        self._size = np.array(options.patch or self._common_shape())
+        self._overlap = np.array(options.overlap)
+        self._edges = np.concatenate([[0], self.sample_counts().cumsum()])
+        self._survey = Survey()
+        self.spec = _fields(scans, options, self._size.tolist())
+
+    def __len__(self) -> int:
+        return int(self._edges[-1])
+
+    def sample_counts(self) -> Array:
+        """int64 (scans,): how many samples each scan gives."""
+        if not self.options.grid:
+            return np.full(len(self.frames), self.options.patches_per_scan)
+        counts: Array = patches.grid_counts(self._shapes, self._size, self._overlap).prod(axis=1)
+        return counts
+
+    def read(self, request: Request, out: Arrays) -> None:
+        for row, window in enumerate(self._windows(request)):
+            if "image" in out:
+                self._read_image(window, out["image"][row], request.context)
+            if "mask" in out:
+                self._read_mask(window, out["mask"][row], request.context)
+            _write_details(window, out, row)
+
+    def fingerprint(self) -> Fingerprint:
+        scans = [frame.scan for frame in self.frames]
+        details = [(s.id, s.spacing, s.orientation, s.labels is None) for s in scans]
+        return {
+            "domain": "mri",
+            "options": plain({**self._values, **dataclasses.asdict(self.options)}),
+            "files": fingerprint_files([file for scan in scans for file in scan.files()]),
+            "scans": hashlib.sha256(ascii(details).encode()).hexdigest()[:16],
+            "boxes": digest_arrays(a for scan in scans for a in (scan.lesions or {}).values()),
+        }
+
+    def describe(self, index: int) -> str:
+        number = int(self._scan_numbers(np.array(index)))
+        name = f"scan {self.frames[number].scan.id}"
+        return f"patch {index - self._edges[number]} of {name}" if self.options.patch else name
+
+    def groups(self) -> Groups | None:
+        return Groups(self._edges, _SCANS_TOGETHER) if self.options.patch else None
+
+    def summary(self) -> dict[str, str]:
+        scans = [frame.scan for frame in self.frames]
+        axes = self.frames[0].axes
+        facts = {
+            "scans": f"{len(scans)}: {listing((scan.id for scan in scans), 5)}",
+            f"shapes ({', '.join(self.options.axes)})": self._shape_counts(),
+            "spacing in mm": _counted([tuple(round(s.spacing[a], 4) for a in axes) for s in scans]),
+            "orientation": _counted([" ".join(s.orientation[a] for a in axes) for s in scans]),
+        }
+        if self.classes:
+            facts["classes"] = listing(self.classes)
+        if repaired := [scan.lesions["box_repaired"] for scan in scans if scan.lesions]:
+            facts["boxes"] = f"{sum(map(len, repaired))}, {sum(map(sum, repaired))} repaired"
+        return facts
+
+    def _scan_numbers(self, indices: Array) -> Array:
+        return np.asarray(np.searchsorted(self._edges, indices, side="right") - 1)
+
+    def _windows(self, request: Request) -> list[Window]:
+        numbers = self._scan_numbers(request.indices)
+        frames = [self.frames[number] for number in numbers]
+        if self.options.grid:
+            within = request.indices - self._edges[numbers]
+            corners = patches.grid_corners(within, self._shapes[numbers], self._size, self._overlap)
+        elif self.options.patch:
+            corners = self._draw_corners(request, frames, self._shapes[numbers])
+        else:
+            corners = np.zeros((len(request), 3), np.int64)
+        mirrored = np.zeros((len(request), 3), bool)
+        for letter in self.options.mirror:
+            slot = _MIRROR + STORED_AXES.index(letter)
+            mirrored[:, self.options.axes.index(letter)] = draw_flips(request.keys, slot)
+        if self.options.mirror:
+            request.context.record({"mirrored": mirrored})
+        return [
+            Window(frame, corner, self._size, flips)
+            for frame, corner, flips in zip(frames, corners, mirrored, strict=True)
+        ]
+
+    def _draw_corners(self, request: Request, frames: Sequence[Frame], shapes: Array) -> Array:
+        corners = patches.uniform_corners(request.keys, _CORNER, shapes, self._size)
+        centred = uniforms(request.keys, _CENTRED) < self.options.foreground
+        fractions = uniforms(request.keys, _VOXEL)
+        for row in np.flatnonzero(centred):
+            frame, voxel = frames[row], None
+            if labels := frame.scan.labels:
+                voxel = self._survey.labelled_voxel(labels, fractions[row], request.context)
+            if voxel is None:
+                centred[row] = False
+            else:
+                corners[row] = patches.centred_corner(
+                    frame.position(voxel), frame.shape, self._size
+                )
+        request.context.record({"corner": corners, "centred": centred})
+        return corners
+
+    def _read_image(self, window: Window, out: Array, context: Context) -> None:
+        channels = out if self.options.layout[0] == "C" else np.moveaxis(out, -1, 0)
+        keep = self.options.patch is not None
+        for volume, channel in zip(window.frame.scan.channels, channels, strict=True):
+            target = window.padded_target(channel)
+            if target.size:
+                shift, divisor = self._survey.normalization(volume, self.options.normalize, context)
+                box = window.stored_box
+                volume.copy(box, target, context, shift=shift, divisor=divisor, keep=keep)
+
+    def _read_mask(self, window: Window, out: Array, context: Context) -> None:
+        labels, target = window.frame.scan.labels, window.padded_target(out)
+        if labels is None:
+            target[...] = 0
+        elif target.size:
+            labels.copy(window.stored_box, target, context, keep=self.options.patch is not None)
+
+    def _common_shape(self) -> Array:
+        if (self._shapes != self._shapes[0]).any():
+            largest = tuple(self._shapes.max(axis=0).tolist())
+            error = MixedShapesError(
+                f"The scans differ in shape ({', '.join(self.options.axes)}): "
+                f"{self._shape_counts()}. Pass shape={largest} to pad them, a smaller shape to "
+                "crop them, or patch= for patches."
+            )
+            error.largest = largest
+            raise error
+        shape: Array = self._shapes[0]
+        return shape
+
+    def _shape_counts(self) -> str:
+        return _counted([tuple(frame.lengths.tolist()) for frame in self.frames])
+
+
+def _frame(scan: Scan, options: Options) -> Frame:
+    axes = np.array([STORED_AXES.index(letter) for letter in options.axes])
+    lengths = np.array(scan.shape)[axes]
+    turned = np.array([options.flip_rl and scan.orientation[axis] == "RL" for axis in axes])
+    return Frame(scan, axes, lengths, turned, np.array(options.shape or lengths))
+
+
+def _fields(scans: Sequence[Scan], options: Options, size: list[int]) -> dict[str, Field]:
+    first = scans[0]
+    for scan in scans:
+        if len(scan.channels) != len(first.channels):
+            raise DataError(
+                f"It has {len(scan.channels)} channels, but {first.path} has "
+                f"{len(first.channels)}. Open scans with the same channels together.",
+                scan.path,
+            )
+    lengths = dict(zip(options.axes, size, strict=True), C=len(first.channels))
+    image_axes = ["channel" if letter == "C" else letter.lower() for letter in options.layout]
+    fields = {"image": Field([lengths[a] for a in options.layout], options.dtype, image_axes)}
+    if any(scan.labels for scan in scans):
+        fields["mask"] = Field(size, options.mask_dtype, list(options.axes.lower()))
+    # Wide enough for most ids, so that sources of different scans can be joined.
+    fields["scan_id"] = Field((), f"U{max(64, *(len(scan.id) for scan in scans))}")
+    fields["spacing"] = Field((3,), np.float32)
+    fields["orientation"] = Field((3,), "U2")
+    if first.affine is not None:
+        fields["affine"] = Field((4, 4), np.float64)
+    if options.patch:
+        fields["corner"] = Field((3,), np.int64)
+    return fields if first.lesions is None else fields | boxes.FIELDS
+
+
+def _write_details(window: Window, out: Arrays, row: int) -> None:
+    """Fill a row of every field besides the image and the mask."""
+    scan = window.frame.scan
+    details = {
+        "scan_id": lambda: scan.id,
+        "spacing": lambda: [scan.spacing[axis] for axis in window.frame.axes],
+        "orientation": window.orientation,
+        "affine": window.affine,
+        "corner": lambda: window.corner,
+    }
+    for name in details.keys() & out.keys():
+        out[name][row] = details[name]()
+    if wanted := boxes.FIELDS.keys() & out.keys():
+        lesions = window.lesions()
+        for name in wanted:
+            out[name][row] = lesions[name]
+
+
+def _counted(values: Sequence[object]) -> str:
+    counts = collections.Counter(values).most_common()
+    return listing((f"{count} of {value}" for value, count in counts), 6)

@@ -1,0 +1,192 @@
+"""One channel of a scan on its stored (X, Y, Z) axes, read in tiles that threads can share."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from typing import Self
+
+import numpy as np
+
+from headrace.core.request import Context
+from headrace.core.types import Array, DType
+from headrace.io.arrays import (
+    Box,
+    ChunkedArray,
+    ContiguousArray,
+    MemoryArray,
+    StoredArray,
+    box_shape,
+    relative,
+)
+from headrace.io.files import File
+from headrace.mri import kernels
+from headrace.ops.bits import STREAMING_BYTES
+
+MOST_VOXELS = 1 << 31
+
+# A millisecond or more of work, and a few megabytes of scratch memory.
+_TILE_VOXELS = 1 << 21
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Volume:
+    """Values that are stored * slope + intercept.
+
+    Attributes:
+        array: (X, Y, Z), or (X, Y, Z, channels).
+        channel: Which of the array's channels this is, if it has any.
+        slow_to_decode: Keep decoded chunks in the cache even when all of the volume is read.
+    """
+
+    array: StoredArray
+    files: tuple[File, ...]
+    channel: int | None = None
+    slope: float = 1.0
+    intercept: float = 0.0
+    slow_to_decode: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < math.prod(self.shape) <= MOST_VOXELS:
+            raise self.array.error(
+                f"has the shape {self.shape}; a volume has from 1 to {MOST_VOXELS:,} voxels."
+            )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(X, Y, Z)."""
+        return self.array.shape[:3]
+
+    @property
+    def name(self) -> str:
+        """Tells these values from any others."""
+        return f"{self.array.path}:{self.array.name}:{self.channel}"
+
+    def box(self) -> Box:
+        """All of the volume."""
+        return self.array.box()[:3]
+
+    def copy(
+        self,
+        box: Box,
+        target: Array,
+        context: Context,
+        *,
+        shift: float = 0.0,
+        divisor: float = 1.0,
+        keep: bool = True,
+    ) -> None:
+        """Write (value - shift) / divisor for `box` into `target`, which has any strides.
+
+        Args:
+            target: Of the box's shape. Floats, or integers for labels.
+            keep: Whether decoded chunks are worth caching.
+        """
+        volume = self.decoded(context)
+        scaling = kernels.Scaling(self.slope, self.intercept, shift, divisor)
+        streaming = target.nbytes >= STREAMING_BYTES
+
+        def copy_tile(tile: Box) -> None:
+            values = volume.stored(tile, context, keep)
+            if not kernels.place(values, target[relative(tile, box)], scaling, streaming=streaming):
+                raise self.array.error(
+                    f"holds values that are not whole numbers within {target.dtype}, or are over "
+                    f"{kernels.LARGEST_LABEL:,}. Check that these are labels, and mask_dtype."
+                )
+
+        context.parallel(copy_tile, volume.tiles(box))
+
+    def decoded(self, context: Context) -> Self:
+        """This volume in memory if it is one compressed block, so that its tiles share that."""
+        array = self.array
+        if array.chunk_shape != array.shape:
+            return self
+        values = array.view(array.box(), context)
+        return dataclasses.replace(self, array=MemoryArray.of(values, array.path, array.name))
+
+    def tiles(self, box: Box) -> list[Box]:
+        """Pieces of `box` that share no chunk and are long where the storage is contiguous."""
+        chunks = (self.array.chunk_shape or (1, 1, 1))[:3]
+        steps, lengths = list(chunks), box_shape(box)
+        for axis in reversed(self._slowest_first()):
+            steps[axis] *= max(1, _TILE_VOXELS // math.prod(map(min, steps, lengths)))
+        pieces = [
+            [
+                slice(max(start, span.start), min(start + step, span.stop))
+                for start in range(span.start - span.start % chunk, span.stop, step)
+            ]
+            for span, chunk, step in zip(box, chunks, steps, strict=True)
+        ]
+        return list(itertools.product(*pieces))
+
+    def stored(self, tile: Box, context: Context, keep: bool) -> Array:
+        """The values of a tile before slope and intercept, with any strides. Use them at once."""
+        channel = () if self.channel is None else (slice(self.channel, self.channel + 1),)
+        parts = self.array.parts((*tile, *channel))
+        if len(parts) == 1:
+            return self._view(parts[0], context, keep).reshape(box_shape(tile))
+        values = self.scratch(tile, self.array.dtype.newbyteorder("="), context)
+        for part in parts:
+            view = self._view(part, context, keep)
+            values[relative(part[:3], tile)] = view.reshape(view.shape[:3])
+        return values
+
+    def scratch(self, tile: Box, dtype: DType, context: Context) -> Array:
+        """An uninitialised array of a tile's shape, laid out in memory as the storage is."""
+        order, shape = self._slowest_first(), box_shape(tile)
+        block = context.scratch([shape[axis] for axis in order], dtype)
+        return block.transpose([order.index(axis) for axis in range(3)])
+
+    def _view(self, part: Box, context: Context, keep: bool) -> Array:
+        if isinstance(self.array, ChunkedArray):
+            return self.array.view(part, context, keep=keep or self.slow_to_decode)
+        return self.array.view(part, context)
+
+    def _slowest_first(self) -> list[int]:
+        array = self.array
+        if isinstance(array, ContiguousArray | MemoryArray):
+            strides = array.values.strides if isinstance(array, MemoryArray) else array.strides
+            return sorted(range(3), key=lambda axis: -strides[axis])
+        chunks = array.chunk_shape or array.shape
+        return sorted(range(3), key=lambda axis: chunks[axis] > 1)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class RootSumOfSquares(Volume):
+    """The root of the sum of the squares of `array` and `other`."""
+
+    other: Volume
+
+    @property
+    def name(self) -> str:
+        return f"{super().name} and {self.other.name}"
+
+    def decoded(self, context: Context) -> Self:
+        return dataclasses.replace(super().decoded(context), other=self.other.decoded(context))
+
+    def stored(self, tile: Box, context: Context, keep: bool) -> Array:
+        out = context.scratch(box_shape(tile), np.float32)
+        first, second = super().stored(tile, context, keep), self.other.stored(tile, context, keep)
+        kernels.root_sum_of_squares(first, second, out)
+        return out
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Flags(Volume):
+    """Labels from an array with one flag a tissue, where the first flag that is set wins.
+
+    Attributes:
+        labels: uint8 (tissues,), the label of each flag.
+    """
+
+    labels: Array
+
+    def stored(self, tile: Box, context: Context, keep: bool) -> Array:
+        out = self.scratch(tile, np.dtype(np.uint8), context)
+        out.fill(0)
+        # Parts come in rising order of their flags.
+        for part in self.array.parts((*tile, slice(0, len(self.labels)))):
+            flags = self._view(part, context, keep)
+            kernels.add_labels(flags, self.labels[part[3]], out[relative(part[:3], tile)])
+        return out
