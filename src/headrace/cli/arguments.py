@@ -9,7 +9,7 @@ import importlib
 import inspect
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import headrace
@@ -53,19 +53,24 @@ def command_parser(command: str) -> argparse.ArgumentParser:
 
 
 def parse_with_data(
-    parser: argparse.ArgumentParser, argv: Sequence[str]
+    parser: argparse.ArgumentParser, argv: Sequence[str], defaults: Mapping[str, Any] | None = None
 ) -> tuple[argparse.Namespace, Data]:
-    """Parse DOMAIN, PATH, the domain's flags and whatever flags `parser` already has."""
+    """Parse DOMAIN, PATH, the domain's flags and whatever flags `parser` already has.
+
+    Args:
+        defaults: Keywords of `open` to use where no flag gives them.
+    """
+    defaults = defaults or {}
     parser.add_argument("domain", choices=DOMAINS, metavar="DOMAIN", help=", ".join(DOMAINS))
     parser.add_argument("paths", nargs="+", metavar="PATH", help="files, a folder or a glob")
     parser.epilog = f"Run '{parser.prog} DOMAIN --help' for a domain's options."
     domain = next((word for word in argv if word in DOMAINS), None)
-    names = [] if domain is None else _add_open_flags(parser, domain)
+    names = [] if domain is None else _add_open_flags(parser, domain, defaults)
     arguments = parser.parse_args(argv)
     given = vars(arguments)
     options = {name: given.pop(f"open:{name}") for name in names if f"open:{name}" in given}
     path = arguments.paths[0] if len(arguments.paths) == 1 else arguments.paths
-    return arguments, Data(arguments.domain, path, options)
+    return arguments, Data(arguments.domain, path, {**defaults, **options})
 
 
 def print_result(as_json: bool, values: Mapping[str, Any], text: str) -> None:
@@ -88,7 +93,9 @@ def _opener(domain: str) -> Callable[..., Any]:
     return opener
 
 
-def _add_open_flags(parser: argparse.ArgumentParser, domain: str) -> list[str]:
+def _add_open_flags(
+    parser: argparse.ArgumentParser, domain: str, known: Collection[str]
+) -> list[str]:
     opener = _opener(domain)
     helps = _argument_docs(opener)
     group = parser.add_argument_group(f"{domain} options", "Separate a list's items with commas.")
@@ -101,7 +108,7 @@ def _add_open_flags(parser: argparse.ArgumentParser, domain: str) -> list[str]:
         settings: dict[str, Any] = {
             "dest": f"open:{name}",
             "default": argparse.SUPPRESS,
-            "required": parameter.default is parameter.empty,
+            "required": parameter.default is parameter.empty and name not in known,
             "help": helps.get(name, "").replace("%", "%%"),
         }
         if hint in ("bool", "bool | None"):

@@ -28,6 +28,10 @@ class DataError(Exception):
         return text if self.sample is None else f"{text} [{self.sample}]"
 
 
+class MismatchError(DataError, ValueError):
+    """An option does not fit the files. Either may be at fault, so it is caught as both."""
+
+
 class DataWarning(UserWarning):
     """The data could be read, but part of it was left out or repaired."""
 

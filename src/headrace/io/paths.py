@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import glob
 import os
 import re
@@ -15,6 +17,7 @@ from headrace.io.files import reading
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
 _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir", "lost+found"}
+_hidden: contextvars.ContextVar[Collection[str]] = contextvars.ContextVar("hidden", default=())
 
 
 class Entry(NamedTuple):
@@ -56,7 +59,21 @@ def folder_stamp(folder: str) -> int:
 def list_folder(folder: str) -> list[Entry]:
     """A folder's entries sorted by code point, without hidden files and archivers' clutter."""
     with reading(folder), os.scandir(folder) as entries:
-        return sorted(Entry(e.name, e.path, e.is_dir()) for e in entries if not _is_clutter(e.name))
+        found = sorted(
+            Entry(e.name, e.path, e.is_dir()) for e in entries if not _is_clutter(e.name)
+        )
+    hidden = _hidden.get()
+    return [entry for entry in found if entry.path not in hidden] if hidden else found
+
+
+@contextlib.contextmanager
+def hiding(hidden: Collection[str]) -> Iterator[None]:
+    """Inside this, folders and globs do not list the `hidden` paths, which may be added to."""
+    token = _hidden.set(hidden)
+    try:
+        yield
+    finally:
+        _hidden.reset(token)
 
 
 def walk(
@@ -110,7 +127,7 @@ def find_files(
                 found.append(match)
     if not found:
         raise ValueError("The list of paths is empty.")
-    return found
+    return [path for path in found if path not in _hidden.get()] or found
 
 
 def _matches(path: str) -> list[str]:

@@ -17,7 +17,7 @@ from headrace.core.types import Array
 MOST_STEPS = 1 << 28
 
 # No window reaches this far, so runs whose ticks are this far apart never share one.
-_RUN_GAP = 1 << 32
+RUN_GAP = 1 << 32
 # A block shuffle keeps about this much decoded data in use.
 _MIXED_BYTES = 1 << 28
 _MOST_MIXED_GROUPS = 64
@@ -28,7 +28,7 @@ _WINDOWS_IN_GROUP = 4
 def run_ticks(lengths: npt.ArrayLike) -> Array:
     """int64 ticks for runs of these lengths, such as trajectories, that no window may cross."""
     counts = np.asarray(lengths, np.int64)
-    return np.arange(counts.sum()) + np.repeat(np.arange(len(counts)) * _RUN_GAP, counts)
+    return np.arange(counts.sum()) + np.repeat(np.arange(len(counts)) * RUN_GAP, counts)
 
 
 class Windows:
@@ -58,7 +58,7 @@ class Windows:
         for frame, offset in enumerate(offsets):
             wanted = ticks[found] + offset
             steps = np.minimum(np.searchsorted(ticks, wanted), len(ticks) - 1)
-            exists = (ticks[steps] == wanted) & (abs(offset) < _RUN_GAP)
+            exists = (ticks[steps] == wanted) & (abs(offset) < RUN_GAP)
             found = found[exists if usable is None else exists & usable[frame][steps]]
         self.anchors: Array = found
 

@@ -80,3 +80,14 @@ def keep_alive(typing_context: Any, array: Any) -> Any:
         return None
 
     return types.void(array), generate
+
+
+@_define
+def pointer_to(typing_context: Any, address: Any, like: Any) -> Any:
+    """An address as a pointer to the element type of the array `like`, for `numba.carray`."""
+    pointer = types.CPointer(like.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(pointer))
+
+    return pointer(types.intp, like), generate

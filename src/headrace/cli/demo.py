@@ -1,0 +1,56 @@
+"""`headrace demo`: the whole path from files to batches, with no data, network or framework."""
+
+from __future__ import annotations
+
+import importlib
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from headrace.cli.arguments import DOMAINS, command_parser, print_result
+from headrace.cli.pictures import default_indices, save_picture
+from headrace.cli.throughput import measure
+from headrace.core.loader import Loader
+
+_MARKER = ".headrace-demo"
+_STREAMED_BYTES = 1 << 30
+_MOST_SAMPLES = 20_000
+_BATCH_BYTES = 1 << 23
+_LARGEST_BATCH = 32
+
+
+def main(argv: Sequence[str]) -> None:
+    parser = command_parser("demo")
+    parser.add_argument(
+        "domain", nargs="?", choices=DOMAINS, default="simulation", help="default simulation"
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("headrace-demo"), help="folder; default ./headrace-demo"
+    )
+    arguments = parser.parse_args(argv)
+    domain, folder = arguments.domain, arguments.out / arguments.domain
+    _claim(folder)
+    print(f"Writing {domain} data to {folder} (a first run also compiles kernels)", file=sys.stderr)
+    source = importlib.import_module(f"headrace.{domain}.generate").demo(folder)
+    sample_bytes = max(1, sum(field.nbytes for field in source.spec.values()))
+    batch_size = min(max(1, _BATCH_BYTES // sample_bytes), _LARGEST_BATCH)
+    loader = Loader(source, batch_size, shuffle=True, rank=0, world_size=1)
+    result = measure(loader, min(max(1, _STREAMED_BYTES // sample_bytes), _MOST_SAMPLES))
+    picture = arguments.out / f"{domain}.png"
+    save_picture(domain, source, default_indices(domain, source), picture)
+    lines = [f"{len(source):,} samples", *(f"  {n}: {field}" for n, field in source.spec.items())]
+    lines += [f"Streamed {result.samples:,} in shuffled batches of {batch_size}:"]
+    lines += [f"  {result.rate_line()}", f"Saved {picture}"]
+    values = {**result.as_dict(), "data": str(folder), "picture": str(picture)}
+    print_result(arguments.json, values, "\n".join(lines))
+
+
+def _claim(folder: Path) -> None:
+    """Make an empty folder, replacing only one that an earlier demo made."""
+    if (folder / _MARKER).exists():
+        shutil.rmtree(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    if any(folder.iterdir()):
+        raise ValueError(f"{folder} holds files that the demo did not write. Choose another --out.")
+    (folder / _MARKER).touch()

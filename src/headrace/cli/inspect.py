@@ -1,0 +1,138 @@
+"""`headrace inspect`: what is at a path, and whether all of it can be read."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from headrace.cli.arguments import DOMAINS, Data, command_parser, parse_with_data, print_result
+from headrace.core.errors import DataError
+from headrace.core.field import Field, empty_rows
+from headrace.core.loader import Loader
+from headrace.core.progress import progress_bar
+from headrace.core.request import Request
+from headrace.core.source import Source
+from headrace.core.transform import Wrapper
+from headrace.core.types import Arrays, Fingerprint
+from headrace.io import paths
+
+# The layouts that are least likely to be mistaken come first; any folder of pictures is images.
+_DETECTION_ORDER = ("mri", "motion", "events", "simulation", "weather", "images")
+_MOST_UNOPENED_FILES = 1000
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = command_parser("inspect")
+    parser.usage = "%(prog)s [--check] [--json] [DOMAIN] PATH [the domain's options]"
+    parser.add_argument("--check", action="store_true", help="read everything; list damaged files")
+    words = [word for word in argv if not word.startswith("-")]
+    detected: dict[str, Any] = {}
+    if words and (words[0] not in DOMAINS or len(words) == 1) and "--help" not in argv:
+        domain, detected = _detect(words[0])
+        argv = [domain, *argv]
+    arguments, data = parse_with_data(parser, argv, defaults=detected)
+    damaged: dict[str, str] = {}
+    source = _open(data, damaged) if arguments.check else data.open()
+    values: dict[str, Any] = {"domain": data.domain}
+    if source is not None:
+        values |= {
+            "samples": len(source),
+            "fields": {name: str(field) for name, field in source.spec.items()},
+            "summary": source.summary(),
+            "python": _python_line(data),
+        }
+    if arguments.check:
+        values["damaged"] = damaged | ({} if source is None else _damaged_files(source))
+    print_result(arguments.json, values, _text(values))
+    return 1 if values.get("damaged") else 0
+
+
+def _detect(path: str) -> tuple[str, dict[str, Any]]:
+    location = paths.resolve(path)
+    for domain in _DETECTION_ORDER:
+        options = importlib.import_module(f"headrace.{domain}.detect").recognise(location)
+        if options is not None:
+            return domain, options
+    paths.find_files(location)  # Says so if there is nothing there.
+    raise DataError(
+        f"No known layout was found. To see why, name the domain ({', '.join(DOMAINS)}), as in "
+        "'headrace inspect weather PATH'.",
+        path,
+    )
+
+
+def _open(data: Data, damaged: dict[str, str]) -> Source | None:
+    """Open the data without the files that keep it from opening, and note those."""
+    with paths.hiding(damaged):
+        while len(damaged) < _MOST_UNOPENED_FILES:
+            try:
+                return data.open()
+            except DataError as error:
+                is_one_file = error.path is not None and paths.is_file(error.path)
+                if not is_one_file or error.path in damaged or isinstance(error, ValueError):
+                    if not damaged:
+                        raise
+                    print(f"The rest could not be opened: {error}", file=sys.stderr)
+                    break
+                damaged[str(error.path)] = error.cause
+    return None
+
+
+class _Trial(Wrapper):
+    """Reads every field of each sample, and notes the errors instead of raising them."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.spec = {"tried": Field((), bool)}
+        self.errors: list[tuple[int, str, str]] = []
+
+    def read(self, request: Request, out: Arrays) -> None:
+        scratch = request.context.scratch
+        for row, index in enumerate(request.indices.tolist()):
+            rows = {name: empty_rows(field, 1, scratch) for name, field in self.source.spec.items()}
+            try:
+                self.source.read(request.rows(slice(row, row + 1)), rows)
+            except DataError as error:
+                self.errors.append((index, error.path or self.describe(index), error.cause))
+        out["tried"][:] = True
+
+    def fingerprint(self) -> Fingerprint:
+        return self.source.fingerprint()
+
+
+def _damaged_files(source: Source) -> dict[str, str]:
+    trial = _Trial(source)
+    with (
+        Loader(trial, 16, rank=0, world_size=1) as loader,
+        progress_bar("Checking", len(source)) as advance,
+    ):
+        for batch in loader:
+            advance(len(batch["index"]))
+    # Reversed, so that each file keeps the cause of its first damaged sample.
+    return dict(sorted({path: cause for _, path, cause in sorted(trial.errors)[::-1]}.items()))
+
+
+def _python_line(data: Data) -> str:
+    options = "".join(f", {name}={value!r}" for name, value in data.options.items())
+    return f"source = hr.{data.domain}.open({data.path!r}{options})"
+
+
+def _text(values: dict[str, Any]) -> str:
+    lines = []
+    if "samples" in values:
+        facts = {
+            "domain": values["domain"],
+            "samples": f"{values['samples']:,}",
+            **values["summary"],
+        }
+        width = max(map(len, [*facts, *values["fields"]]))
+        lines += [f"{title:<{width}}  {text}" for title, text in facts.items()]
+        lines += ["", *(f"{name:<{width}}  {text}" for name, text in values["fields"].items())]
+        lines += ["", "import headrace as hr", values["python"], ""]
+    if "damaged" in values:
+        damaged = values["damaged"]
+        lines += [f"{len(damaged)} damaged file(s):" if damaged else "Every sample can be read."]
+        lines += [f"  {path}: {cause}" for path, cause in damaged.items()]
+    return "\n".join(lines).rstrip()

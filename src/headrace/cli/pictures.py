@@ -1,0 +1,40 @@
+"""Saves a domain's picture of some samples."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from headrace.core.errors import listing
+from headrace.core.fingerprint import spread
+from headrace.core.source import Source
+from headrace.core.storage import write_atomically
+
+# How many samples make a good picture.
+_SAMPLES = {"weather": 3, "simulation": 3, "motion": 4, "events": 4, "images": 24, "mri": 2}
+_DOTS_AN_INCH = 110
+
+
+def default_indices(domain: str, source: Source) -> list[int]:
+    """A few samples from all over the source."""
+    return spread(len(source), _SAMPLES[domain])
+
+
+def save_picture(domain: str, source: Source, indices: Sequence[int], path: Path) -> None:
+    """Draw the samples, in the format that the suffix of `path` names."""
+    from matplotlib.figure import Figure
+
+    picture = importlib.import_module(f"headrace.{domain}.picture")
+    figure = Figure()
+    kind = path.suffix.lower().lstrip(".")
+    if kind == "gif" and hasattr(picture, "animate"):
+        with write_atomically(path) as file:
+            picture.animate(source, indices, file)
+        return
+    kinds = sorted(set(figure.canvas.get_supported_filetypes()) - {"gif"})
+    if kind not in kinds:
+        raise ValueError(f"{path}: the name must end in one of {listing(kinds)}.")
+    picture.draw(source, indices, figure)
+    with write_atomically(path) as file:
+        figure.savefig(file, format=kind, dpi=_DOTS_AN_INCH)

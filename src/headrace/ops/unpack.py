@@ -1,0 +1,199 @@
+"""Stored values to training values in one pass: decode, mask, normalise, cast and write."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import numba
+import numpy as np
+
+from headrace.core.jit import jit
+from headrace.core.types import Array, DType
+from headrace.ops.bits import LINE_BYTES, byte_swapped, finish_streaming, keep_alive, pointer_to
+from headrace.ops.cast import narrowed, storage, stream_copy
+
+# Each step runs over a block that stays in the first-level cache, so memory is crossed only once.
+_BLOCK = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Packing:
+    """How stored values stand for physical ones: `stored * scale + offset`, rounded to float32.
+
+    Attributes:
+        dtype: Of the stored values, with their byte order. It overrides an array's own.
+        single: Compute in float32 and not in float64.
+        missing: Stored values that mean NaN.
+    """
+
+    dtype: DType
+    scale: float = 1.0
+    offset: float = 0.0
+    single: bool = False
+    missing: tuple[float, ...] = ()
+
+    @functools.cached_property
+    def missing_bits(self) -> Array:
+        """The missing values as they lie in memory, seen as unsigned integers."""
+        values = [*self.missing, *(-value for value in self.missing if value == 0)]
+        return np.unique(np.array(values, self.dtype).view(f"u{self.dtype.itemsize}"))
+
+
+FLOAT32 = Packing(np.dtype(np.float32))
+
+
+def unpack_into(
+    out: Array,
+    stored: Array,
+    packing: Packing = FLOAT32,
+    scores: Array | None = None,
+    *,
+    nan: float = math.nan,
+    stream: bool = False,
+) -> None:
+    """Write the physical values of `stored` to `out`.
+
+    Args:
+        out: float32, float16 or bfloat16 (channels, rows, columns), with adjacent columns.
+        stored: Of the same shape, with any strides.
+        scores: float64 (channels, 2): each channel's mean and deviation, for z-scores. These are
+            rounded to float32 after the subtraction and again after the division.
+        nan: Replaces NaN in the result.
+        stream: Write past the cache, for outputs much larger than it.
+    """
+    if stored.shape != out.shape or (out.shape[2] > 1 and out.strides[2] != out.itemsize):
+        raise ValueError(f"Cannot unpack {stored.shape} into {out.shape}, strides {out.strides}.")
+    if stored.itemsize != packing.dtype.itemsize or (
+        scores is not None and len(scores) != len(out)
+    ):
+        raise ValueError("The packing or the scores do not belong to these values.")
+    if packing.dtype.kind == "f" and stored.itemsize == 2:
+        stored = stored.view(packing.dtype).astype(np.float32)
+        packing = dataclasses.replace(packing, dtype=stored.dtype)
+    if stored.strides[2] != stored.itemsize:
+        stored = np.ascontiguousarray(stored)
+    channels, rows, columns = out.shape
+    if stored.strides[1] == columns * stored.itemsize and out.strides[1] == columns * out.itemsize:
+        rows, columns = 1, rows * columns
+    # Addresses and strides, because arrays would be compiled anew for each layout.
+    _unpack(
+        (channels, rows, columns),
+        (stored.ctypes.data, *stored.strides[:2]),
+        (out.ctypes.data, *out.strides[:2]),
+        _example(packing.dtype),
+        _storage_example(out.dtype),
+        (not packing.dtype.isnative, packing.single, stream),
+        (packing.scale, packing.offset, nan),
+        packing.missing_bits,
+        _NO_SCORES if scores is None else scores,
+    )
+
+
+_NO_SCORES = np.empty((0, 2))
+
+
+@functools.cache
+def _example(dtype: DType) -> Array:
+    """An empty array that tells the kernel a type."""
+    return np.empty(0, np.uint8 if dtype.kind == "b" else dtype.newbyteorder("="))
+
+
+@functools.cache
+def _storage_example(dtype: DType) -> Array:
+    return storage(np.empty(0, dtype))
+
+
+@jit
+def _unpack(
+    shape: Any,
+    source: Any,
+    target: Any,
+    source_type: Array,
+    target_type: Array,
+    switches: Any,
+    numbers: Any,
+    missing: Array,
+    scores: Array,
+) -> None:
+    swapped, single, stream = switches
+    scale, offset, nan = numbers
+    is_packed = scale != 1.0 or offset != 0.0
+    # Plain float32 needs no decoding, and is normalised straight from where it lies.
+    is_float32 = source_type.itemsize == 4 and source_type.dtype.type(0.5) != 0
+    is_plain = is_float32 and not (swapped or is_packed or missing.shape[0] > 0)
+    native = np.empty(_BLOCK, missing.dtype)
+    decoded = np.empty(_BLOCK, np.float32)
+    finished = np.empty(_BLOCK, target_type.dtype)
+    for channel in range(shape[0]):
+        for row in range(shape[1]):
+            reading = source[0] + channel * source[1] + row * source[2]
+            writing = target[0] + channel * target[1] + row * target[2]
+            left = shape[2]
+            while left > 0:
+                # A short first block puts all the others on whole cache lines.
+                count = min(left, _BLOCK - writing % LINE_BYTES // target_type.itemsize)
+                values = _at(reading if is_plain else _address(decoded), count, decoded)
+                if not is_plain:
+                    raw = _at(reading, count, missing)
+                    if swapped:
+                        for i in range(count):
+                            native[i] = byte_swapped(raw[i])
+                    stored = _at(_address(native) if swapped else reading, count, source_type)
+                    _decode(stored, is_packed, single, scale, offset, values)
+                    for mark in missing:
+                        for i in range(count):
+                            values[i] = np.float32(np.nan) if raw[i] == mark else values[i]
+                results = _at(_address(finished) if stream else writing, count, target_type)
+                _finish(values, scores, channel, nan, results)
+                if stream:
+                    stream_copy(results, _at(writing, count, target_type))
+                reading += count * source_type.itemsize
+                writing += count * target_type.itemsize
+                left -= count
+    finish_streaming()
+    keep_alive(native)
+    keep_alive(decoded)
+    keep_alive(finished)
+
+
+@jit(inline=True)
+def _decode(
+    stored: Array, is_packed: bool, single: bool, scale: float, offset: float, out: Array
+) -> None:
+    if not is_packed:
+        for i in range(out.shape[0]):
+            out[i] = stored[i]
+    elif single:
+        for i in range(out.shape[0]):
+            out[i] = np.float32(stored[i]) * np.float32(scale) + np.float32(offset)
+    else:
+        for i in range(out.shape[0]):
+            out[i] = np.float64(stored[i]) * scale + offset
+
+
+@jit(inline=True)
+def _finish(values: Array, scores: Array, channel: int, nan: float, out: Array) -> None:
+    replacement, replaces = np.float32(nan), nan == nan
+    if scores.shape[0]:
+        mean, deviation = scores[channel, 0], scores[channel, 1]
+        for i in range(out.shape[0]):
+            score = np.float32(np.float64(np.float32(np.float64(values[i]) - mean)) / deviation)
+            out[i] = narrowed(replacement if replaces & (score != score) else score, out)
+    else:
+        for i in range(out.shape[0]):
+            value = values[i]
+            out[i] = narrowed(replacement if replaces & (value != value) else value, out)
+
+
+@jit(inline=True)
+def _at(address: int, count: int, like: Array) -> Any:
+    """The `count` values of `like`'s type that start at an address."""
+    return numba.carray(pointer_to(address, like), count)
+
+
+@jit(inline=True)
+def _address(array: Array) -> Any:
+    return np.intp(array.ctypes.data)

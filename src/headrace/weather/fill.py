@@ -1,0 +1,44 @@
+"""COSMO's rule for the cells of a pressure level that lie below the ground."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from headrace.core.jit import jit
+from headrace.core.types import Array
+
+# Independent partial sums, which the processor can add side by side without reordering any.
+_LANES = 64
+
+
+@jit
+def fill_level(level: Array, previous: Array) -> None:
+    """Give the NaN cells of `level` those of `previous`, scaled by the ratio of their means.
+
+    Both are float32 (cells,). Means leave NaN out.
+    """
+    missing = False
+    for cell in range(level.shape[0]):
+        missing |= level[cell] != level[cell]
+    if not missing:
+        return
+    ratio = _mean(level) / _mean(previous)
+    for cell in range(level.shape[0]):
+        filled = np.float32(previous[cell] * ratio)
+        level[cell] = level[cell] if level[cell] == level[cell] else filled
+
+
+@jit
+def _mean(values: Array) -> float:
+    sums, counts = np.zeros(_LANES), np.zeros(_LANES, np.int32)
+    for start in range(0, values.shape[0], _LANES):
+        block = values[start : start + _LANES]
+        for lane in range(block.shape[0]):
+            value = block[lane]
+            sums[lane] += value if value == value else np.float32(0)
+            counts[lane] += value == value
+    total, count = 0.0, 0.0
+    for lane in range(_LANES):
+        total += sums[lane]
+        count += counts[lane]
+    return total / count

@@ -1,0 +1,182 @@
+"""Reads the chosen channels of one step into their place in a batch."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace.core.request import Context
+from headrace.core.types import Array
+from headrace.io.arrays import Box, relative
+from headrace.ops.unpack import unpack_into
+from headrace.weather.area import Area
+from headrace.weather.fill import fill_level
+from headrace.weather.tracks import Track
+from headrace.weather.variable import Channel, Variable
+
+Job = Callable[[], None]
+
+# Beyond this, the cells of a region are picked from a decoded plane, and not read run by run.
+_MOST_COLUMN_RUNS = 4
+
+
+class Target(NamedTuple):
+    """Where values go and how.
+
+    Attributes:
+        out: (channels, rows, columns).
+        scores: float64 (channels, 2), or None for raw values.
+    """
+
+    out: Array
+    area: Area
+    context: Context
+    scores: Array | None = None
+    nan: float = math.nan
+    stream: bool = False
+
+    def channels(self, span: slice) -> Target:
+        """The target for some of the channels."""
+        scores = None if self.scores is None else self.scores[span]
+        return Target(self.out[span], self.area, self.context, scores, self.nan, self.stream)
+
+
+@dataclasses.dataclass(frozen=True)
+class Frames:
+    """A list of channels, and the tracks that say where they are stored.
+
+    Attributes:
+        fill_levels: Apply COSMO's fill rule to variables with several levels.
+    """
+
+    channels: Sequence[Channel]
+    tracks: Sequence[Track]
+    fill_levels: bool = False
+
+    def jobs(self, moment: int, target: Target) -> Iterator[Job]:
+        """Calls that together write one step. They may run in any order, on any threads."""
+        for variable, row, indices, span in self.runs(moment):
+            part = target.channels(span)
+            if self._is_filled(variable):
+                yield functools.partial(_read_filled, variable, row, indices, part)
+            elif variable.axes.preliminary or len(target.area.column_runs) > _MOST_COLUMN_RUNS:
+                yield functools.partial(_read_planes, variable, row, indices, part)
+            else:
+                yield from _direct_jobs(variable, row, slice(indices[0], indices[-1] + 1), part)
+
+    def read(self, moment: int, target: Target) -> None:
+        """Write one step, on the calling thread."""
+        for job in self.jobs(moment, target):
+            job()
+
+    def example(self, channel: Channel) -> Variable:
+        """One of the variables that hold a channel."""
+        track = next(track for track in self.tracks if channel in track.channels)
+        return track.archive.examples[channel]
+
+    def paths(self, moment: int) -> list[str]:
+        """The files that hold a step."""
+        return [track.archive.inputs[track.locate(moment)[0]].path for track in self.tracks]
+
+    def runs(self, moment: int) -> Iterator[tuple[Variable, int, list[int], slice]]:
+        """Channels that can be read together: their variable, row, stored and output indices."""
+        located = [track.locate(moment) for track in self.tracks]
+        run: tuple[Variable, int, list[int]] | None = None
+        for position, (channel, number) in enumerate(self._tracked):
+            input, row = located[number]
+            variable, index = self.tracks[number].archive.place(input, channel)
+            if run is not None:
+                follows = index == run[2][-1] + 1 or self._is_filled(variable)
+                if run[0] is variable and follows:
+                    run[2].append(index)
+                    continue
+                yield *run, slice(position - len(run[2]), position)
+            run = (variable, row, [index])
+        if run is not None:
+            yield *run, slice(len(self.channels) - len(run[2]), len(self.channels))
+
+    @functools.cached_property
+    def _tracked(self) -> list[tuple[Channel, int]]:
+        numbers = {c: number for number, track in enumerate(self.tracks) for c in track.channels}
+        return [(channel, numbers[channel]) for channel in self.channels]
+
+    def _is_filled(self, variable: Variable) -> bool:
+        return self.fill_levels and not variable.is_stack and len(variable.channels) > 1
+
+
+def _direct_jobs(
+    variable: Variable, row: int, channels: slice, target: Target, *, preliminary: bool = False
+) -> Iterator[Job]:
+    """One job for each chunk, or stretch of a file, that holds some of the values."""
+    area = target.area
+    out = target.out[:, :: area.rows.step]
+    for stored, delivered in area.column_runs:
+        box = variable.box(row, channels, area.row_span, stored, preliminary=preliminary)
+        for part in variable.array.parts(box):
+            where = variable.planes_of(relative(part, box))
+            scores = None if target.scores is None else target.scores[where[0]]
+            yield functools.partial(
+                _copy, variable, part, out[:, :, delivered][where], scores, target
+            )
+
+
+def _copy(variable: Variable, part: Box, out: Array, scores: Array | None, target: Target) -> None:
+    stored = variable.as_planes(variable.array.view(part, target.context), part)
+    with target.context.stage("convert"):
+        unpack_into(out, stored, variable.packing, scores, nan=target.nan, stream=target.stream)
+
+
+def _decode(variable: Variable, row: int, index: int, context: Context) -> Array:
+    """One whole channel as float32 (1, rows, columns), final values before preliminary ones."""
+    whole = Area.whole(variable.grid.shape)
+    planes = []
+    for preliminary in (False, True)[: 2 if variable.axes.preliminary else 1]:
+        planes.append(context.scratch((1, *whole.shape), np.float32))
+        target = Target(planes[-1], whole, context)
+        for job in _direct_jobs(
+            variable, row, slice(index, index + 1), target, preliminary=preliminary
+        ):
+            job()
+    if len(planes) == 2:
+        np.copyto(planes[0], planes[1], where=np.isnan(planes[0]))
+    return planes[0]
+
+
+def write_decoded(planes: Array, target: Target) -> None:
+    """Write the target's area of float32 (channels, rows, columns) on the stored grid."""
+    area = target.area
+    pieces = (
+        [(target.out, area.cut(planes))]
+        if len(area.column_runs) > _MOST_COLUMN_RUNS
+        else [
+            (target.out[:, :: area.rows.step, delivered], planes[:, area.row_span, stored])
+            for stored, delivered in area.column_runs
+        ]
+    )
+    with target.context.stage("convert"):
+        for out, values in pieces:
+            unpack_into(out, values, scores=target.scores, nan=target.nan, stream=target.stream)
+
+
+def _read_planes(variable: Variable, row: int, indices: list[int], target: Target) -> None:
+    for position, index in enumerate(indices):
+        plane = _decode(variable, row, index, target.context)
+        write_decoded(plane, target.channels(slice(position, position + 1)))
+
+
+def _read_filled(variable: Variable, row: int, indices: list[int], target: Target) -> None:
+    """Each level needs the one before, whole, whether or not that is delivered."""
+    previous = None
+    for index in range(max(indices) + 1):
+        plane = _decode(variable, row, index, target.context)
+        if previous is not None:
+            with target.context.stage("fill levels"):
+                fill_level(plane.reshape(-1), previous.reshape(-1))
+        for position in (p for p, wanted in enumerate(indices) if wanted == index):
+            write_decoded(plane, target.channels(slice(position, position + 1)))
+        previous = plane

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from headrace.core.options import check_dtype
+from headrace.ops.unpack import Packing, unpack_into
+
+
+def reference(stored, packing, scores, nan):
+    precision = np.float32 if packing.single else np.float64
+    values = stored.astype(precision) * precision(packing.scale) + precision(packing.offset)
+    values = np.where(np.isin(stored, packing.missing), np.nan, values).astype(np.float32)
+    if scores is not None:
+        values -= scores[:, 0, None, None]
+        values /= scores[:, 1, None, None]
+    return np.where(np.isnan(values), np.float32(nan), values)
+
+
+@pytest.mark.parametrize(
+    ("stored_type", "out_type"),
+    [(name, "float32") for name in ("u1", ">i2", "<u2", "<i4", "<f2", "<f4", ">f4", ">f8")]
+    + [("<f4", "float16"), ("<f4", "bfloat16")],
+)
+def test_unpacking_equals_numpy_bit_for_bit(stored_type, out_type):
+    rng = np.random.default_rng(0)
+    dtype = np.dtype(stored_type)
+    whole = (rng.random((3, 9, 700)) * 120 - 60 * (dtype.kind != "u")).astype(dtype)
+    whole[rng.random(whole.shape) < 0.1] = 7
+    if dtype.kind == "f":
+        whole[0, 0, :3] = np.nan, np.inf, -np.inf
+    packings = [
+        Packing(dtype),
+        Packing(dtype, -0.0123456789, 271.3, missing=(7, 0)),
+        Packing(dtype, float(np.float32(0.1)), float(np.float32(3.3)), single=True),
+    ]
+    for packing in packings:
+        for stored in (whole, whole[::2, 1:5, 3:290], whole.transpose(0, 2, 1), whole[:, :1, :1]):
+            for stream, margin in ((False, 0), (True, 0), (True, 3)):
+                scores = rng.random((len(stored), 2)) + 0.5 if rng.random() < 0.6 else None
+                nan = rng.choice([np.nan, -5.0])
+                canvas = np.zeros(
+                    (*stored.shape[:2], stored.shape[2] + margin), check_dtype(out_type)
+                )
+                out = canvas[:, :, margin:]
+                unpack_into(out, stored, packing, scores, nan=nan, stream=stream)
+                expected = reference(stored, packing, scores, nan).astype(out.dtype)
+                np.testing.assert_array_equal(out.astype("f4"), expected.astype("f4"))
+                assert not canvas[:, :, :margin].any()
+
+
+def test_shapes_that_differ_are_refused():
+    with pytest.raises(ValueError, match="Cannot unpack"):
+        unpack_into(np.empty((1, 2, 3), "f4"), np.empty((1, 2, 2), "f4"))
