@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import ml_dtypes  # noqa: F401 - It teaches NumPy the name "bfloat16".
 import numpy as np
 import numpy.typing as npt
 

@@ -7,6 +7,7 @@ import math
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 _CGROUP = Path("/sys/fs/cgroup")
 # Slurm numbers its batch, extern and interactive steps from here up; `srun` steps are below.
@@ -17,9 +18,8 @@ _LARGEST_DEFAULT_MEMORY = 16 << 30
 
 def rank_and_world_size() -> tuple[int, int]:
     """From torch.distributed if it is set up, else from torchrun or `srun`, else (0, 1)."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
+    if (torch := _distributed_torch()) is not None:
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
     if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
         return _number("RANK"), _number("WORLD_SIZE")
     if _started_by_srun():
@@ -59,7 +59,22 @@ def _started_by_srun() -> bool:
 
 def _local_processes() -> int:
     slurm = _number("SLURM_STEP_TASKS_PER_NODE") if _started_by_srun() else 0
-    return _number("LOCAL_WORLD_SIZE") or slurm or 1
+    return _number("LOCAL_WORLD_SIZE") or slurm or _local_torch_ranks()
+
+
+def _local_torch_ranks() -> int:
+    """A guess for launchers that do not say, such as Lightning's: a rank for each GPU, or all."""
+    if (torch := _distributed_torch()) is None:
+        return 1
+    ranks: int = torch.distributed.get_world_size()
+    return min(ranks, torch.cuda.device_count() or ranks)
+
+
+def _distributed_torch() -> Any:
+    """PyTorch, if this process has set up its `distributed`; else None."""
+    distributed = sys.modules.get("torch.distributed")
+    is_set_up = distributed and distributed.is_available() and distributed.is_initialized()
+    return sys.modules["torch"] if is_set_up else None
 
 
 def _number(variable: str) -> int:
