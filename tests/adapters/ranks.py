@@ -51,6 +51,7 @@ def _launch(call):
         "MASTER_PORT": str(port),
         "GLOO_SOCKET_IFNAME": "lo",
         "WORLD_SIZE": str(WORLD_SIZE),
+        "CUDA_VISIBLE_DEVICES": "",
         "OMP_NUM_THREADS": "1",
     }
     ranks = [

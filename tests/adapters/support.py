@@ -48,6 +48,26 @@ class TimeFirst(hr.Source):
         out["x"][...] = np.arange(6).reshape(3, 2) + 10 * request.indices[:, None, None]
 
 
+def write_packed_weather(folder):
+    """Two days of temperature as int16, each file packed in its own way."""
+    import netCDF4
+
+    for day, (scale, offset) in enumerate([(0.002, 270.0), (0.003, 285.0)]):
+        with netCDF4.Dataset(folder / f"day{day}.nc", "w", format="NETCDF3_64BIT") as file:
+            axes = {
+                "time": (24 * day + 6 * np.arange(4), "hours since 2020-01-01"),
+                "latitude": (np.linspace(60, -60, 5), "degrees_north"),
+                "longitude": (np.arange(0, 360, 45), "degrees_east"),
+            }
+            for name, (values, units) in axes.items():
+                file.createDimension(name, len(values))
+                file.createVariable(name, "f8", (name,)).units = units
+                file[name][:] = values
+            packed = file.createVariable("t2m", "i2", tuple(axes))
+            packed.scale_factor, packed.add_offset = scale, offset
+            packed[:] = np.random.default_rng(day).uniform(230, 320, packed.shape)
+
+
 def assert_kept_slices_stay_intact(value_batches, as_numpy=np.asarray):
     """Keep a slice of every fifth batch of `pooled()`'s values, while the rest are recycled."""
     kept = {step: values[1:, :8] for step, values in enumerate(value_batches) if step % 5 == 0}

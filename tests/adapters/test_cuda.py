@@ -1,10 +1,13 @@
 """The device path on a real GPU. They skip without one."""
 
+import json
+
 import numpy as np
 import pytest
 
 import headrace as hr
-from tests.adapters.support import TimeFirst, halves, pooled
+from headrace.cli.main import main
+from tests.adapters.support import TimeFirst, halves, pooled, write_packed_weather
 from tests.sources import Noisy
 
 pytestmark = pytest.mark.heavy
@@ -76,3 +79,9 @@ def test_compact_values_are_normalised_on_the_device():
     assert x.is_cuda
     expected = hr.Loader(TimeFirst(), 4, **options).batch(0, 1)["x"]
     np.testing.assert_array_max_ulp(x.cpu().numpy(), expected, 1)
+
+
+def test_bench_includes_the_step(tmp_path, capsys):
+    write_packed_weather(tmp_path)
+    assert main(["bench", "weather", str(tmp_path), "--device", "cuda", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["step"] == "sum(x·y) on cuda"

@@ -5,6 +5,7 @@ SCRIPT = """
 import sys
 import headrace as hr
 
+hr.Field((), "bfloat16")
 loader = hr.Loader(hr.from_arrays({"x": [1]}), 1)
 for adapter in (hr.adapters.to_keras, hr.adapters.to_tf_data):
     try:

@@ -145,7 +145,8 @@ def fit_with_ddp(folder):
     assert len(train) == 6  # Lightning has not yet started the ranks.
     trainer = new_trainer(strategy="ddp", devices=2, max_epochs=2, num_sanity_val_steps=0)
     trainer.fit(model, train, val)
-    return {"trained": model.trained, "validated": model.validated}
+    threads = hr.Loader(regression(), 4).report().threads
+    return {"trained": model.trained, "validated": model.validated, "threads": threads}
 
 
 def test_lightnings_ddp_divides_the_data_once(tmp_path):
@@ -153,3 +154,4 @@ def test_lightnings_ddp_divides_the_data_once(tmp_path):
     joined = [a + b for a, b in zip(first["trained"], second["trained"], strict=True)]
     assert joined == expected_steps(2)
     assert sorted(first["validated"] + second["validated"]) == sorted(2 * list(range(21)))
+    assert first["threads"] == max(1, hr.Loader(regression(), 4).report().threads // 2)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from tests.adapters.support import TimeFirst
+from tests.adapters.support import TimeFirst, write_packed_weather
 
 FRAMEWORKS = ["numpy", *(pytest.param(name, marks=pytest.mark.heavy) for name in ("torch", "jax"))]
 
@@ -47,6 +47,31 @@ def test_each_sample_can_bring_its_own_statistics(framework, stored):
     expected = (arrays["x"].astype(np.float64) - arrays["x_mean"]) / arrays["x_std"]
     # XLA multiplies by the reciprocal, which rounds once more.
     np.testing.assert_array_max_ulp(as_float32(x), expected.astype(np.float32), 2)
+
+
+@pytest.mark.parametrize("layout", ["CHW", "HWC"])
+def test_packed_weather_comes_out_as_its_floats(tmp_path, layout):
+    write_packed_weather(tmp_path)
+    options = {"layout": layout, "stats": hr.Statistics(np.array([280.0]), np.array([20.0]))}
+    floats = hr.Loader(hr.weather.open(tmp_path, **options), 8).batch(0, 0)
+    compact = hr.weather.open(tmp_path, dtype="int16", **options)
+    batch = hr.Loader(compact, 8, normalize=True).batch(0, 0)
+    assert len(batch["x"]) == 7  # One pair spans the two packings.
+    for name in ("x", "y"):
+        # The floats were rounded near 280, where float32 has steps of 3e-5, then divided by 20.
+        np.testing.assert_allclose(batch[name], floats[name], rtol=0, atol=2e-6)
+
+
+def test_byte_pictures_come_out_as_their_floats(tmp_path):
+    from headrace.images.generate import write_cifar
+
+    write_cifar(tmp_path, train=10, test=10)
+    mean, std = np.array([0.49, 0.48, 0.45]), np.array([0.25, 0.24, 0.26])
+    options = {"dataset": "cifar10", "split": "test"}
+    floats = hr.Loader(hr.images.open(tmp_path, normalize=(mean, std), **options), 4).batch(0, 0)
+    compact = hr.images.open(tmp_path, dtype="uint8", **options)
+    batch = hr.Loader(compact, 4, normalize={"image": (255 * mean, 255 * std)}).batch(0, 0)
+    np.testing.assert_allclose(batch["image"], floats["image"], rtol=0, atol=1e-6)
 
 
 def test_numbers_and_arrays_broadcast_and_only_compact_values_travel():

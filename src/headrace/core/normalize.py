@@ -28,7 +28,12 @@ class Normalizer:
 
     def __init__(self, spec: Spec, names: Sequence[str], normalize: Normalize, dtype: Any) -> None:
         if normalize is True:
-            normalize = _declared(spec)
+            normalize = declared_statistics(spec)
+            if not normalize:
+                raise ValueError(
+                    "normalize=True needs fields named <field>_mean and <field>_std; the source "
+                    f"has {listing(spec)}. Give the numbers: normalize={{'x': (mean, std)}}."
+                )
         if not isinstance(normalize, Mapping):
             raise ValueError(
                 f"normalize takes True or a dict such as {{'x': (mean, std)}}; got {normalize!r}."
@@ -69,15 +74,10 @@ def choose_normalizer(
     return None
 
 
-def _declared(spec: Spec) -> dict[str, tuple[str, str]]:
+def declared_statistics(spec: Spec) -> dict[str, tuple[str, str]]:
+    """The fields that have a mean and a std beside them, and the names of those."""
     pairs = {name: (f"{name}_mean", f"{name}_std") for name in spec}
-    declared = {name: pair for name, pair in pairs.items() if spec.keys() >= set(pair)}
-    if not declared:
-        raise ValueError(
-            "normalize=True needs fields named <field>_mean and <field>_std; the source has "
-            f"{listing(spec)}. Give the numbers instead: normalize={{'x': (mean, std)}}."
-        )
-    return declared
+    return {name: pair for name, pair in pairs.items() if spec.keys() >= set(pair)}
 
 
 def _check_pair(spec: Spec, name: str, pair: Any) -> tuple[_Statistic, _Statistic]:
