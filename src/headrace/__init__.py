@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from headrace import adapters, events, images, motion, mri, testing, weather
+    from headrace import adapters, events, images, motion, mri, simulation, testing, weather
     from headrace.core.errors import DataError, DataWarning
     from headrace.core.field import Field
     from headrace.core.loader import Loader
@@ -43,6 +43,7 @@ __all__ = [
     "mix",
     "motion",
     "mri",
+    "simulation",
     "statistics",
     "testing",
     "weather",

@@ -1,0 +1,179 @@
+"""From raw frames to a model's input or label: symmetry, ghost cells, normalisation and cast."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.core.field import Field
+from headrace.core.jit import jit
+from headrace.core.request import Context
+from headrace.core.types import Array
+from headrace.ops import symmetries
+from headrace.ops.bits import STREAMING_BYTES, finish_streaming
+from headrace.ops.cast import narrowed, storage, stream_copy
+from headrace.ops.moments import MEAN
+from headrace.simulation.padding import Padding
+from headrace.simulation.planes import copy_plane
+
+# The kernel sees every grid as three-dimensional, with leading axes of one.
+_RANK = 3
+
+
+class Arranger:
+    """Makes one field of examples from their raw frames.
+
+    Args:
+        frame: A raw frame: (channels, *grid), float32 or float64.
+        codes: The symmetries that may be asked for.
+        padding: Its layout is also the field's.
+    """
+
+    def __init__(self, frame: Field, codes: Sequence[int], padding: Padding) -> None:
+        channels, *grid = (size or 0 for size in frame.shape)
+        self._channels_last = padding.layout == "HWC"
+        self._origins = np.zeros((symmetries.CODES, channels), np.int64)
+        self._signs = np.ones((symmetries.CODES, channels), frame.dtype)
+        self._walks = np.zeros((symmetries.CODES, 1 + _RANK), np.int64)
+        for code in codes:
+            self._origins[code], self._signs[code] = symmetries.channel_rule(frame, code)
+            self._walks[code] = _walk(frame.axes[1:], grid, code)
+        extra = _RANK - len(grid)
+        self._grid = (*[1] * extra, *grid)
+        self._margins = (*[0] * extra, *[padding.width] * len(grid))
+        self._cells = math.prod(size + 2 * padding.width for size in grid)
+        self._ghosts, self._wall_signs = _ghost_tables(padding, grid, frame.dtype)
+
+    def turned_moments(self, measured: Array, codes: Array) -> Array:
+        """(examples, frames, channels, 5) moments, with the means and spreads after `codes`."""
+        turned = np.take_along_axis(measured, self._origins[codes, None, :, None], axis=2)
+        turned[..., MEAN] *= self._signs[codes, None]
+        return turned
+
+    def fill(
+        self,
+        out: Array,
+        frames: Array,
+        codes: Array,
+        slots: Array,
+        figures: tuple[Any, Any],
+        context: Context,
+    ) -> None:
+        """Write the rows of `out`.
+
+        Args:
+            frames: (examples, frames, channels, cells), C-contiguous.
+            codes: int64 (examples,) symmetries.
+            slots: int64: which of an example's frames to join, in order.
+            figures: The shift and scale, which broadcast to (examples, slots, channels).
+        """
+        both = np.empty((2, len(out), len(slots), frames.shape[2]), frames.dtype)
+        both[0], both[1] = figures
+        rows = storage(out).reshape(len(out), -1)
+        _arrange(
+            frames,
+            slots,
+            codes,
+            (self._origins, self._signs, self._walks),
+            (self._grid, self._margins, self._ghosts, self._wall_signs),
+            both,
+            self._channels_last,
+            out.nbytes >= STREAMING_BYTES and not self._channels_last,
+            context.scratch((self._cells,), frames.dtype),
+            context.scratch((rows.shape[1] if self._channels_last else self._cells,), rows.dtype),
+            rows,
+        )
+
+
+def _walk(axes: Sequence[str], grid: Sequence[int], code: int) -> list[int]:
+    """The cell that a symmetry puts first, and the step in cells along each output axis."""
+    start, steps = 0, {axis: math.prod(grid[at + 1 :]) for at, axis in enumerate(axes)}
+    for axis in symmetries.mirrored_axes(code):
+        start += steps[axis] * (grid[axes.index(axis)] - 1)
+        steps[axis] = -steps[axis]
+    if code & symmetries.SWAP:
+        steps["x"], steps["y"] = steps["y"], steps["x"]
+    return [start, *[0] * (_RANK - len(axes)), *steps.values()]
+
+
+def _ghost_tables(padding: Padding, grid: Sequence[int], dtype: Any) -> tuple[Array, Array]:
+    """Which cell each ghost cell copies, and with what sign.
+
+    Returns:
+        uint64 (ghost cells, 3): its place in the padded grid, the place that it copies, and a bit
+        for each axis whose wall lies between. And (channels, 8): the sign for those bits.
+    """
+    width = padding.width
+    padded = [size + 2 * width for size in grid]
+    is_ghost = np.pad(np.zeros(grid, bool), width, constant_values=True)
+    places = np.nonzero(is_ghost)
+    rules = [padding.along(axis, size) for axis, size in enumerate(grid)]
+    origins = [cells[at] + width for (cells, _), at in zip(rules, places, strict=True)]
+    columns = [
+        np.ravel_multi_index(places, padded),
+        np.ravel_multi_index(origins, padded),
+        sum(rules[axis][1][at] << axis for axis, at in enumerate(places)),
+    ]
+    signs = np.ones((padding.channels, 1 << _RANK), dtype)
+    for axis, channels in enumerate(padding.negated):
+        signs[list(channels)] *= np.where(np.arange(1 << _RANK) >> axis & 1, -1, 1)
+    return np.column_stack(columns).astype(np.uint64), signs
+
+
+@jit
+def _arrange(
+    frames: Array,
+    slots: Array,
+    codes: Array,
+    symmetry: tuple[Array, Array, Array],
+    geometry: tuple[Any, Any, Array, Array],
+    figures: Array,
+    channels_last: bool,
+    streams: bool,
+    plane: Array,
+    finished: Array,
+    out: Array,
+) -> None:
+    """Each channel is moved into `plane`, padded there, and then normalised in one long loop.
+
+    `finished` holds normalised values that are yet to be streamed or interleaved into `out`.
+    """
+    origins, signs, walks = symmetry
+    grid, margins, ghosts, wall_signs = geometry
+    channels, cells = frames.shape[2], plane.shape[0]
+    joined = slots.shape[0] * channels
+    for row in range(out.shape[0]):
+        code, target = codes[row], out[row]
+        for place in range(joined):
+            slot, channel = divmod(place, channels)
+            _move(
+                frames[row, slots[slot], origins[code, channel]], walks[code], grid, margins, plane
+            )
+            for ghost in range(ghosts.shape[0]):
+                wall_sign = wall_signs[channel, ghosts[ghost, 2]]
+                plane[ghosts[ghost, 0]] = plane[ghosts[ghost, 1]] * wall_sign
+            sign = signs[code, channel]
+            shift, scale = figures[0, row, slot, channel], figures[1, row, slot, channel]
+            start = place * cells
+            part = finished[start:] if channels_last else finished if streams else target[start:]
+            for cell in range(cells):
+                part[cell] = narrowed((plane[cell] * sign - shift) / scale, out)
+            if streams:
+                stream_copy(finished, target[start : start + cells])
+        if channels_last:
+            copy_plane(finished, (0, 1, cells), (cells, joined), target, 0, joined)
+    finish_streaming()
+
+
+@jit
+def _move(source: Array, walk: Array, grid: Any, margins: Any, plane: Array) -> None:
+    """Copy one channel, along `walk`, to the inside of a padded plane."""
+    depth, height, width = grid
+    padded_height, pitch = height + 2 * margins[1], width + 2 * margins[2]
+    for layer in range(depth):
+        corner = ((layer + margins[0]) * padded_height + margins[1]) * pitch + margins[2]
+        steps = (walk[0] + layer * walk[1], walk[2], walk[3])
+        copy_plane(source, steps, (height, width), plane, corner, pitch)
