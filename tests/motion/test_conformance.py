@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.motion import shapes
-from tests.motion.helpers import blank_canvas, draw_segment
+from tests.motion.helpers import box_picture, polyline_picture
 
 INPUTS = {
     "motion_data_one_example.tfrecord": "motion_data_one_example",
@@ -72,11 +71,7 @@ def test_single_shapes_match(conformance_data, file, subpixel):
     with np.load(conformance_data("motion") / "expected" / f"{file}.npz") as saved:
         expected = dict(saved)
     for ends, checksum in zip(expected["segments"], expected["segments_crc32"], strict=True):
-        canvas = blank_canvas(224, 224)
-        draw_segment(canvas, *ends.ravel().tolist(), subpixel)
-        assert zlib.crc32(canvas.astype(np.uint8)) == checksum, ends
+        assert zlib.crc32(polyline_picture(ends, subpixel)) == checksum, ends
     if not subpixel:
         for corners, checksum in zip(expected["boxes"], expected["boxes_crc32"], strict=True):
-            canvas, sides = blank_canvas(224, 224), np.empty((4, 4), np.int64)
-            shapes.draw_box(canvas, corners.astype(np.int64), np.uint32(255), sides)
-            assert zlib.crc32(canvas.astype(np.uint8)) == checksum, corners
+            assert zlib.crc32(box_picture(corners)) == checksum, corners

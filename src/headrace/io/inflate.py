@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.jit import jit
 from headrace.core.types import Array
+from headrace.ops.lean import lean_jit
 from headrace.ops.words import put_uint64, uint64_at, unsigned
 
 WINDOW_BYTES = 1 << 15
@@ -55,7 +55,7 @@ def inflate(source: Array, state: Array, out: Array, position: int) -> tuple[int
     return _inflate(source, state, out, position, np.empty((2, _TABLE_SIZE), np.int32))
 
 
-@jit
+@lean_jit
 def _inflate(source: Array, state: Array, out: Array, position: int, tables: Array) -> Any:
     lengths, literals, distances = state[_LENGTHS:], tables[0], tables[1]
     while True:
@@ -79,13 +79,13 @@ def _inflate(source: Array, state: Array, out: Array, position: int, tables: Arr
         state[_KIND] = _BETWEEN_BLOCKS
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def _peek(source: Array, bit: int) -> Any:
     """At least 56 bits, which is enough for a whole match."""
     return np.int64(uint64_at(source, bit >> 3)) >> (bit & 7)
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def _symbol(table: Array, bits: int) -> tuple[Any, Any]:
     """The symbol whose code starts `bits`, and the length of that code."""
     entry = table[unsigned(bits & (_COUNTS - 1))]
@@ -102,7 +102,7 @@ def _symbol(table: Array, bits: int) -> tuple[Any, Any]:
     return _NO_SYMBOL, 0
 
 
-@jit
+@lean_jit
 def _build(lengths: Array, table: Array) -> bool:
     """Fill the table of a code. False if there are more codes than the lengths have room for."""
     for position in range(_SYMBOLS):
@@ -125,7 +125,7 @@ def _build(lengths: Array, table: Array) -> bool:
     return True
 
 
-@jit
+@lean_jit
 def _read_header(source: Array, state: Array, table: Array) -> bool:
     bits = _peek(source, state[BIT])
     state[BIT] += 3
@@ -141,7 +141,7 @@ def _read_header(source: Array, state: Array, table: Array) -> bool:
     return bool(block_type == 1 or (block_type == 2 and _read_lengths(source, state, table)))
 
 
-@jit
+@lean_jit
 def _read_lengths(source: Array, state: Array, table: Array) -> bool:
     """Read the lengths of a block's own codes, which are coded themselves."""
     lengths, bit = state[_LENGTHS:], state[BIT]
@@ -181,7 +181,7 @@ def _read_lengths(source: Array, state: Array, table: Array) -> bool:
     return True
 
 
-@jit
+@lean_jit
 def _copy_stored(source: Array, state: Array, out: Array, position: int) -> Any:
     start = state[BIT] >> 3
     count = max(0, min(state[_LEFT], len(out) - position, len(source) - start))
@@ -195,7 +195,7 @@ def _copy_stored(source: Array, state: Array, out: Array, position: int) -> Any:
     return FULL if position == len(out) else NEEDS_INPUT, position
 
 
-@jit
+@lean_jit
 def _decode_block(
     source: Array, state: Array, literals: Array, distances: Array, out: Array, position: int
 ) -> Any:
@@ -237,7 +237,7 @@ def _decode_block(
     return status, position
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def _copy_match(out: Array, position: int, distance: int, count: int) -> None:
     stop = position + count
     # Whole words overshoot, and must not overlap their own source.

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.jit import jit
 from headrace.core.types import Array
+from headrace.ops.lean import lean_jit
 from headrace.ops.words import unsigned
 
 VARINT, FIXED64, SIZED, FIXED32 = 0, 1, 2, 5
@@ -25,7 +25,7 @@ def tag(number: int, wire_type: int) -> int:
     return number << 3 | wire_type
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def varint(data: Array, position: int, end: int) -> tuple[Any, int]:
     """The int64 at `position`, and the position after it."""
     value, shift = 0, 0
@@ -39,7 +39,7 @@ def varint(data: Array, position: int, end: int) -> tuple[Any, int]:
     return 0, BROKEN
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def next_field(data: Array, position: int, end: int) -> tuple[int, int, int]:
     """The field at `position`: its tag, its value, and the position after it.
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.jit import jit
 from headrace.core.types import Array
 from headrace.io.protobuf import BROKEN, FIXED32, SIZED, VARINT, next_field, tag, varint
 from headrace.motion import scene
 from headrace.motion.scene import AGENTS, FUTURE_STEPS, NOW, Scene, SceneError
+from headrace.ops.lean import lean_jit
 from headrace.ops.words import float32_at, uint64_at, unsigned
 
 MOST_NUMBERS = 1 << 23
@@ -109,14 +109,14 @@ class _Features:
         return self._values[_KINDS[name]][start:stop]
 
 
-@jit(hold_gil=True)
+@lean_jit(hold_gil=True)
 def _place(values: Array, out: Array) -> None:
     for row in range(out.shape[0]):
         for column in range(out.shape[1]):
             out[row, column] = values[unsigned(row * out.shape[1] + column)]
 
 
-@jit
+@lean_jit
 def _read_features(
     data: Array, names: Array, name_edges: Array, floats: Array, integers: Array, found: Array
 ) -> bool:
@@ -150,7 +150,7 @@ def _read_features(
     return bool(outer == len(data))
 
 
-@jit
+@lean_jit
 def _open_entry(data: Array, position: int, end: int, names: Array, name_edges: Array) -> Any:
     """Which of the names an entry has (or -1), and the range of its feature."""
     name = name_stop = start = stop = 0
@@ -173,7 +173,7 @@ def _open_entry(data: Array, position: int, end: int, names: Array, name_edges: 
     return -1, start, stop
 
 
-@jit
+@lean_jit
 def _read_lists(
     data: Array, outer: int, end: int, floats: Array, integers: Array, row: Array
 ) -> bool:
@@ -203,7 +203,7 @@ def _read_lists(
     return outer == end
 
 
-@jit
+@lean_jit
 def _append_floats(data: Array, start: int, stop: int, out: Array, count: int) -> int:
     added, spare = divmod(stop - start, 4)
     if spare or count + added > len(out):
@@ -213,7 +213,7 @@ def _append_floats(data: Array, start: int, stop: int, out: Array, count: int) -
     return count + added
 
 
-@jit
+@lean_jit
 def _append_integers(data: Array, position: int, stop: int, out: Array, count: int) -> int:
     while position < stop:
         has_room = position + 8 <= stop and count + 8 <= len(out)

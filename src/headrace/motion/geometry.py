@@ -9,8 +9,8 @@ import numpy.typing as npt
 from numba import types
 from numba.extending import intrinsic
 
-from headrace.core.jit import jit
 from headrace.core.types import Array
+from headrace.ops.lean import lean_jit
 
 
 def to_world(points: npt.ArrayLike, shift: npt.ArrayLike, yaw: npt.ArrayLike) -> Array:
@@ -57,13 +57,13 @@ def _multiply_add(typing_context: Any, first: Any, second: Any, addend: Any) -> 
 _fused_multiply_add: Any = intrinsic(_multiply_add)
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def turned(dx: Any, dy: Any, cos: Any, sin: Any) -> tuple[Any, Any]:
     """A float32 offset along and across a heading, rounded as in a BLAS matrix product."""
     return _fused_multiply_add(dy, sin, dx * cos), _fused_multiply_add(dy, cos, -dx * sin)
 
 
-@jit(hold_gil=True)
+@lean_jit(hold_gil=True)
 def _turn_each(points: Array, shift: Array, cos: Array, sin: Array, out: Array) -> None:
     for row in range(points.shape[0]):
         for point in range(points.shape[1]):

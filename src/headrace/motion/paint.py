@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from headrace.core.jit import jit
 from headrace.core.types import Array
 from headrace.motion.scene import HISTORY_STEPS
 from headrace.ops.bits import finish_streaming
 from headrace.ops.cast import stream_copy
+from headrace.ops.lean import lean_jit
 from headrace.ops.words import unsigned
 
 ROAD_CHANNELS = 3
@@ -19,7 +19,12 @@ CHANNELS = ROAD_CHANNELS + 2 * HISTORY_STEPS
 
 # A pixel of the canvas holds one bit for each box channel, and a colour number above them.
 COLOUR_SHIFT = 24
-BOX_BITS = np.uint32((1 << COLOUR_SHIFT) - 1)
+_BOX_BITS = np.uint32((1 << COLOUR_SHIFT) - 1)
+
+GROUP_PIXELS = 64
+"""A canvas's length must be a multiple of this."""
+
+_POSITION, _WORD = range(2)
 
 # For each channel. All channels of a strip then fit in the first-level cache.
 _STRIP_BYTES = 512
@@ -36,34 +41,39 @@ class Painter:
         blank[:ROAD_CHANNELS] = self._palette[0, 0]
         self._blank = (blank.T if interleaved else blank).flatten()
 
-    def paint(self, marks: Array, counts: Array, out: Array) -> None:
-        """Fill each row of `out` from the positions and words that `collect_marks` gave."""
+    def paint(self, marks: Array, edges: Array, out: Array) -> None:
+        """Fill `out[i]` from the rows `edges[i]` up to `edges[i + 1]` of `marks`."""
         flat = _as_bits(out).reshape(len(out), -1)
         strip = self._blank.copy()
-        _paint(marks, counts, self._palette, self._interleaved, self._blank, strip, flat)
+        _paint(marks, edges, self._palette, self._interleaved, self._blank, strip, flat)
 
 
 def _as_bits(values: Array) -> Array:
     return values.view(f"u{values.itemsize}")
 
 
-@jit
-def collect_marks(canvas: Array, positions: Array, words: Array) -> int:
-    """List the marked pixels of a flat canvas, clear them, and return how many there were."""
+@lean_jit
+def collect_marks(words: Array, marks: Array) -> int:
+    """Move a canvas's marked pixels to rows (position, word) of `marks`, and count them."""
     count = 0
-    for position in range(len(canvas)):
-        positions[unsigned(count)] = position
-        count += canvas[position] != 0
-    for mark in range(count):
-        words[mark] = canvas[positions[mark]]
-        canvas[positions[mark]] = 0
+    for first in range(0, len(words), GROUP_PIXELS):
+        marked = 0
+        for step in range(GROUP_PIXELS):
+            marked |= np.int64(words[unsigned(first + step)] != 0) << step
+        while marked:
+            position = unsigned(first + trailing_zeros(marked))
+            marks[unsigned(count), _POSITION] = position
+            marks[unsigned(count), _WORD] = words[position]
+            words[position] = 0
+            marked &= marked - 1
+            count += 1
     return count
 
 
-@jit
+@lean_jit
 def _paint(
     marks: Array,
-    counts: Array,
+    edges: Array,
     palette: Array,
     interleaved: bool,
     blank: Array,
@@ -76,16 +86,16 @@ def _paint(
     runs = 1 if interleaved else CHANNELS
     full = palette[0, 0]
     for sample in range(len(out)):
-        positions, words, mark = marks[sample, 0], marks[sample, 1], 0
+        mark = edges[sample]
         for first in range(0, pixels, width):
             stop, first_mark = min(first + width, pixels), mark
-            while mark < counts[sample] and positions[unsigned(mark)] < stop:
-                place = (positions[unsigned(mark)] - first) * pixel_step
-                word: Any = np.int64(words[unsigned(mark)])
+            while mark < edges[sample + 1] and marks[unsigned(mark), _POSITION] < stop:
+                place = (marks[unsigned(mark), _POSITION] - first) * pixel_step
+                word: Any = np.int64(marks[unsigned(mark), _WORD])
                 for channel in range(ROAD_CHANNELS):
                     value = palette[unsigned(word >> COLOUR_SHIFT), channel]
                     strip[unsigned(place + channel * channel_step)] = value
-                word &= BOX_BITS
+                word &= _BOX_BITS
                 while word:
                     channel = ROAD_CHANNELS + trailing_zeros(word)
                     strip[unsigned(place + channel * channel_step)] = full

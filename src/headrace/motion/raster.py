@@ -6,25 +6,26 @@ each box channel, and a colour number for the roads. `paint` then writes the cha
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.core.jit import jit
 from headrace.core.request import Context
 from headrace.core.types import Array
 from headrace.motion import scene, shapes
 from headrace.motion.geometry import turned
 from headrace.motion.options import Options
-from headrace.motion.paint import BOX_BITS, COLOUR_SHIFT, Painter, collect_marks
+from headrace.motion.paint import COLOUR_SHIFT, GROUP_PIXELS, Painter, collect_marks
 from headrace.motion.scene import AGENTS, HISTORY_STEPS, NOW, Scene, X, Y
+from headrace.motion.shapes import Canvas
+from headrace.ops.lean import lean_jit
 from headrace.ops.words import unsigned
 
 # Colour numbers: 0 is the background, then come the road types from -1, and then the lights.
 _FIRST_ROAD_COLOUR = 2
-_REDS = (255, 1, 13, 26, 39, 51, 64, 77, 89, 102, 115, 128, 140, 153, 166, 178, 191, 204, 216, 229, 242, 255)  # fmt: skip
+_REDS = [255, 1, 13, 26, 39, 51, 64, 77, 89, 102, 115, 128]
+_REDS += [140, 153, 166, 178, 191, 204, 216, 229, 242, 255]
 _RED, _YELLOW, _GREEN = range(len(_REDS) + 1, len(_REDS) + 4)
 _COLOURS = [
     (255, 255, 255),
@@ -41,9 +42,8 @@ _RED_STATES, _YELLOW_STATES, _GREEN_STATES = (
 # Metres are scaled by this and then by `_View.scale`, in float32, because MotionCNN rounds twice.
 _FIRST_SCALE = np.float32(3)
 _FARTHEST = 2.0**31 - 1
-_NOWHERE = -(2**31)
-# In pixels, for the rounding of a box's corners.
-_MARGIN = 2
+# For the rounding of a box's corners.
+_MARGIN_PIXELS = 2
 
 
 class _View(NamedTuple):
@@ -72,7 +72,7 @@ class Rasteriser:
             draws_stop_signs="stop_signs" in options.fixes,
         )
         self._size = options.size
-        self._steps = (1, self._size[0]) if options.layout == "CWH" else (self._size[1], 1)
+        self._steps = (self._size[0], 1) if options.layout == "CWH" else (1, self._size[1])
         colours = np.array(_COLOURS)
         if "driveways" in options.fixes:
             colours[_FIRST_ROAD_COLOUR + scene.DRIVEWAY] = _DRIVEWAY_BLUE
@@ -80,89 +80,126 @@ class Rasteriser:
 
     def draw(self, scenes: Sequence[Scene], rows: Array, out: Array, context: Context) -> None:
         """Fill `out[i]` with `scenes[i]` around the agent in its row `rows[i]`."""
-        distinct = list({id(one): one for one in scenes}.values())
-        numbers = {id(one): number for number, one in enumerate(distinct)}
-        owners = np.array([numbers[id(one)] for one in scenes])
-        history = _joined([one.history for one in distinct]).reshape(-1, *scenes[0].history.shape)
-        edges = np.cumsum(
-            [(0, 0), *((s.roads.points.size, len(s.roads.lines)) for s in distinct)], 0
-        )
-        # NumPy's float32 cosine is MotionCNN's; the C library's differs in the last bit.
-        yaws = history[owners, scene.YAW, rows, NOW]
-        pixels = math.prod(self._size)
-        marks = context.scratch((len(rows), 2, pixels + 1), np.uint32)
-        counts = np.empty(len(rows), np.int64)
-        with context.stage("draw"), np.errstate(all="ignore"):
-            angles = yaws[:, None, None] - history[owners, scene.YAW]
-            flat_canvas = np.zeros(pixels, np.uint32)
-            strides = [step * flat_canvas.itemsize for step in self._steps]
-            _draw_scenes(
-                self._view,
-                (owners, rows.astype(np.int64), np.cos(yaws), np.sin(yaws)),
-                (history, np.array([one.ids for one in distinct]), np.cos(angles), np.sin(angles)),
-                _joined([one.roads.points for one in distinct]),
-                _joined([one.roads.lines for one in distinct]).reshape(-1, scene.LINE_COLUMNS),
-                edges,
-                flat_canvas,
-                (*self._size, *strides),
-                marks,
-                counts,
-            )
+        height, width = self._size
+        words = np.zeros(height * width + -(height * width) % GROUP_PIXELS, np.uint32)
+        canvas = Canvas(words, width, height, *self._steps)
+        marks = context.scratch((len(rows) * height * width, 2), np.uint32)
+        edges = np.zeros(len(rows) + 1, np.int64)
+        with context.stage("draw"):
+            work = _new_work(max(one.roads.points.shape[1] for one in scenes))
+            _draw_batch(canvas, self._view, _gather(scenes, rows), work, marks, edges)
         with context.stage("paint"):
-            self._painter.paint(marks, counts, out)
+            self._painter.paint(marks, edges, out)
 
 
-def _joined(arrays: list[Array]) -> Array:
+class _Work(NamedTuple):
+    """Scratch memory for one sample at a time."""
+
+    points: Array
+    plan: Array
+    box: Array
+    pending_box: Array
+    sides: Array
+
+
+def _new_work(points: int) -> _Work:
+    box, pending_box = np.empty((2, 4, 2), np.int64)
+    per_point = np.empty((5, points), np.int32)
+    return _Work(per_point[:2], per_point[2:], box, pending_box, np.empty((4, 4), np.int64))
+
+
+class _Batch(NamedTuple):
+    """Several samples and their scenes, in a form that one kernel call can take.
+
+    Attributes:
+        owners, rows: int64 (samples,): each target's scene, and its row there.
+        cos, sin: float32 (samples,), of each target's yaw.
+        box_cos, box_sin: float32 (samples, 128, 11), of its yaw minus each agent's at each step.
+        history, ids: The scenes' own, stacked.
+        points, lines: The scenes' own, end to end. The points are flattened.
+        edges: int64 (scenes + 1, 2): where each scene's points and lines start.
+    """
+
+    owners: Array
+    rows: Array
+    cos: Array
+    sin: Array
+    box_cos: Array
+    box_sin: Array
+    history: Array
+    ids: Array
+    points: Array
+    lines: Array
+    edges: Array
+
+
+def _gather(scenes: Sequence[Scene], rows: Array) -> _Batch:
+    distinct = list({id(one): one for one in scenes}.values())
+    numbers = {id(one): number for number, one in enumerate(distinct)}
+    owners = np.array([numbers[id(one)] for one in scenes])
+    history = _joined([one.history for one in distinct]).reshape(-1, *scenes[0].history.shape)
+    roads = [one.roads for one in distinct]
+    yaws = history[owners, scene.YAW, rows, NOW]
+    # NumPy's float32 cosine is MotionCNN's; the C library's can differ in the last bit.
+    with np.errstate(all="ignore"):
+        angles = yaws[:, None, None] - history[owners, scene.YAW]
+        return _Batch(
+            owners=owners,
+            rows=rows.astype(np.int64),
+            cos=np.cos(yaws),
+            sin=np.sin(yaws),
+            box_cos=np.cos(angles),
+            box_sin=np.sin(angles),
+            history=history,
+            ids=np.array([one.ids for one in distinct]),
+            points=_joined([one.points for one in roads]),
+            lines=_joined([one.lines for one in roads]).reshape(-1, scene.LINE_COLUMNS),
+            edges=np.cumsum([(0, 0), *((one.points.size, len(one.lines)) for one in roads)], 0),
+        )
+
+
+def _joined(arrays: list[Any]) -> Array:
     """Flat and end to end. Unlike `np.concatenate`, this does not give up the GIL for each."""
-    return np.frombuffer(b"".join(arrays), arrays[0].dtype)  # type: ignore[arg-type]
+    return np.frombuffer(b"".join(arrays), arrays[0].dtype)
 
 
-@jit
-def _draw_scenes(
-    view: _View,
-    targets: tuple[Array, Array, Array, Array],
-    agents: tuple[Array, Array, Array, Array],
-    points: Array,
-    lines: Array,
-    edges: Array,
-    flat_canvas: Array,
-    layout: tuple[int, ...],
-    marks: Array,
-    counts: Array,
+@lean_jit
+def _draw_batch(
+    canvas: Canvas, view: _View, batch: _Batch, work: _Work, marks: Array, mark_edges: Array
 ) -> None:
-    owners, rows, cos, sin = targets
-    histories, ids, box_cos, box_sin = agents
-    canvas = np.lib.stride_tricks.as_strided(flat_canvas, layout[:2], layout[2:])
-    for sample in range(len(rows)):
-        owner, row = owners[sample], rows[sample]
-        history = histories[owner]
+    for sample in range(len(batch.rows)):
+        owner, row = batch.owners[sample], batch.rows[sample]
+        history, first, stop = batch.history[owner], batch.edges[owner], batch.edges[owner + 1]
         x, y = _scaled(view, history[X, row, NOW]), _scaled(view, history[Y, row, NOW])
-        pose = (x, y, cos[sample], sin[sample])
-        own_points = points[edges[owner, 0] : edges[owner + 1, 0]]
-        _draw_roads(canvas, view, pose, own_points, lines[edges[owner, 1] : edges[owner + 1, 1]])
-        _draw_agents(canvas, view, pose, history, ids[owner], row, box_cos[sample], box_sin[sample])
-        counts[sample] = collect_marks(flat_canvas, marks[sample, 0], marks[sample, 1])
+        pose = (x, y, batch.cos[sample], batch.sin[sample])
+        points, lines = batch.points[first[0] : stop[0]], batch.lines[first[1] : stop[1]]
+        xs, ys = work.points[X][: len(points) // 2], work.points[Y][: len(points) // 2]
+        _project_points(view, pose, points, xs, ys)
+        _draw_roads(canvas, view, lines, xs, ys, work.plan)
+        _draw_agents(canvas, view, pose, batch, sample, work)
+        done = mark_edges[sample]
+        mark_edges[sample + 1] = done + collect_marks(canvas.words, marks[done:])
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def _scaled(view: _View, metres: Any) -> Any:
     return metres * _FIRST_SCALE * view.scale
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def _projected(view: _View, pose: Any, x: Any, y: Any) -> tuple[Any, Any]:
     """A world position on the canvas, as float64 in 1/512 pixel."""
     u, v = turned(_scaled(view, x) - pose[0], _scaled(view, y) - pose[1], pose[2], pose[3])
     return np.float64(u) + view.x, np.float64(v) + view.y
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def _is_drawable(x: float, y: float) -> Any:
     """False for NaN too."""
     return (abs(x) <= _FARTHEST) & (abs(y) <= _FARTHEST)
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def _road_mark(road_type: int, light_bits: int) -> Any:
     colour = _FIRST_ROAD_COLOUR + road_type
     colour = _GREEN if light_bits & _GREEN_STATES else colour
@@ -171,72 +208,39 @@ def _road_mark(road_type: int, light_bits: int) -> Any:
     return np.uint32(colour << COLOUR_SHIFT)
 
 
-@jit
-def _draw_roads(canvas: Array, view: _View, pose: Any, points: Array, lines: Array) -> None:
+@lean_jit
+def _project_points(view: _View, pose: Any, points: Array, xs: Array, ys: Array) -> None:
     """`points` is flat: every x, and then every y."""
-    count = len(points) // 2
-    xs, ys = np.empty(count, np.int32), np.empty(count, np.int32)
+    count = len(xs)
     for point in range(count):
         x, y = _projected(view, pose, points[point], points[unsigned(count + point)])
         is_drawable = _is_drawable(x, y)
-        xs[point] = np.int32(x if is_drawable else _NOWHERE)
-        ys[point] = np.int32(y if is_drawable else _NOWHERE)
-    for line in range(len(lines)):
-        start, stop = lines[line, scene.START], lines[line, scene.STOP]
-        if lines[line, scene.ROAD_ID] < 0 or _is_out_of_sight(canvas, xs, ys, start, stop):
-            continue
-        mark = _road_mark(lines[line, scene.ROAD_TYPE], lines[line, scene.LIGHT_BITS])
-        for point in range(start + 1, stop):
-            x0, y0 = np.int64(xs[unsigned(point - 1)]), np.int64(ys[unsigned(point - 1)])
-            x1, y1 = np.int64(xs[unsigned(point)]), np.int64(ys[unsigned(point)])
-            if min(x0, x1) == _NOWHERE:
-                continue
-            if view.is_subpixel:
-                shapes.draw_subpixel_segment(canvas, x0, y0, x1, y1, BOX_BITS, mark)
-            else:
-                shapes.draw_segment(canvas, x0, y0, x1, y1, BOX_BITS, mark)
-        if view.draws_stop_signs and lines[line, scene.ROAD_TYPE] == scene.STOP_SIGN:
-            _draw_dot(canvas, shapes.pixel_of(xs[start]), shapes.pixel_of(ys[start]), mark)
+        xs[point] = np.int32(x if is_drawable else shapes.NOWHERE)
+        ys[point] = np.int32(y if is_drawable else shapes.NOWHERE)
 
 
-@jit(inline=True)
-def _is_out_of_sight(canvas: Array, xs: Array, ys: Array, start: int, stop: int) -> Any:
-    left = right = xs[start]
-    top = bottom = ys[start]
-    for point in range(start, stop):
-        left, right = min(left, xs[unsigned(point)]), max(right, xs[unsigned(point)])
-        top, bottom = min(top, ys[unsigned(point)]), max(bottom, ys[unsigned(point)])
-    return shapes.is_beyond(
-        shapes.pixel_of(left) - _MARGIN,
-        shapes.pixel_of(top) - _MARGIN,
-        shapes.pixel_of(right) + _MARGIN,
-        shapes.pixel_of(bottom) + _MARGIN,
-        canvas.shape[1] - 1,
-        canvas.shape[0] - 1,
-    )
-
-
-@jit
-def _draw_dot(canvas: Array, column: int, row: int, mark: Any) -> None:
-    for y in range(row - 1, row + 2):
-        for x in range(column - 1, column + 2):
-            if shapes.is_inside(canvas, x, y):
-                shapes.put(canvas, x, y, BOX_BITS, mark)
-
-
-@jit
-def _draw_agents(
-    canvas: Array,
-    view: _View,
-    pose: Any,
-    history: Array,
-    ids: Array,
-    target: int,
-    cos: Array,
-    sin: Array,
+@lean_jit
+def _draw_roads(
+    canvas: Canvas, view: _View, lines: Array, xs: Array, ys: Array, plan: Array
 ) -> None:
-    """`cos` and `sin` are (128, 11), of the target's yaw minus each agent's at each step."""
-    corners, sides = np.empty((4, 2), np.int64), np.empty((4, 4), np.int64)
+    shapes.plan_segments(canvas, xs, ys, view.is_subpixel, plan)
+    for line in range(len(lines)):
+        if lines[line, scene.ROAD_ID] < 0:
+            continue
+        start, stop = lines[line, scene.START], lines[line, scene.STOP]
+        mark = _road_mark(lines[line, scene.ROAD_TYPE], lines[line, scene.LIGHT_BITS])
+        shapes.draw_polyline(canvas, xs, ys, view.is_subpixel, plan, start, stop, mark)
+        if view.draws_stop_signs and lines[line, scene.ROAD_TYPE] == scene.STOP_SIGN:
+            shapes.draw_dot(canvas, xs[start], ys[start], mark)
+
+
+@lean_jit
+def _draw_agents(
+    canvas: Canvas, view: _View, pose: Any, batch: _Batch, sample: int, work: _Work
+) -> None:
+    owner, target = batch.owners[sample], batch.rows[sample]
+    history, ids = batch.history[owner], batch.ids[owner]
+    cos, sin = batch.box_cos[sample], batch.box_sin[sample]
     unit, half = 1 << shapes.FRACTION_BITS, np.float32(0.5)
     for agent in range(AGENTS):
         is_drawn = view.draws_agent_zero if ids[agent] == 0 else ids[agent] > 0 or agent == target
@@ -244,19 +248,45 @@ def _draw_agents(
             continue
         ahead = _scaled(view, history[scene.LENGTH, agent, NOW]) * half
         aside = _scaled(view, history[scene.WIDTH, agent, NOW]) * half
-        reach = abs(ahead) + abs(aside) + _MARGIN * unit
-        right, bottom = canvas.shape[1] * unit + reach, canvas.shape[0] * unit + reach
+        reach = abs(ahead) + abs(aside) + _MARGIN_PIXELS * unit
+        right, bottom = canvas.width * unit + reach, canvas.height * unit + reach
+        # An agent that stands still has the same box at several steps, which is drawn once.
+        pending = 0
         for step in range(HISTORY_STEPS):
             x, y = _projected(view, pose, history[X, agent, step], history[Y, agent, step])
-            is_drawable = history[scene.VALID, agent, step] > 0
-            if not (is_drawable and -reach < x < right and -reach < y < bottom):
+            is_near = -reach < x < right and -reach < y < bottom
+            if not (is_near and history[scene.VALID, agent, step] > 0):
                 continue
+            if not _find_corners(x, y, ahead, aside, cos[agent, step], sin[agent, step], work.box):
+                continue
+            if pending and _differ(work.box, work.pending_box):
+                shapes.draw_box(canvas, work.pending_box, np.uint32(pending), work.sides)
+                pending = 0
+            pending |= 1 << (step if agent == target else HISTORY_STEPS + step)
             for corner in range(4):
-                dx, dy = ahead if 1 <= corner <= 2 else -ahead, aside if corner >= 2 else -aside
-                u, v = turned(dx, dy, cos[agent, step], sin[agent, step])
-                is_drawable &= _is_drawable(x + u, y + v)
-                if is_drawable:
-                    corners[corner, 0], corners[corner, 1] = x + u, y + v
-            if is_drawable:
-                channel = step if agent == target else HISTORY_STEPS + step
-                shapes.draw_box(canvas, corners, np.uint32(1 << channel), sides)
+                work.pending_box[corner, X] = work.box[corner, X]
+                work.pending_box[corner, Y] = work.box[corner, Y]
+        if pending:
+            shapes.draw_box(canvas, work.pending_box, np.uint32(pending), work.sides)
+
+
+@lean_jit(inline=True)
+def _find_corners(
+    x: float, y: float, ahead: Any, aside: Any, cos: Any, sin: Any, box: Array
+) -> bool:
+    """Fill `box` with the pixels of its corners, unless one cannot be drawn."""
+    for corner in range(4):
+        dx, dy = ahead if 1 <= corner <= 2 else -ahead, aside if corner >= 2 else -aside
+        u, v = turned(dx, dy, cos, sin)
+        if not _is_drawable(x + u, y + v):
+            return False
+        box[corner, X], box[corner, Y] = shapes.pixel_of(x + u), shapes.pixel_of(y + v)
+    return True
+
+
+@lean_jit(inline=True)
+def _differ(box: Array, other: Array) -> bool:
+    bits = 0
+    for corner in range(4):
+        bits |= (box[corner, X] ^ other[corner, X]) | (box[corner, Y] ^ other[corner, Y])
+    return bits != 0

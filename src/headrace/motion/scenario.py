@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.jit import jit
 from headrace.core.types import Array
 from headrace.io.protobuf import FIXED32, FIXED64, SIZED, VARINT, next_field, tag
 from headrace.motion import scene
@@ -23,7 +22,8 @@ from headrace.motion.scene import (
     Scene,
     SceneError,
 )
-from headrace.ops.words import float32_at, float64_at
+from headrace.ops.lean import lean_jit
+from headrace.ops.words import float32_at, float64_at, unsigned
 
 MOST_PARTS = 1 << 16
 """Tracks, map features, requests and steps of lights in one Scenario, together."""
@@ -36,15 +36,20 @@ _TRACK, _ID, _LIGHTS, _MAP_FEATURE, _REQUEST = (tag(n, SIZED) for n in (2, 5, 7,
 _RECORDING_CAR, _CURRENT_STEP = tag(6, VARINT), tag(10, VARINT)
 _FIRST_NUMBER, _SECOND_NUMBER = tag(1, VARINT), tag(2, VARINT)
 _LIGHT, _STATE = tag(1, SIZED), tag(3, SIZED)
-_X, _Y = tag(2, FIXED64), tag(3, FIXED64)
-_LENGTH, _WIDTH, _HEADING, _VX, _VY = (tag(n, FIXED32) for n in (5, 6, 8, 9, 10))
+_X, _Y, _Z = (tag(n, FIXED64) for n in (2, 3, 4))
+_LENGTH, _WIDTH, _HEIGHT, _HEADING, _VX, _VY = (tag(n, FIXED32) for n in range(5, 11))
 _VALID = tag(11, VARINT)
+
+# A valid state usually has every field, in order. Then each value lies at a known offset.
+_USUAL_TAGS = np.array([_X, _Y, _Z, _LENGTH, _WIDTH, _HEIGHT, _HEADING, _VX, _VY, _VALID])
+_USUAL_OFFSETS = np.cumsum([1, 9, 9, 9, 5, 5, 5, 5, 5, 5])
+_X_AT, _Y_AT, _, _LENGTH_AT, _WIDTH_AT, _, _HEADING_AT, _VX_AT, _VY_AT, _VALID_AT = _USUAL_OFFSETS
 
 # The columns of the table of tracks.
 _TRACK_ID, _TYPE, _VALID_NOW, _VALID_STEPS, _X_NOW, _Y_NOW = range(6)
 
 
-@jit(hold_gil=True)
+@lean_jit(hold_gil=True)
 def is_scenario(data: Array) -> bool:
     """Whether a uint8 payload has tracks or an id at its top level, which no tf.Example has."""
     position = np.int64(0)
@@ -132,7 +137,7 @@ def _row_order(tracks: Array, requests: list[int], recording_car: int) -> tuple[
     return np.lexsort((key, group))[:AGENTS], len(requested)
 
 
-@jit(hold_gil=True)
+@lean_jit(hold_gil=True)
 def _list_fields(data: Array, table: Array) -> int:
     """Fill rows with each field's tag, value and end. Returns how many, or -1."""
     position = count = np.int64(0)
@@ -145,7 +150,7 @@ def _list_fields(data: Array, table: Array) -> int:
     return count if position == len(data) else -1
 
 
-@jit
+@lean_jit
 def _first_two_numbers(data: Array, position: int, end: int) -> Any:
     """Fields 1 and 2 of a message, and whether it is well-formed."""
     first = second = 0
@@ -158,7 +163,7 @@ def _first_two_numbers(data: Array, position: int, end: int) -> Any:
     return first, second, position == end
 
 
-@jit(hold_gil=True)
+@lean_jit(hold_gil=True)
 def _read_pairs(data: Array, ranges: Array, out: Array) -> bool:
     for row in range(len(ranges)):
         out[row, 0], out[row, 1], is_sound = _first_two_numbers(
@@ -169,7 +174,7 @@ def _read_pairs(data: Array, ranges: Array, out: Array) -> bool:
     return True
 
 
-@jit(hold_gil=True)
+@lean_jit(hold_gil=True)
 def _read_lights(data: Array, position: int, end: int, out: Array) -> bool:
     count = 0
     while position < end:
@@ -183,7 +188,7 @@ def _read_lights(data: Array, position: int, end: int, out: Array) -> bool:
     return position == end
 
 
-@jit
+@lean_jit
 def _read_tracks(data: Array, ranges: Array, tracks: Array, history: Array, future: Array) -> bool:
     _make_absent(history, future)
     for track in range(len(ranges)):
@@ -227,7 +232,7 @@ def _read_tracks(data: Array, ranges: Array, tracks: Array, history: Array, futu
     return True
 
 
-@jit
+@lean_jit
 def _make_absent(history: Array, future: Array) -> None:
     for track in range(len(future)):
         for step in range(HISTORY_STEPS):
@@ -238,8 +243,17 @@ def _make_absent(history: Array, future: Array) -> None:
             future[track, step, FUTURE_VALID] = 0
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def _state(data: Array, position: int, end: int) -> Any:
+    if _is_usual_state(data, position, end):
+        x, y = float64_at(data, position + _X_AT), float64_at(data, position + _Y_AT)
+        length, width = (
+            float32_at(data, position + _LENGTH_AT),
+            float32_at(data, position + _WIDTH_AT),
+        )
+        vx, vy = float32_at(data, position + _VX_AT), float32_at(data, position + _VY_AT)
+        heading, valid = float32_at(data, position + _HEADING_AT), data[unsigned(end - 1)] != 0
+        return x, y, length, width, heading, vx, vy, valid, True
     x = y = 0.0
     length = width = heading = vx = vy = np.float32(0)
     valid = False
@@ -262,3 +276,13 @@ def _state(data: Array, position: int, end: int) -> Any:
         elif field == _VALID:
             valid = value != 0
     return x, y, length, width, heading, vx, vy, valid, position == end
+
+
+@lean_jit(inline=True)
+def _is_usual_state(data: Array, position: int, end: int) -> Any:
+    if end - position != _VALID_AT + 1:
+        return False
+    is_usual = data[unsigned(position + _VALID_AT)] <= 1
+    for field in range(len(_USUAL_TAGS)):
+        is_usual &= data[unsigned(position + _USUAL_OFFSETS[field] - 1)] == _USUAL_TAGS[field]
+    return is_usual

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.jit import jit
 from headrace.core.types import Array
 from headrace.io.protobuf import BROKEN, FIXED64, SIZED, VARINT, next_field, tag
 from headrace.motion.scene import CROSSWALK, DRIVEWAY, SPEED_BUMP, STOP_SIGN
+from headrace.ops.lean import lean_jit
 from headrace.ops.words import float64_at, unsigned
 
 _MOST_POINTS = 30_000
@@ -18,7 +18,9 @@ _SAME_POINT_METRES = 0.01
 
 _FEATURE_ID = tag(1, VARINT)
 _X, _Y, _Z = (tag(number, FIXED64) for number in (1, 2, 3))
-_USUAL_POINT_BYTES = 27
+# With its tag. The usual point is a tag, a size and three of these.
+_DOUBLE_BYTES = 9
+_USUAL_POINT_BYTES = 2 + 3 * _DOUBLE_BYTES
 _NO_FIELD = -1
 # Each kind of feature, in the order of the points: its tag, the tags of its subtype and its
 # points, its first road type, and whether it is a polygon.
@@ -49,7 +51,7 @@ def read_map(payload: Array, ranges: Array) -> tuple[Array, Array, Array, bool]:
     return xyz[:count], ids[:count], types[:count], count != BROKEN
 
 
-@jit
+@lean_jit
 def _read_features(
     data: Array, ranges: Array, corners: Array, xyz: Array, ids: Array, types: Array
 ) -> Any:
@@ -82,23 +84,27 @@ def _read_features(
     return count
 
 
-@jit
+@lean_jit
 def _read_corners(
     data: Array, position: int, end: int, point_tag: int, subtype_tag: int, corners: Array
 ) -> Any:
     """Fill rows of `corners` with a feature's points. Returns how many, and its subtype."""
     count = subtype = 0
     while position < end:
+        if count < len(corners) and _is_usual_point(data, position, end, point_tag):
+            for axis in range(3):
+                corners[unsigned(count), axis] = float64_at(
+                    data, position + 3 + _DOUBLE_BYTES * axis
+                )
+            position += _USUAL_POINT_BYTES
+            count += 1
+            continue
         field, at, position = next_field(data, position, end)
         if field == subtype_tag:
             subtype = at
         if field != point_tag or count == len(corners):
             continue
         x = y = z = 0.0
-        is_usual = position - at == _USUAL_POINT_BYTES
-        if is_usual and data[at] == _X and data[at + 9] == _Y and data[at + 18] == _Z:
-            x, y, z = float64_at(data, at + 1), float64_at(data, at + 10), float64_at(data, at + 19)
-            at = position
         while at < position:
             field, value, at = next_field(data, at, position)
             if field == _X:
@@ -115,7 +121,20 @@ def _read_corners(
     return count if position == end else BROKEN, subtype
 
 
-@jit
+@lean_jit(inline=True)
+def _is_usual_point(data: Array, position: int, end: int, point_tag: int) -> Any:
+    """Whether x, y and z lie in order, so that no time need go on finding them."""
+    return (
+        position + _USUAL_POINT_BYTES <= end
+        and data[unsigned(position)] == point_tag
+        and data[unsigned(position + 1)] == _USUAL_POINT_BYTES - 2
+        and data[unsigned(position + 2)] == _X
+        and data[unsigned(position + 2 + _DOUBLE_BYTES)] == _Y
+        and data[unsigned(position + 2 + 2 * _DOUBLE_BYTES)] == _Z
+    )
+
+
+@lean_jit
 def _thin_line(corners: Array, xyz: Array, count: int) -> int:
     last, kept = len(corners) - 1, -1
     for corner in range(0, last + 2, 2):
@@ -131,7 +150,7 @@ def _thin_line(corners: Array, xyz: Array, count: int) -> int:
     return count
 
 
-@jit
+@lean_jit
 def _sample_polygon(corners: Array, xyz: Array, count: int) -> int:
     # One side more than there are, of a single point, repeats the first corner.
     for side in range(len(corners) + 1):
@@ -148,7 +167,7 @@ def _sample_polygon(corners: Array, xyz: Array, count: int) -> int:
     return count
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def _distance(corners: Array, first: int, second: int) -> float:
     total = 0.0
     for axis in range(3):

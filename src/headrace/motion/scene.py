@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.core.jit import jit
 from headrace.core.types import Array
+from headrace.ops.lean import lean_jit
 from headrace.ops.words import unsigned
 
 AGENTS = 128
@@ -102,14 +102,12 @@ def group_roads(xyz: Array, ids: Array, types: Array, valid: Array, lights: Arra
     lines = lines[: _join_runs(xyz, ids, types, lights, runs, order, points, lines)]
     unknown = (lines[:, ROAD_TYPE] < ABSENT) | (lines[:, ROAD_TYPE] > DRIVEWAY)
     if unknown.any():
-        line = lines[unknown][0]
-        raise SceneError(
-            f"Road {line[ROAD_ID]} has type {line[ROAD_TYPE]}; the known types are -1 to {DRIVEWAY}."
-        )
+        road, road_type = lines[unknown][0, [ROAD_ID, ROAD_TYPE]]
+        raise SceneError(f"Road {road} has type {road_type}; the known types are -1 to {DRIVEWAY}.")
     return Roads(points, lines)
 
 
-@jit(hold_gil=True)
+@lean_jit(hold_gil=True)
 def _find_runs(ids: Array, valid: Array, runs: Array) -> Any:
     """Note each range of valid neighbours with one id. Returns how many, and their points."""
     count = total = stop = 0
@@ -126,7 +124,7 @@ def _find_runs(ids: Array, valid: Array, runs: Array) -> Any:
     return count, total
 
 
-@jit(hold_gil=True)
+@lean_jit(hold_gil=True)
 def _join_runs(
     xyz: Array,
     ids: Array,

@@ -10,9 +10,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from headrace.core.jit import jit
 from headrace.core.types import Array
 from headrace.ops.bits import float_of
+from headrace.ops.lean import lean_jit
 
 
 def _define(function: Any) -> Any:
@@ -56,17 +56,17 @@ def put_uint64(typing_context: Any, data: Any, position: Any, value: Any) -> Any
     return types.void(data, position, types.uint64), generate
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def float32_at(data: Array, position: int) -> Any:
     return float_of(uint32_at(data, position))
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def float64_at(data: Array, position: int) -> Any:
     return float_of(uint64_at(data, position))
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def unsigned(position: Any) -> Any:
     """An index that is known not to be negative, which spares Numba's test for wrapping round."""
     return np.uint64(position)

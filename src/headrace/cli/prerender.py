@@ -1,0 +1,159 @@
+"""`headrace prerender --data FOLDER --out FOLDER`, with the flags of MotionCNN's script."""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any
+
+from headrace.cli.arguments import command_parser, print_result
+from headrace.core import machine
+from headrace.core.options import check_int
+from headrace.core.progress import progress_bar
+from headrace.io import paths
+from headrace.io.tfrecord import RecordFile
+from headrace.motion import prerender
+from headrace.motion.options import FIXES, METRES_PER_PIXEL, ROAD_RULES, SIZE, Options
+from headrace.motion.records import report_faults
+from headrace.motion.scene import AGENT_TYPES
+
+_Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+
+_SKIP_FLAG = "--on-error skip"
+_QUEUED_A_PROCESS = 4
+
+
+def main(argv: Sequence[str]) -> None:
+    """Write one `.npz` file for each target agent, leaving alone those that are up to date."""
+    arguments = _parser().parse_args(argv)
+    options = _options(arguments)
+    shards = check_int("--n-shards", arguments.n_shards, 1)
+    # MotionCNN's script ignores --each when there is one shard.
+    shard = check_int("--each", arguments.each, 0, shards - 1) if shards > 1 else 0
+    processes = check_int("--n-jobs", arguments.n_jobs, 1)
+    inputs = paths.find_files(arguments.data, recursive=False)
+    folder, skip, started = paths.resolve(arguments.out), arguments.on_error == "skip", time.time()
+    counts = {"records": 0, "written": 0, "kept": 0, "faults": 0}
+
+    def report(file: RecordFile, faults: Sequence[str]) -> None:
+        report_faults(file.file.path, faults, skip, _SKIP_FLAG)
+        counts["faults"] += len(faults)
+
+    with _processes(processes) as each:
+        files = []
+        with progress_bar("Listing files", len(inputs)) as advance:
+            for file in each(RecordFile, inputs):
+                report(file, [file.fault] if file.fault else [])
+                files.append(file)
+                advance(1)
+        os.makedirs(folder, exist_ok=True)
+        jobs = list(prerender.plan(files, folder, options, shard, shards))
+        counts["records"] = sum(len(job.records) for job in jobs)
+        with progress_bar("Drawing records", counts["records"]) as advance:
+            for job, outcome in zip(jobs, each(prerender.render, jobs), strict=True):
+                report(job.file, outcome.faults)
+                counts["written"] += outcome.written
+                counts["kept"] += outcome.kept
+                advance(len(job.records))
+    prerender.remove_leftovers(folder, started)
+    text = f"Wrote {counts['written']:,} samples from {counts['records']:,} records to {folder}."
+    if counts["kept"]:
+        text += f" Another {counts['kept']:,} were there already."
+    print_result(arguments.json, {"out": folder, **counts}, text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = command_parser("prerender")
+    add = parser.add_argument
+    add("--data", required=True, nargs="+", help="a folder of TFRecord files, files or a glob")
+    add("--out", required=True, help="the folder to fill")
+    add("--no-valid", action="store_true", help="take every agent that has a future")
+    add("--use-vectorize", action="store_true", help="add vector_data")
+    add("--n-jobs", type=int, default=machine.default_threads(), help="processes; one a core")
+    add("--n-shards", type=int, default=1, help="deal the records into this many shards")
+    add("--each", type=int, default=0, help="the shard to write, from 0")
+    add("--on-error", choices=("raise", "skip"), default="raise", help="for damaged or stray files")
+    add = parser.add_argument_group(
+        "as in hr.motion.open", "Separate items with commas."
+    ).add_argument
+    add("--agent-types", type=_words, help=", ".join(AGENT_TYPES))
+    add("--size", type=_pixels, default=SIZE, help="height and width, or one number for both")
+    add("--metres-per-pixel", type=float, default=METRES_PER_PIXEL, help="the raster's scale")
+    add("--agent-position", type=_position, help="the target's row and column")
+    add("--road-rule", choices=ROAD_RULES, default=ROAD_RULES[0], help="subpixel: OpenCV to 4.12")
+    add("--no-draw-agent-zero", action="store_true", help="leave agent 0 out, as MotionCNN does")
+    add("--fixes", type=_words, default=(), help=f"{', '.join(FIXES)}, or all")
+    return parser
+
+
+def _options(arguments: argparse.Namespace) -> Options:
+    return Options(
+        agents="all" if arguments.no_valid else "predict",
+        agent_types=arguments.agent_types,
+        vectors=arguments.use_vectorize,
+        size=arguments.size,
+        metres_per_pixel=arguments.metres_per_pixel,
+        agent_position=arguments.agent_position,
+        road_rule=arguments.road_rule,
+        draw_agent_zero=not arguments.no_draw_agent_zero,
+        fixes=arguments.fixes,
+    )
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",")]
+
+
+def _pixels(text: str) -> int | list[int]:
+    return [int(word) for word in _words(text)] if "," in text else int(text)
+
+
+def _position(text: str) -> list[float]:
+    return [float(word) for word in _words(text)]
+
+
+@contextlib.contextmanager
+def _processes(count: int) -> Iterator[_Map]:
+    """Gives a `map` that runs on `count` processes, and queues only a few items for each."""
+    if count == 1:
+        yield map
+        return
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)
+
+    def each(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        queued: collections.deque[Future[Any]] = collections.deque()
+        for item in items:
+            queued.append(pool.submit(function, item))
+            if len(queued) > _QUEUED_A_PROCESS * count:
+                yield queued.popleft().result()
+        while queued:
+            yield queued.popleft().result()
+
+    try:
+        yield each
+    except BrokenProcessPool as error:
+        raise OSError("A worker process was ended. Run the command again to go on.") from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the main process, and end when it does, even if it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def wait() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()

@@ -1,0 +1,40 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.motion import reference
+from tests.motion.helpers import box_picture, polyline_picture
+
+HEIGHT, WIDTH = 21, 34
+near = st.integers(-8 * 512, 42 * 512)
+coordinates = st.one_of(near, near, st.integers(-(2**31) + 1, 2**31 - 1))
+points = st.tuples(coordinates, coordinates)
+
+
+def check_polyline(line, subpixel):
+    expected = np.zeros((HEIGHT, WIDTH), np.uint8)
+    for ends in itertools.pairwise(line):
+        (reference.subpixel_segment if subpixel else reference.segment)(expected, *ends, 255)
+    np.testing.assert_array_equal(polyline_picture(line, subpixel, HEIGHT, WIDTH), expected)
+
+
+@given(st.lists(points, min_size=1, max_size=5), st.booleans())
+def test_polylines_of_any_reach(line, subpixel):
+    check_polyline(line, subpixel)
+
+
+@pytest.mark.parametrize("subpixel", [False, True])
+@pytest.mark.parametrize("start", [(9, 9), (0, 0), (-1, 5), (WIDTH - 1, HEIGHT - 1), (5, HEIGHT)])
+def test_every_short_segment(start, subpixel):
+    for step in itertools.product(range(-3, 4), repeat=2):
+        check_polyline(np.array([start, np.add(start, step)]) * 512 - 100, subpixel)
+
+
+@given(st.lists(points, min_size=4, max_size=4))
+def test_boxes_of_any_shape(corners):
+    expected = np.zeros((HEIGHT, WIDTH), np.uint8)
+    reference.box(expected, corners)
+    np.testing.assert_array_equal(box_picture(corners, HEIGHT, WIDTH), expected)
