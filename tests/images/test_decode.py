@@ -135,6 +135,14 @@ def test_a_cut_file_is_an_error(read, monkeypatch, kind, forgiving):
             read(data[:length])
 
 
+def test_a_broken_jpeg_is_an_error_even_if_pillow_forgives(read, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    data = encoded(IMAGE, "JPEG")
+    counts = data.index(b"\xff\xc4") + 5
+    with pytest.raises(hr.DataError, match="damaged"):
+        read(data[:counts] + b"\xff" * 16 + data[counts + 16 :])
+
+
 @pytest.mark.parametrize("options", JPEG_OPTIONS)
 def test_a_cut_jpeg_is_an_error_even_with_an_end_marker(file_of, options):
     data = encoded(IMAGE, "JPEG", **options)

@@ -14,6 +14,7 @@ from headrace.core.options import check_choice, check_int, check_number
 from headrace.core.types import Array, Arrays
 from headrace.images import colour, warp
 from headrace.images.base import ByteTransform, Size, check_fill, flat
+from headrace.images.lanes import copy_span
 from headrace.images.policies import POLICIES, Policy
 
 _LEVELS = 10
@@ -140,11 +141,11 @@ def _augment(
     height = images.shape[2] // width
     for row in range(images.shape[0]):
         image = out[row]
-        warp.copy_picture(images[row], image)
+        copy_span(images, row * image.size, image, 0, image.size)
         for step in range(codes.shape[1]):
             code, amount = codes[row, step], magnitudes[row, step]
             if _SHEAR_X <= code <= _SHARPNESS:  # These read a pixel's neighbours.
-                warp.copy_picture(image, before)
+                copy_span(image, 0, before, 0, image.size)
             if _SHEAR_X <= code <= _SHEAR_Y:
                 warp.shear(before, width, amount, code == _SHEAR_Y, fill, image)
             elif _TRANSLATE_X <= code <= _TRANSLATE_Y:

@@ -12,7 +12,7 @@ import numpy as np
 
 from headrace.core.jit import jit
 from headrace.core.types import Array
-from headrace.images.warp import copy_picture
+from headrace.images.lanes import copy_span
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 
@@ -28,7 +28,7 @@ def jitter_each(images: Array, orders: Array, amounts: Array, out: Array) -> Non
     """
     for row in range(images.shape[0]):
         image = out[row]
-        copy_picture(images[row], image)
+        copy_span(images, row * image.size, image, 0, image.size)
         for step in range(orders.shape[1]):
             change = orders[row, step]
             if not BRIGHTNESS <= change <= HUE or np.isnan(amounts[change, row]):

@@ -109,6 +109,8 @@ def _decode_with_pillow(data: bytes, path: str) -> Array:
         _check_size(image.height, image.width, path)
         if image.format == "PNG":  # Only this reads the checksums and the end.
             pillow.open(io.BytesIO(data), "r", ["PNG"]).verify()
+        elif image.format == "JPEG":  # Unlike `load`, this reports errors whatever is forgiven.
+            image = pillow.frombytes(image.mode, image.size, data, "jpeg", *image.tile[0][3])
         elif image.format == "TIFF":  # Pillow turns these, alone of all formats, as it loads them.
             if undo := _UNDO_ORIENTATION.get(image.getexif().get(_ORIENTATION_TAG)):
                 image = image.transpose(pillow.Transpose[undo])

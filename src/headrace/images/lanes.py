@@ -1,4 +1,4 @@
-"""Vector operations on bytes that LLVM does not find by itself. For use inside kernels only.
+"""Operations on runs of bytes that LLVM does not find by itself. For use inside kernels only.
 
 Each takes C-contiguous arrays of any shape with flat positions in them, and checks those when
 Numba checks bounds. The code is portable: LLVM lowers it to whatever the processor has.
@@ -29,6 +29,8 @@ class _Memory:
     """Emits vector loads and stores for one array argument."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        if kind.layout != "C":
+            raise TypeError(f"Flat positions need a C-contiguous array; got {kind}.")
         self._context, self._builder = context, builder
         self._array = context.make_array(kind)(context, builder, value)
         self._element = context.get_data_type(kind.dtype)
@@ -39,13 +41,17 @@ class _Memory:
     def store(self, position: Any, values: Any) -> None:
         self._builder.store(values, self._pointer(position, values.type.count), align=1)
 
-    def _pointer(self, position: Any, lanes: int) -> Any:
+    def address(self, position: Any, count: Any) -> Any:
         builder = self._builder
         if self._context.enable_boundscheck:
-            for end in (position, builder.add(position, position.type(lanes - 1))):
+            last = builder.sub(builder.add(position, count), count.type(1))
+            for end in (position, last):
                 cgutils.do_boundscheck(self._context, builder, end, self._array.nitems)
-        start = builder.gep(self._array.data, [position])
-        return builder.bitcast(start, ir.VectorType(self._element, lanes).as_pointer())
+        return builder.gep(self._array.data, [position])
+
+    def _pointer(self, position: Any, lanes: int) -> Any:
+        start = self.address(position, position.type(lanes))
+        return self._builder.bitcast(start, ir.VectorType(self._element, lanes).as_pointer())
 
 
 def _unpack(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
@@ -57,6 +63,31 @@ def _unpack(context: Any, builder: Any, signature: Any, arguments: Any) -> list[
 
 def _words(values: list[int]) -> Any:
     return ir.Constant(ir.VectorType(_WORD, len(values)), values)
+
+
+@_define
+def copy_span(
+    typing_context: Any, source: Any, start: Any, target: Any, place: Any, count: Any
+) -> Any:
+    """`memcpy` of one or more bytes. A loop is as fast, but slow to compile."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        source, start, target, place, count = _unpack(context, builder, signature, arguments)
+        ends = target.address(place, count), source.address(start, count)
+        cgutils.raw_memcpy(builder, *ends, count, 1)
+
+    return types.void(source, types.intp, target, types.intp, types.intp), generate
+
+
+@_define
+def fill_span(typing_context: Any, target: Any, place: Any, count: Any, level: Any) -> Any:
+    """`memset` of one or more bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target, place, count, level = _unpack(context, builder, signature, arguments)
+        cgutils.memset(builder, target.address(place, count), count, level)
+
+    return types.void(target, types.intp, types.intp, types.uint8), generate
 
 
 @_define

@@ -20,7 +20,7 @@ from headrace.io.files import read_file
 
 
 def read_pickle(path: str) -> dict[str, Any]:
-    """The dict in a pickle, with text keys. Its arrays are read-only."""
+    """The dict in a pickle, with text keys."""
     data = read_file(path, MOST_STORED_BYTES)
     try:
         _check_operations(data)
@@ -82,7 +82,7 @@ class _Array:
 def _from_buffer(data: Any, dtype: object, shape: Any, order: Any) -> object:
     if not isinstance(dtype, _ByteType):
         raise ValueError("an array has no dtype")
-    return np.frombuffer(bytes(memoryview(data)), np.uint8).reshape(shape, order=order)
+    return np.frombuffer(data, np.uint8).reshape(shape, order=order)
 
 
 def _encode(text: str, encoding: str) -> bytes:

@@ -157,7 +157,7 @@ class Singly(Source):
         assert isinstance(first.action, Resampling)
         with context.stage(first.name):
             draws, size = self._draw(index, first, keys[0], picture.size, context)
-            box = first.action.box(draws, picture.size, 0)
+            box = tuple(first.action.boxes(draws, picture.size, 1)[0].tolist())
             done, top, left, window = 1, 0, 0, size
             if isinstance(second, _Stage) and isinstance(second.action, Window):
                 draws, cut = self._draw(index, second, keys[1], size, None)

@@ -124,13 +124,12 @@ class Resampling(ByteTransform):
     """Resizes a box of the picture, with an antialiased bilinear filter."""
 
     @abc.abstractmethod
-    def box(self, draws: Arrays, size: Size, row: int) -> tuple[int, int, int, int]:
-        """One picture's top, left, height and width, which lie within `size`."""
+    def boxes(self, draws: Arrays, size: Size, count: int) -> Array:
+        """int64 (count, 4): each box's top, left, height and width, within a picture of `size`."""
 
     def run(self, images: Array, draws: Arrays, out: Array) -> None:
         count, _, height, width = images.shape
-        boxes = [self.box(draws, (height, width), row) for row in range(count)]
-        resample.resize_planes(images, np.array(boxes, np.int64), out)
+        resample.resize_planes(images, self.boxes(draws, (height, width), count), out)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,8 +151,8 @@ class Resize(Resampling):
         longer = self.size * max(size) // min(size)
         return (self.size, longer) if size[0] <= size[1] else (longer, self.size)
 
-    def box(self, draws: Arrays, size: Size, row: int) -> tuple[int, int, int, int]:
-        return 0, 0, *size
+    def boxes(self, draws: Arrays, size: Size, count: int) -> Array:
+        return np.array([(0, 0, *size)]).repeat(count, 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -181,13 +180,11 @@ class RandomResizedCrop(Resampling):
         _draw_boxes(keys, size[0], size[1], self.scale, self.ratio, boxes)
         return {name: boxes[position] for position, name in enumerate(_BOX)}
 
-    def box(self, draws: Arrays, size: Size, row: int) -> tuple[int, int, int, int]:
-        top, left, height, width = (draws[name].item(row) for name in _BOX)
-        if not (0 <= top < top + height <= size[0] and 0 <= left < left + width <= size[1]):
-            raise ValueError(
-                f"The box {top, left, height, width} is not within a picture of {size}."
-            )
-        return top, left, height, width
+    def boxes(self, draws: Arrays, size: Size, count: int) -> Array:
+        boxes = np.array([draws[name] for name in _BOX]).T.copy()
+        if not _are_within(boxes, *size):
+            raise ValueError(f"The fixed box {boxes[0]} is not within a picture of {size}.")
+        return boxes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -279,3 +276,12 @@ def _draw_boxes(
                 left = random.integer(key, slot + 3, columns - width + 1)
                 break
         out[0, row], out[1, row], out[2, row], out[3, row] = top, left, height, width
+
+
+@jit(hold_gil=True)
+def _are_within(boxes: Array, rows: int, columns: int) -> bool:
+    for row in range(boxes.shape[0]):
+        top, left, height, width = boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
+        if not (0 <= top < top + height <= rows and 0 <= left < left + width <= columns):
+            return False
+    return True

@@ -35,7 +35,7 @@ class StoredPictures(Source):
         self.classes = list(classes)
         self._paths = [path for path, _ in parts]
         self._starts = np.cumsum([0] + [len(images) for _, images in parts])
-        self._images = np.concatenate([images for _, images in parts])
+        self._images = np.ascontiguousarray(np.concatenate([images for _, images in parts]))
         self._labels = labels
         if not len(self._images):
             raise DataError("The file holds no pictures. Download it again.", self._paths[0])

@@ -12,12 +12,12 @@ import numpy as np
 
 from headrace.core.jit import jit
 from headrace.core.types import Array
-from headrace.images.lanes import RUN, move_run
+from headrace.images.lanes import RUN, copy_span, fill_span, move_run
 from headrace.ops.geometry import FRACTION_BITS, fixed_point_rotation, is_inside
 
 
 @jit(inline=True)
-def copy_bytes(source: Array, start: int, out: Array, place: int, count: int, flip: bool) -> None:
+def _copy_row(source: Array, start: int, out: Array, place: int, count: int, flip: bool) -> None:
     """Copy `count` bytes between flat positions, in reverse order if `flip`."""
     if count >= RUN:
         last = count - RUN
@@ -29,19 +29,12 @@ def copy_bytes(source: Array, start: int, out: Array, place: int, count: int, fl
             out.flat[place + x] = source.flat[start + (count - 1 - x if flip else x)]
 
 
-@jit(inline=True)
-def copy_picture(image: Array, out: Array) -> None:
-    """Copy all of one picture to another of its shape."""
-    for channel in range(image.shape[0]):
-        for pixel in range(image.shape[1]):
-            out[channel, pixel] = image[channel, pixel]
-
-
 @jit(hold_gil=True)
 def gather(images: Array, indices: Array, out: Array) -> None:
     """Copy the chosen pictures of a batch."""
+    size = images.shape[1] * images.shape[2]
     for row in range(indices.shape[0]):
-        copy_picture(images[indices[row]], out[row])
+        copy_span(images, indices[row] * size, out, row * size, size)
 
 
 @jit(hold_gil=True)
@@ -64,13 +57,11 @@ def cut_window(
     columns = min(out_width, width - left) - first_x
     for channel in range(image.shape[0]):
         if rows < out_height or columns < out_width:
-            level = fill[channel]
-            for pixel in range(out.shape[1]):
-                out[channel, pixel] = level
+            fill_span(out, channel * out.shape[1], out.shape[1], fill[channel])
         start = channel * image.shape[1] + (top + first_y) * width + left + first_x
         place = channel * out.shape[1] + first_y * out_width + first_x
         for y in range(rows):
-            copy_bytes(image, start + y * width, out, place + y * out_width, columns, False)
+            _copy_row(image, start + y * width, out, place + y * out_width, columns, False)
 
 
 @jit(hold_gil=True)
@@ -80,23 +71,26 @@ def mirror(images: Array, width: int, flips: Array, out: Array) -> None:
     for row in range(images.shape[0]):
         if flips[row]:
             for start in range(row * size, (row + 1) * size, width):
-                copy_bytes(images, start, out, start, width, True)
+                _copy_row(images, start, out, start, width, True)
         else:
-            copy_picture(images[row], out[row])
+            copy_span(images, row * size, out, row * size, size)
 
 
 @jit(hold_gil=True)
 def cut_holes(images: Array, width: int, ys: Array, xs: Array, length: int, out: Array) -> None:
     """Copy a batch with black squares around the centres `ys` and `xs`, (n, holes)."""
-    height = images.shape[2] // width
-    for row in range(images.shape[0]):
-        copy_picture(images[row], out[row])
+    count, channels, pixels = images.shape
+    for row in range(count):
+        start = row * channels * pixels
+        copy_span(images, start, out, start, channels * pixels)
         for hole in range(ys.shape[1]):
             top, left = ys[row, hole] - length // 2, xs[row, hole] - length // 2
-            for channel in range(images.shape[1]):
-                for y in range(max(0, top), min(height, top + length)):
-                    for x in range(max(0, left), min(width, left + length)):
-                        out[row, channel, np.uintp(y * width + x)] = 0
+            columns = min(width, left + length) - max(0, left)
+            if columns <= 0:
+                continue
+            for channel in range(channels):
+                for y in range(max(0, top), min(pixels // width, top + length)):
+                    fill_span(out, start + channel * pixels + y * width + max(0, left), columns, 0)
 
 
 @jit
