@@ -71,17 +71,20 @@ def place(values: Array, target: Array, scaling: Scaling, *, streaming: bool = F
     )
 
 
-def add_labels(flags: Array, labels: Array, out: Array) -> None:
+def add_labels(flags: Array, labels: Array, out: Array) -> bool:
     """Give each voxel of `out` that is still 0 the label of its first flag that is set.
 
     Args:
         flags: (X, Y, Z, n) of any 1-byte type, with no negative stride.
         labels: uint8 (n,), one for each flag.
         out: uint8 (X, Y, Z), with no negative stride.
+
+    Returns:
+        False only if no flag is set.
     """
     flat_flags, _, flag_steps = _flat(flags.view(np.uint8), writeable=False)
     flat_out, _, out_steps = _flat(out, writeable=True)
-    _add_labels(flat_flags, flag_steps, labels, flat_out, out_steps, out.shape)
+    return _add_labels(flat_flags, flag_steps, labels, flat_out, out_steps, out.shape)
 
 
 def root_sum_of_squares(first: Array, second: Array, out: Array) -> None:
@@ -249,8 +252,8 @@ def _add_labels(
     out: Array,
     out_steps: tuple[int, ...],
     shape: tuple[int, ...],
-) -> None:
-    count = labels.shape[0]
+) -> bool:
+    count, found = labels.shape[0], False
     row_span = (shape[2] - 1) * steps[2] + (count - 1) * steps[3] + 1
     plane_span = (shape[1] - 1) * steps[1] + row_span
     packed = count == TISSUES and steps[2] == TISSUES and steps[3] == 1 and out_steps[2] == 1
@@ -261,6 +264,7 @@ def _add_labels(
             start, out_start = x * steps[0] + y * steps[1], x * out_steps[0] + y * out_steps[1]
             if not _any(flags, start, row_span):
                 continue
+            found = True
             if packed:
                 _label_packed_row(flags, start, labels, out, out_start, shape[2])
                 continue
@@ -269,6 +273,7 @@ def _add_labels(
                     voxel = np.uintp(out_start + z * out_steps[2])
                     if flags[np.uintp(start + z * steps[2] + flag * steps[3])] and not out[voxel]:
                         out[voxel] = labels[flag]
+    return found
 
 
 @jit(inline=True)

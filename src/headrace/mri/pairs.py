@@ -84,12 +84,11 @@ def _open_volume(path: str, mapped: bool) -> Scan:
 
 
 def _require_same_grid(volume: Scan, image: Scan) -> None:
-    assert volume.affine is not None
-    assert image.affine is not None
+    found, wanted = np.asarray(volume.affine)[:3], np.asarray(image.affine)[:3]
     if volume.shape != image.shape:
         fault = f"the shape {volume.shape}, but {image.path} has {image.shape}"
-    elif not np.allclose(volume.affine, image.affine, atol=_AFFINE_TOLERANCE_MM):
-        ours, theirs = (scan.affine[:3].round(3).tolist() for scan in (volume, image))  # type: ignore[index]
+    elif not np.allclose(found, wanted, atol=_AFFINE_TOLERANCE_MM):
+        ours, theirs = found.round(3).tolist(), wanted.round(3).tolist()
         fault = f"the matrix {ours}, but {image.path} has {theirs}"
     else:
         return
@@ -123,7 +122,7 @@ def _folder_pairs(root: str, split: str) -> list[Pair]:
         image_folder, label_folder = (present.get(name) for name in _DECATHLON[split])
         assert image_folder is not None
         masks = _volumes(label_folder) if label_folder else []
-        return _matched(_volumes(image_folder), masks, numbered_channels=True)
+        return _matched(_volumes(image_folder), masks, root, numbered_channels=True)
     folder = split_folder(root, split)
     if folder is None and (split != "train" or split_folder(root, "val")):
         raise ValueError(f"{root} has no folder for split={split!r}. Give the folder of the scans.")
@@ -132,13 +131,16 @@ def _folder_pairs(root: str, split: str) -> list[Pair]:
     masks = [path for path in found if _LABEL_WORDS & set(_words(path[len(folder) :]))]
     if len(masks) == len(found):
         return [Pair((path,)) for path in found]
-    return _matched(sorted(set(found) - set(masks), key=paths.natural_key), masks)
+    return _matched(sorted(set(found) - set(masks), key=paths.natural_key), masks, folder)
 
 
 def _matched(
-    images: Sequence[str], masks: Sequence[str], *, numbered_channels: bool = False
+    images: Sequence[str], masks: Sequence[str], root: str = "", *, numbered_channels: bool = False
 ) -> list[Pair]:
-    """Pair by name. With `numbered_channels`, case_0000 and case_0001 are channels of case."""
+    """Pair by the paths below `root`, or else below the images' and the masks' own folders.
+
+    With `numbered_channels`, case_0000 and case_0001 are channels of case.
+    """
     cases: dict[str, list[str]] = collections.defaultdict(list)
     has_channels = numbered_channels and any(nifti.stem(p).endswith("_0000") for p in images)
     has_channels = has_channels and not any(nifti.stem(p).endswith("_0000") for p in masks)
@@ -148,7 +150,7 @@ def _matched(
         return [Pair(tuple(channels)) for channels in cases.values()]
     if len(cases) == len(masks) == 1 and not numbered_channels:
         return [Pair(tuple(images), masks[0])]
-    image_keys, mask_keys = _keys(list(cases)), _keys(masks)
+    image_keys, mask_keys = _keys(list(cases), root), _keys(masks, root)
     for keys, others in ((image_keys, mask_keys), (mask_keys, image_keys)):
         for key, path in keys.items():
             if key not in others:
@@ -156,10 +158,11 @@ def _matched(
     return [Pair(tuple(cases[case]), mask_keys[key]) for key, case in image_keys.items()]
 
 
-def _keys(volumes: Sequence[str]) -> dict[tuple[str, ...], str]:
+def _keys(volumes: Sequence[str], root: str) -> dict[tuple[str, ...], str]:
     """Each path under the words of its name that do not say whether it is an image or labels."""
     keys: dict[tuple[str, ...], str] = {}
-    for path, name in zip(volumes, _below_common_folder(volumes), strict=True):
+    names = [path[len(root) :] for path in volumes] if root else _below_common_folder(volumes)
+    for path, name in zip(volumes, names, strict=True):
         key = tuple(word for word in _words(name) if word not in _LABEL_WORDS | _IMAGE_WORDS)
         if key in keys:
             raise _unpaired(path)

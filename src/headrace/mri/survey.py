@@ -87,7 +87,9 @@ def _measure(volume: Volume, context: Context) -> Arrays:
     def measure_tile(tile: Box) -> Array:
         return moments(_values(volume, tile, context).ravel("K"))
 
-    return {"moments": merged(np.array(context.parallel(measure_tile, volume.tiles(volume.box()))))}
+    parts = context.parallel(measure_tile, volume.tiles(volume.box()))
+    with np.errstate(invalid="ignore"):  # Infinite values are refused afterwards.
+        return {"moments": merged(np.array(parts))}
 
 
 def _count_labelled(labels: Volume, context: Context) -> Arrays:

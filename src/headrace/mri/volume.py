@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import math
 from typing import Self
@@ -21,6 +22,7 @@ from headrace.io.arrays import (
     relative,
 )
 from headrace.io.files import File
+from headrace.io.hdf5 import MOST_CHUNKS
 from headrace.mri import kernels
 from headrace.ops.bits import STREAMING_BYTES
 
@@ -185,8 +187,23 @@ class Flags(Volume):
     def stored(self, tile: Box, context: Context, keep: bool) -> Array:
         out = self.scratch(tile, np.dtype(np.uint8), context)
         out.fill(0)
+        array, chunks = self.array, self.array.chunk_shape or self.array.shape
         # Parts come in rising order of their flags.
-        for part in self.array.parts((*tile, slice(0, len(self.labels)))):
+        for part in array.parts((*tile, slice(0, len(self.labels)))):
+            chunk = tuple(span.start // size for span, size in zip(part, chunks, strict=True))
+            if self._blank_chunks[chunk]:
+                continue
             flags = self._view(part, context, keep)
-            kernels.add_labels(flags, self.labels[part[3]], out[relative(part[:3], tile)])
+            found = kernels.add_labels(flags, self.labels[part[3]], out[relative(part[:3], tile)])
+            if not found and isinstance(array, ChunkedArray) and part == array.chunk_box(chunk):
+                self._blank_chunks[chunk] = True
         return out
+
+    @functools.cached_property
+    def _blank_chunks(self) -> Array:
+        """The chunks seen to have no flag set. Most are, and need not be decoded again."""
+        shape = np.array(self.array.shape)
+        grid = -(-shape // (self.array.chunk_shape or shape))
+        if grid.prod() > MOST_CHUNKS:
+            raise self.array.error(f"has {grid.prod():,} chunks; the limit is {MOST_CHUNKS:,}.")
+        return np.zeros(grid, bool)

@@ -1,0 +1,10 @@
+import pytest
+
+from headrace.mri import volume
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    """Small volumes take the paths of large ones: many tiles, and streaming stores."""
+    monkeypatch.setattr(volume, "_TILE_VOXELS", 1500)
+    monkeypatch.setattr(volume, "STREAMING_BYTES", 0)

@@ -1,0 +1,32 @@
+from matplotlib.figure import Figure
+
+import headrace as hr
+from headrace.mri import detect, generate, picture
+
+
+def test_the_demo_has_every_tissue_and_can_be_drawn(tmp_path):
+    source = generate.demo(tmp_path)
+    assert set(source[0]["mask"].flat) == set(range(5))
+    figure = Figure()
+    picture.draw(source, [0, 2], figure)
+    assert [len(panel.images) for panel in figure.axes] == [2] * 6
+    assert figure.axes[0].patches
+
+
+def test_a_patch_with_no_labels_can_be_drawn(tmp_path):
+    path = generate.write_nifti(tmp_path / "a.nii", generate.knee((16, 16, 8)).echoes[0])
+    figure = Figure()
+    picture.draw(hr.mri.open(path, patch=(8, 8, 1), layout="XYZC"), [0], figure)
+    assert [len(panel.images) for panel in figure.axes] == [1] * 3
+
+
+def test_recognise(tmp_path):
+    values = generate.knee((8, 8, 4)).echoes[0]
+    (tmp_path / "notes.txt").write_text("Nothing here.")
+    assert detect.recognise(str(tmp_path)) is None
+    assert detect.recognise(str(tmp_path / "notes.txt")) is None
+    generate.write_skm(tmp_path / "skm", [(8, 8, 4), (8, 8, 6)], split="val")
+    assert detect.recognise(str(tmp_path / "skm")) == {"split": "val", "shape": (6, 8, 8)}
+    assert detect.recognise(str(generate.write_nifti(tmp_path / "n" / "a.nii.gz", values))) == {}
+    assert detect.recognise(str(tmp_path / "n")) == {}
+    assert detect.recognise(str(generate.write_dicom(tmp_path / "d", values))) == {}
