@@ -15,6 +15,7 @@ import numpy.typing as npt
 from headrace.core.errors import DataError, listing
 from headrace.core.field import Spec, empty_rows, expanded_rows
 from headrace.core.order import Groups, sample_keys
+from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request, shared_context
 from headrace.core.types import Array, Arrays, Fingerprint
 
@@ -155,6 +156,10 @@ class Source(abc.ABC):
         names = [name for name, field in self.spec.items() if field.dtype.kind not in "USM"]
         arrays = [name for name in names if self.spec[name].shape]
         return Measured(self, (arrays or names or list(self.spec))[0])
+
+    def _recipe(self) -> Recipe | Table:
+        """What `headrace.prepare` stores, and how it makes this source again. By default, all."""
+        return Table(self)
 
     def _one_index(self, index: int) -> Array:
         position = operator.index(index)
