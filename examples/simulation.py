@@ -13,7 +13,7 @@ from torch import nn
 import headrace as hr
 from headrace.simulation import generate
 
-EPOCHS, BATCH, ROLLOUT_STEPS = 6, 16, 10
+EPOCHS, BATCH, ROLLOUT_STEPS = 5, 16, 10
 
 
 class Surrogate(nn.Module):
@@ -69,6 +69,7 @@ def roll_out(model, source, path):
 
 def main():
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # The model is too small to gain from more.
     with tempfile.TemporaryDirectory() as folder:
         path = sys.argv[1] if len(sys.argv) > 1 else generate.write_run(folder, 1500, size=32)
         source = hr.simulation.open(path, normalize="channelwise_train_ds")

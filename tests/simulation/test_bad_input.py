@@ -27,7 +27,7 @@ NAME = "mattflow_data_40x3x10x10.npy"
         ({"split_by": "file"}, "split_by"),
         ({"frames": (9, 3)}, "stop of frames"),
         ({"frames": 9}, "start, stop"),
-        ({"variables": ["hw"]}, f"{NAME} has no variable 'hw'. It has: h, hu, hv"),
+        ({"variables": ["hw"]}, f"{NAME}: There is no variable 'hw'. It has: h, hu, hv"),
         ({"variables": [3]}, "at most 2"),
         ({"variables": ["h", 0]}, "each once"),
         ({"variables": []}, "one or more"),
@@ -190,7 +190,7 @@ def test_any_npy_header_gives_values_or_a_clear_error(tmp_path, position, byte):
         file.write(bytes([byte]))
     try:
         source = hr.simulation.open(tmp_path, split="all", ghost=0)
-    except (hr.DataError, ValueError) as error:
+    except hr.DataError as error:
         assert NAME in str(error)  # noqa: PT017
     else:
         assert source[-1]["y"].shape == source.spec["y"].shape

@@ -214,6 +214,10 @@ def test_padding_and_normalizer_survive_json(folder):
     assert source.padding == Padding()
 
 
+def test_whole_numbers_are_normalised_as_floats():
+    assert Normalizer("custom", 1, (2,), [0.5], [0.25])(np.array([[1, 2]])).tolist() == [[2, 6]]
+
+
 def test_padding_and_normalizer_refuse_other_shapes():
     normalizer = Normalizer("frame", 3, (10, 10))
     for call, message in [

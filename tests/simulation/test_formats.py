@@ -109,6 +109,7 @@ def test_well_fields_that_lack_an_axis(tmp_path, storage):
         "shared": ((6, 9, 5), {"sample_varying": False}, np.s_[None]),
         "fixed": ((9, 5), {"sample_varying": False, "time_varying": False}, np.s_[None]),
         "thin": ((3, 6, 1, 5), {"dim_varying": [False, True]}, np.s_[:]),
+        "level": ((3, 6), {"dim_varying": [False, False]}, np.s_[..., None, None]),
         "flat": ((3, 6, 9), {"dim_varying": [True, False]}, np.s_[..., None]),
     }
     expected = []

@@ -55,7 +55,7 @@ def fits(code: int, field: Field) -> bool:
 def moved_cells(values: Array, axes: Sequence[str], code: int) -> Array:
     """A view of `values`, whose last axes are named `axes`, with its cells moved."""
     place = {name: position - len(axes) for position, name in enumerate(axes)}
-    mirrored = np.flip(values, [place[name] for name in mirrored_axes(code)])
+    mirrored = np.flip(values, tuple(place[name] for name in mirrored_axes(code)))
     return mirrored.swapaxes(place["x"], place["y"]) if code & SWAP else mirrored
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -167,7 +166,8 @@ def _pdebench_fields_run(container: Container) -> Run:
     return Run(
         PDEBENCH_FIELDS,
         tuple(container.files),
-        *first.shape[:2],
+        first.shape[0],
+        first.shape[1],
         grid,
         tuple(Variable(container.arrays[name], roles, (name,)) for name in names),
         (dict(velocity),) if velocity else None,
@@ -204,13 +204,11 @@ def _well_run(container: Container) -> Run:
         for rank in range(3)
         for name in _names(container.attrs.get(f"t{rank}_fields", {}).get("field_names", ()))
     )
-    lengths = [v.array.shape[:1] for v in variables if TRAJECTORY in v.roles]
-    counts = (lengths or [np.ravel(root.get("n_trajectories", 1))])[0]
-    if not re.fullmatch("[0-9]+", count := "".join(map(str, counts))):
-        raise DataError(f"Its number of trajectories is {count!r}. Write the file again.", path)
+    counted = [v.array for v in variables if TRAJECTORY in v.roles and v.array.shape]
+    count = counted[0].shape[0] if counted else 1
     steps = (times.shape or (1,))[-1]
     files = tuple(container.files)
-    return Run(WELL, files, int(count), steps, grid, variables, vectors_of(variables), times=times)
+    return Run(WELL, files, count, steps, grid, variables, vectors_of(variables), times=times)
 
 
 def _well_variable(array: StoredArray, name: str, rank: int, axes: tuple[str, ...]) -> Variable:

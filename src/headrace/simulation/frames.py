@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -159,7 +160,9 @@ class _Reader:
         self._box = list(array.box())
         channel_axes = [axis for axis in inner if roles[axis] == CHANNEL]
         first = 0
-        if channel_axes == inner[:1]:  # The other channels need not be read at all.
+        if (
+            channel_axes and channel_axes == inner[:1]
+        ):  # The other channels need not be read at all.
             first = min(targets)
             self._box[inner[0]] = slice(first, max(targets) + 1)
         sizes = [span.stop - span.start for span in self._box]
@@ -198,7 +201,7 @@ class _Reader:
 
     def _read_rows(self, trajectories: Array, frames: Array, stored: Array) -> None:
         assert isinstance(self._array, ContiguousArray)
-        numbers = {TRAJECTORY: trajectories, TIME: frames}
+        numbers: dict[str, Any] = {TRAJECTORY: trajectories, TIME: frames}
         offsets = np.full(len(stored), self._array.offset)
         for role, span, stride in zip(self._roles, self._box, self._array.strides, strict=True):
             offsets += numbers.get(role, span.start) * stride

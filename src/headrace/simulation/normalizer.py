@@ -144,7 +144,9 @@ class Normalizer:
         margins = np.subtract(frames.shape[-rank:], self.grid)
         if (margins < 0).any() or (margins % 2).any():
             raise ValueError(f"Expected a grid of {self.grid}; got {frames.shape[-rank:]}.")
-        inside = [slice(m // 2, m // 2 + size) for m, size in zip(margins, self.grid, strict=True)]
+        inside: list[Any] = [
+            slice(m // 2, m // 2 + size) for m, size in zip(margins, self.grid, strict=True)
+        ]
         cells = frames[(..., *inside)].reshape(-1, joined, self.channels, math.prod(self.grid))
         return moments.moments(cells)
 

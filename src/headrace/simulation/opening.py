@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.errors import listing
+from headrace.core.errors import MismatchError, listing
 from headrace.core.field import Field
 from headrace.core.options import FLOAT_DTYPES, check_choice, check_dtype, check_int, check_number
 from headrace.core.types import PathLike
@@ -176,12 +176,13 @@ def _usable_codes(asked: Sequence[int], frame: Field, grid: Grid, sides: Any) ->
     return codes
 
 
-def _no_examples(spans: Sequence[Span], options: Options) -> ValueError:
+def _no_examples(spans: Sequence[Span], options: Options) -> MismatchError:
     count = sum(len(span.trajectories) for span in spans)
     longest = max(len(span.frames) for span in spans)
-    return ValueError(
-        f"The {options.split!r} split of {spans[0].run.path} has no examples. It has {count} "
+    return MismatchError(
+        f"The {options.split!r} split has no examples. It has {count} "
         f"trajectories of up to {longest} frames, and an example spans "
         f"{options.offsets[-1] - options.offsets[0] + 1}, with no drop among its labels. Change "
-        "split_ratio, split_by, frames, input_steps, target_steps or stride, or use split='all'."
+        "split_ratio, split_by, frames, input_steps, target_steps or stride, or use split='all'.",
+        spans[0].run.path,
     )

@@ -73,7 +73,7 @@ class Padding:
             PERIODIC: cells % size,
             OPEN: cells.clip(0, size - 1),
         }
-        lower, upper = self.boundary[axis]
+        lower, upper = self.boundary[axis][0], self.boundary[axis][1]
         below, above = cells < 0, cells >= size
         reflected = (below & (lower == WALL)) | (above & (upper == WALL))
         return np.select([below, above], [origins[lower], origins[upper]], cells), reflected

@@ -64,7 +64,8 @@ class _Vectors:
 
     def __init__(self, context: Any, builder: Any, signature: Any) -> None:
         self._builder = builder
-        self._array = lambda value: context.make_array(signature.args[0])(context, builder, value)
+        self._context = context
+        self._structure = context.make_array(signature.args[0])
         self._pointer = ir.VectorType(
             context.get_data_type(signature.args[0].dtype), LANES
         ).as_pointer()
@@ -84,7 +85,8 @@ class _Vectors:
         return [builder.add(first, builder.mul(step, step.type(lane))) for lane in range(LANES)]
 
     def _address(self, array: Any, position: Any) -> Any:
-        element = self._builder.gep(self._array(array).data, [position])
+        data = self._structure(self._context, self._builder, array).data
+        element = self._builder.gep(data, [position])
         return self._builder.bitcast(element, self._pointer)
 
 

@@ -131,10 +131,13 @@ class Simulation(Source):
                     )
 
     def fingerprint(self) -> Fingerprint:
-        parts = {"options": self.options, "padding": self.padding, "normalizer": self.normalizer}
-        settings = {name: plain(dataclasses.asdict(part)) for name, part in parts.items()}
-        vectors = [sorted(vector.items()) for vector in self.spec["y"].vectors]
-        return {"simulation": self._frames.fingerprint(), **settings, "vectors": plain(vectors)}
+        settings = {
+            "options": dataclasses.asdict(self.options),
+            "padding": dataclasses.asdict(self.padding),
+            "normalizer": dataclasses.asdict(self.normalizer),
+            "vectors": [sorted(vector.items()) for vector in self.spec["y"].vectors],
+        }
+        return {"simulation": self._frames.fingerprint(), **plain(settings)}
 
     def describe(self, index: int) -> str:
         return self._frames.describe(int(self._windows.anchors[index]))

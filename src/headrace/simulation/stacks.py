@@ -32,10 +32,11 @@ def along_channels(values: Array, rank: int, layout: str) -> Array:
 
 
 def like(frames: Any, values: Array) -> Any:
-    """`values` in the type of `frames`, and on its device."""
-    if hasattr(frames, "new_tensor"):
-        return frames.new_tensor(np.ascontiguousarray(values))
-    return values.astype(frames.dtype)
+    """`values` on the device of `frames`, and in its type, or in floats if it holds integers."""
+    template = frames[..., :0] * 1.0
+    if hasattr(template, "new_tensor"):
+        return template.new_tensor(np.array(values))
+    return values.astype(template.dtype)
 
 
 def as_numpy(frames: Any) -> Array:
