@@ -21,8 +21,11 @@ from headrace.motion import generate
 
 BATCH = 48
 DISTINCT_SCENES = 12
-RECORDS = 384
+RECORDS = 192
 ROUNDS = 3
+# Three whole blocks of 64 scenes with 8 targets each, so a round parses what it draws.
+BLOCK_BATCHES = 32
+FULL_BATCHES = 6
 BLOCK_CACHE_BYTES = 128 << 20
 TRAINING_FIELDS = ("raster", "gt_marginal", "future_val_marginal")
 RASTER_BYTES = 224 * 224 * 25
@@ -40,20 +43,22 @@ def records(folder, name, count=RECORDS, scenario=False):
     return path
 
 
-def ours(source, shuffle, fields=None, threads=0):
-    """One epoch of a new loader, so that no scene is parsed and no batch made beforehand."""
+def laps(path, **options):
+    """The file under a new name for each round, so that no scene is ever met twice."""
+    names = [path.with_name(f"{path.name}-{lap}") for lap in range(ROUNDS + 1)]
+    for name in names:
+        if not name.exists():
+            name.symlink_to(path.name)
+    return hr.motion.open(names, **options)
+
+
+def ours(source, shuffle, batches, fields=None):
+    """The next batches of one epoch, made on this thread."""
     # A full shuffle of a real data set finds nothing in the cache, so it gets none here.
     cache_bytes = BLOCK_CACHE_BYTES if shuffle == "block" else 0
-    memory = 2 * (threads + 1) * BATCH * sum(f.nbytes for f in source.spec.values()) + cache_bytes
-
-    def epoch():
-        options = {"shuffle": shuffle, "fields": fields, "threads": threads, "memory": memory}
-        with hr.Loader(source, BATCH, **options) as loader:
-            for _ in loader:
-                pass
-        return len(source)
-
-    return epoch
+    memory = 2 * BATCH * sum(field.nbytes for field in source.spec.values()) + cache_bytes
+    epoch = iter(hr.Loader(source, BATCH, shuffle=shuffle, fields=fields, threads=0, memory=memory))
+    return lambda: sum(BATCH for _ in itertools.islice(epoch, batches))
 
 
 def peer_samples(path, start=0, step=1):
@@ -77,13 +82,13 @@ def check_equal(found, expected):
 def uint8(folder):
     """Record bytes to batches with every field."""
     path = records(folder, "examples.tfrecord")
-    source = hr.motion.open(path)
+    source = laps(path)
     check_equal(hr.Loader(source, BATCH, threads=0).batch(0, 0), peer_batch(path))
     memory = np.ones((2, BATCH, RASTER_BYTES), np.uint8)
     rates = harness.rates(
         {
-            "block": ours(source, "block"),
-            "full": ours(source, True),
+            "block": ours(source, "block", BLOCK_BATCHES),
+            "full": ours(source, True, FULL_BATCHES),
             "peer": lambda: len(peer_batch(path)["raster"]),
             "memcpy": lambda: sum(np.copyto(*memory) or BATCH for _ in range(10)),
         },
@@ -97,15 +102,16 @@ def uint8(folder):
 
 def formats(folder):
     """Scenarios and gzip, beside plain tf.Example records."""
-    plain = hr.motion.open(records(folder, "examples.tfrecord"))
-    scenarios = hr.motion.open(records(folder, "scenarios.tfrecord", scenario=True))
-    gzipped = hr.motion.open(records(folder, "examples.tfrecord.gz", RECORDS // 4))
-    check_equal(*(hr.Loader(one, BATCH, threads=0).batch(0, 1) for one in (gzipped, plain)))
-    for shuffle, name in (("block", "block shuffle"), (True, "full shuffle")):
-        sources = {"plain": plain, "scenarios": scenarios, "gzipped": gzipped}
-        if shuffle is True:
-            sources = {key: one.subset(slice(BATCH * 16)) for key, one in sources.items()}
-        rates = harness.rates({key: ours(one, shuffle) for key, one in sources.items()}, ROUNDS)
+    sources = {
+        "plain": laps(records(folder, "examples.tfrecord")),
+        "scenarios": laps(records(folder, "scenarios.tfrecord", scenario=True)),
+        "gzipped": laps(records(folder, "examples.tfrecord.gz")),
+    }
+    first = {key: hr.Loader(one, BATCH, threads=0).batch(0, 1) for key, one in sources.items()}
+    check_equal(first["gzipped"], first["plain"])
+    orders = {"block shuffle": ("block", BLOCK_BATCHES), "full shuffle": (True, FULL_BATCHES // 2)}
+    for name, order in orders.items():
+        rates = harness.rates({key: ours(one, *order) for key, one in sources.items()}, ROUNDS)
         beside = "headrace on plain tf.Example"
         yield Comparison(f"Scenario, {name}", beside, rates["scenarios"], rates["plain"], 0.5)
         yield Comparison(f"gzipped, {name}", beside, rates["gzipped"], rates["plain"])
@@ -127,12 +133,12 @@ def float32(folder):
                     batch[name].append(saved[name])
         return {name: np.asarray(rows) for name, rows in batch.items()}
 
-    source = hr.motion.open(path, layout="CWH", dtype="float32")
+    source = laps(path, layout="CWH", dtype="float32")
     check_equal(hr.Loader(source, BATCH, threads=0).batch(0, 0), load())
     copy = np.empty(shape, np.float32)
     rates = harness.rates(
         {
-            "ours": ours(source, "block", TRAINING_FIELDS),
+            "ours": ours(source, "block", BLOCK_BATCHES, TRAINING_FIELDS),
             "npz": lambda: len(load()["raster"]),
             "memcpy": lambda: sum(np.copyto(copy, rasters) or BATCH for _ in range(4)),
         },
@@ -189,7 +195,14 @@ def two_cores(folder):
 
     with harness.cores(2):
         theirs = torch.utils.data.DataLoader(Drawn(), BATCH, num_workers=2, persistent_workers=True)
-        threaded = ours(hr.motion.open(path), "block", TRAINING_FIELDS, threads=2)
+        source = laps(path)
+
+        def threaded():
+            with hr.Loader(
+                source, BATCH, shuffle="block", fields=TRAINING_FIELDS, threads=2
+            ) as ours:
+                return sum(len(batch[0]) for batch in ours)
+
         rates = harness.rates(
             {"peer": lambda: sum(len(batch[0]) for batch in theirs), "ours": threaded}, ROUNDS
         )

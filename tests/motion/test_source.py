@@ -221,8 +221,8 @@ def test_to_world_undoes_the_targets_frame(folder):
 
 def test_a_block_shuffle_parses_each_scene_once(folder):
     source = hr.motion.open(folder, size=8)
-    with hr.Loader(source, 4, shuffle="block", threads=0) as loader:
-        seen = np.concatenate([batch["index"] for batch in loader])
+    with hr.Loader(source, 4, shuffle="block", fields=("index", "raster"), threads=0) as loader:
+        seen = np.concatenate([indices for indices, _ in loader])
         assert loader.report().cache_misses == 4
     assert sorted(seen) == list(range(len(source))) != seen.tolist()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import collections
 import contextlib
 import multiprocessing
 import os
@@ -11,11 +10,12 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
 from headrace.cli.arguments import command_parser, print_result
+from headrace.cli.clusters import add_cluster_flags, executor_at
 from headrace.core import machine
 from headrace.core.options import check_int
 from headrace.core.progress import progress_bar
@@ -25,6 +25,7 @@ from headrace.motion import prerender
 from headrace.motion.options import FIXES, METRES_PER_PIXEL, ROAD_RULES, SIZE, Options
 from headrace.motion.records import report_faults
 from headrace.motion.scene import AGENT_TYPES
+from headrace.preparation.executors import ahead, on_ray
 
 _Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
@@ -39,6 +40,10 @@ def main(argv: Sequence[str]) -> None:
     shards = check_int("--n-shards", arguments.n_shards, 1)
     # MotionCNN's script ignores --each when there is one shard.
     shard = check_int("--each", arguments.each, 0, shards - 1) if shards > 1 else 0
+    if arguments.part is not None:
+        if shards > 1:
+            raise ValueError("--part I/N is --each I --n-shards N. Give one or the other.")
+        shard, shards = arguments.part
     processes = check_int("--n-jobs", arguments.n_jobs, 1)
     inputs = paths.find_files(arguments.data, recursive=False)
     folder, skip, started = paths.resolve(arguments.out), arguments.on_error == "skip", time.time()
@@ -48,7 +53,10 @@ def main(argv: Sequence[str]) -> None:
         report_faults(file.file.path, faults, skip, _SKIP_FLAG)
         counts["faults"] += len(faults)
 
-    with _processes(processes) as each:
+    with (
+        executor_at(arguments.ray_address) as executor,
+        contextlib.nullcontext(on_ray) if executor == "ray" else _processes(processes) as each,
+    ):
         files = []
         with progress_bar("Listing files", len(inputs)) as advance:
             for file in each(RecordFile, inputs):
@@ -92,6 +100,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--road-rule", choices=ROAD_RULES, default=ROAD_RULES[0], help="subpixel: OpenCV to 4.12")
     add("--no-draw-agent-zero", action="store_true", help="leave agent 0 out, as MotionCNN does")
     add("--fixes", type=_words, default=(), help=f"{', '.join(FIXES)}, or all")
+    add_cluster_flags(parser)
     return parser
 
 
@@ -130,13 +139,8 @@ def _processes(count: int) -> Iterator[_Map]:
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)
 
     def each(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-        queued: collections.deque[Future[Any]] = collections.deque()
-        for item in items:
-            queued.append(pool.submit(function, item))
-            if len(queued) > _QUEUED_A_PROCESS * count:
-                yield queued.popleft().result()
-        while queued:
-            yield queued.popleft().result()
+        futures = (pool.submit(function, item) for item in items)
+        return (future.result() for future in ahead(futures, _QUEUED_A_PROCESS * count))
 
     try:
         yield each

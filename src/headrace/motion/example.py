@@ -121,7 +121,7 @@ def _read_features(
     data: Array, names: Array, name_edges: Array, floats: Array, integers: Array, found: Array
 ) -> bool:
     """Set each named feature's row of `found` to its kind and the range that holds its values."""
-    outer = floats_used = integers_used = np.int64(0)
+    outer = floats_used = integers_used = 0
     while outer < len(data):
         field, position, outer = next_field(data, outer, len(data))
         if field != _FIRST:

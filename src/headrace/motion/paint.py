@@ -57,7 +57,7 @@ def collect_marks(words: Array, marks: Array) -> int:
     """Move a canvas's marked pixels to rows (position, word) of `marks`, and count them."""
     count = 0
     for first in range(0, len(words), GROUP_PIXELS):
-        marked = 0
+        marked: Any = 0
         for step in range(GROUP_PIXELS):
             marked |= np.int64(words[unsigned(first + step)] != 0) << step
         while marked:

@@ -44,6 +44,8 @@ _FIRST_SCALE = np.float32(3)
 _FARTHEST = 2.0**31 - 1
 # For the rounding of a box's corners.
 _MARGIN_PIXELS = 2
+# About 4 ms of work. More would push the scenes out of the processor's cache.
+_SAMPLES_AT_ONCE = 24
 
 
 class _View(NamedTuple):
@@ -80,6 +82,11 @@ class Rasteriser:
 
     def draw(self, scenes: Sequence[Scene], rows: Array, out: Array, context: Context) -> None:
         """Fill `out[i]` with `scenes[i]` around the agent in its row `rows[i]`."""
+        for start in range(0, len(rows), _SAMPLES_AT_ONCE):
+            some = slice(start, start + _SAMPLES_AT_ONCE)
+            self._draw(scenes[some], rows[some], out[some], context)
+
+    def _draw(self, scenes: Sequence[Scene], rows: Array, out: Array, context: Context) -> None:
         height, width = self._size
         words = np.zeros(height * width + -(height * width) % GROUP_PIXELS, np.uint32)
         canvas = Canvas(words, width, height, *self._steps)

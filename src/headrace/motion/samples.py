@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -18,6 +19,7 @@ from headrace.motion.vectors import COLUMNS, VectorTable, vector_dtype
 
 _AXIS_NAMES = {"H": "y", "W": "x", "C": "channel"}
 _XY = slice(0, 2)
+_JOINT_FIELDS = ("gt_joint", "future_val_joint")
 
 
 class SampleMaker:
@@ -71,8 +73,10 @@ class SampleMaker:
                 for sample, (scene, row) in enumerate(targets):
                     table = self._vector_table(scene, keys[sample], context)
                     out["vector_data"][sample] = table.seen_from(row)
-        if "gt_joint" in out or "future_val_joint" in out:
-            _fill_joint(scenes, out)
+        for name in out.keys() & _JOINT_FIELDS:
+            for sample, (scene, key) in enumerate(zip(scenes, keys, strict=True)):
+                make = functools.partial(_joint_futures, scene)
+                out[name][sample] = context.cache.get(("motion joint", key), make)[name].copy()
         for name, values in self._own_values(targets).items():
             if name in out:
                 out[name][...] = values
@@ -100,10 +104,7 @@ class SampleMaker:
         }
 
 
-def _fill_joint(scenes: Sequence[Scene], out: Arrays) -> None:
-    for sample, scene in enumerate(scenes):
-        futures = scene.future[scene.to_predict > 0]
-        if "gt_joint" in out:
-            out["gt_joint"][sample] = futures[..., _XY].copy()
-        if "future_val_joint" in out:
-            out["future_val_joint"][sample] = futures[..., FUTURE_VALID].astype(np.int64)
+def _joint_futures(scene: Scene) -> Arrays:
+    futures = scene.future[scene.to_predict > 0]
+    values = futures[..., _XY].copy(), futures[..., FUTURE_VALID].astype(np.int64)
+    return dict(zip(_JOINT_FIELDS, values, strict=True))

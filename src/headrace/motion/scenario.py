@@ -52,7 +52,7 @@ _TRACK_ID, _TYPE, _VALID_NOW, _VALID_STEPS, _X_NOW, _Y_NOW = range(6)
 @lean_jit(hold_gil=True)
 def is_scenario(data: Array) -> bool:
     """Whether a uint8 payload has tracks or an id at its top level, which no tf.Example has."""
-    position = np.int64(0)
+    position = 0
     while position < len(data):
         field, _, position = next_field(data, position, len(data))
         if field == _TRACK or field == _ID:  # noqa: SIM109
@@ -78,7 +78,7 @@ def parse_scenario(payload: Array) -> Scene:
         is_sound
         and _read_tracks(payload, ranges, tracks, history, future)
         and _read_pairs(payload, parts.ranges(_REQUEST), requests)
-        and (len(light_steps) <= NOW or _read_lights(payload, *light_steps[NOW].tolist(), lights))
+        and (len(light_steps) <= NOW or _read_lights(payload, light_steps[NOW], lights))
     ):
         raise SceneError(_MALFORMED)
     order, requested = _row_order(tracks, requests[:, 0].tolist(), parts.number(_RECORDING_CAR, 0))
@@ -140,7 +140,7 @@ def _row_order(tracks: Array, requests: list[int], recording_car: int) -> tuple[
 @lean_jit(hold_gil=True)
 def _list_fields(data: Array, table: Array) -> int:
     """Fill rows with each field's tag, value and end. Returns how many, or -1."""
-    position = count = np.int64(0)
+    position = count = 0
     while position < len(data):
         if count == len(table):
             return -1
@@ -175,8 +175,8 @@ def _read_pairs(data: Array, ranges: Array, out: Array) -> bool:
 
 
 @lean_jit(hold_gil=True)
-def _read_lights(data: Array, position: int, end: int, out: Array) -> bool:
-    count = 0
+def _read_lights(data: Array, extent: Array, out: Array) -> bool:
+    position, end, count = extent[0], extent[1], 0
     while position < end:
         field, start, position = next_field(data, position, end)
         if field == _LIGHT and count < LIGHTS:
@@ -185,7 +185,7 @@ def _read_lights(data: Array, position: int, end: int, out: Array) -> bool:
                 return False
             out[2, count] = 1
             count += 1
-    return position == end
+    return bool(position == end)
 
 
 @lean_jit

@@ -55,7 +55,7 @@ def read_map(payload: Array, ranges: Array) -> tuple[Array, Array, Array, bool]:
 def _read_features(
     data: Array, ranges: Array, corners: Array, xyz: Array, ids: Array, types: Array
 ) -> Any:
-    count = np.int64(0)
+    count: Any = np.int64(0)
     for kind in _KINDS:
         for feature in range(len(ranges)):
             position, end = ranges[feature, 0], ranges[feature, 1]
