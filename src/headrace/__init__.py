@@ -20,7 +20,10 @@ if TYPE_CHECKING:
     from headrace.core.transform import Transform
     from headrace.core.views import concat, mix
     from headrace.core.wrap import from_arrays, from_dataset
+    from headrace.io.remote.faults import RemoteError
+    from headrace.io.remote.settings import configure_remote
     from headrace.io.statistics import Statistics
+    from headrace.preparation.prepare import open_prepared, prepare
     from headrace.preparation.statistics import statistics
 
 __all__ = [
@@ -30,12 +33,14 @@ __all__ = [
     "Groups",
     "Loader",
     "Order",
+    "RemoteError",
     "Request",
     "Source",
     "Statistics",
     "Transform",
     "adapters",
     "concat",
+    "configure_remote",
     "events",
     "from_arrays",
     "from_dataset",
@@ -43,6 +48,8 @@ __all__ = [
     "mix",
     "motion",
     "mri",
+    "open_prepared",
+    "prepare",
     "simulation",
     "statistics",
     "testing",
@@ -57,14 +64,18 @@ _HOMES = {
     "Groups": "core.order",
     "Loader": "core.loader",
     "Order": "core.order",
+    "RemoteError": "io.remote.faults",
     "Request": "core.request",
     "Source": "core.source",
     "Statistics": "io.statistics",
     "Transform": "core.transform",
     "concat": "core.views",
+    "configure_remote": "io.remote.settings",
     "from_arrays": "core.wrap",
     "from_dataset": "core.wrap",
     "mix": "core.views",
+    "open_prepared": "preparation.prepare",
+    "prepare": "preparation.prepare",
     "statistics": "preparation.statistics",
 }
 _DOMAINS = ("weather", "simulation", "motion", "events", "images", "mri")

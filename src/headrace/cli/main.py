@@ -15,6 +15,8 @@ from collections.abc import Sequence
 
 import headrace
 from headrace.core.errors import DataError
+from headrace.io.remote.addresses import is_remote, to_url
+from headrace.io.remote.faults import RemoteError
 
 COMMANDS = {
     "demo": "write a small data set, stream it and save a picture",
@@ -45,18 +47,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            return importlib.import_module(f"headrace.cli.{argv[0]}").main(argv[1:]) or 0
+            words = [_without_credentials(word) for word in argv[1:]]
+            return importlib.import_module(f"headrace.cli.{argv[0]}").main(words) or 0
     except BrokenPipeError:
         # As after `| head`. Python would complain again when it flushes stdout at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (DataError, ValueError, ImportError, OSError) as error:
+    except (DataError, RemoteError, ValueError, ImportError, OSError) as error:
         if os.environ.get("HEADRACE_TRACEBACK"):
             raise
         print(f"headrace {argv[0]}: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
+
+
+def _without_credentials(word: str) -> str:
+    """Commands print and store their arguments, so a URL's secrets are taken out first."""
+    flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
+    return f"{flag}{equals}{to_url(value)}" if is_remote(value) else word
 
 
 def _show_warning(message: Warning | str, *details: object, **more: object) -> None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import collections
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar, cast
 
 from headrace.core.locks import ForkSafeLock
 
+K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
 # The key, the table's slot and an array's header. Tiny entries would otherwise be nearly free.
@@ -61,6 +62,38 @@ class Cache:
             with self._lock:
                 del self._making[key]
             making.running.release()
+
+    def get_many(self, keys: Sequence[K], make: Callable[[list[K]], Sequence[T]]) -> list[T]:
+        """`get` for distinct keys. Those that no thread has or is making go to one `make`."""
+        own: dict[K, _Making] = {}
+        others: dict[K, _Making] = {}
+        found: dict[K, T] = {}
+        with self._lock:
+            for key in keys:
+                making = self._making.get(key)
+                if key in self._entries:
+                    self._entries.move_to_end(key)
+                    found[key] = self._entries[key][0]
+                elif making is None or making.process != os.getpid():
+                    own[key] = self._making[key] = _Making()
+                else:
+                    others[key] = making
+            self.hits += len(found)
+            self.misses += len(own)
+        try:
+            for key, value in zip(own, make(list(own)) if own else (), strict=True):
+                own[key].result.append(value)
+                self.put(key, value)
+        finally:
+            with self._lock:
+                for key, making in own.items():
+                    del self._making[key]
+                    making.running.release()
+        for key, making in (own | others).items():
+            with making.running:
+                pass
+            found[key] = making.result[0] if making.result else self.get_many([key], make)[0]
+        return [found[key] for key in keys]
 
     def peek(self, key: Hashable) -> Any:
         """The value under `key`, or None. For callers that make missing values in bulk."""

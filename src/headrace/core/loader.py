@@ -30,6 +30,9 @@ from headrace.core.state import restore_state, save_state
 from headrace.core.types import Arrays, Fingerprint
 from headrace.core.workers import ThreadedContext
 
+# Object stores answer in tens of milliseconds, however many requests are under way.
+_THREADS_FOR_REMOTE_FILES = 32
+
 _log = logging.getLogger("headrace")
 
 
@@ -49,7 +52,8 @@ class Loader:
         weights: One for each sample, or "balanced" for equal odds of each class. An epoch is then
             `len(source)` draws with replacement.
         fields: Deliver a tuple of these entries, and compute no others.
-        threads: 0 reads on the calling thread; None takes this process's share of the cores.
+        threads: 0 reads on the calling thread; None takes this process's share of the cores, or
+            32 for remote files.
         memory: Bytes for batches and caches; two batches are held even if that is more. None
             takes this process's share of a quarter of the machine's memory, up to 16 GiB.
         rank, world_size: By default found at first use, from torch.distributed, torchrun or srun.
@@ -310,7 +314,8 @@ class Loader:
             )
             threads = machine.default_threads() if self._threads is None else self._threads
             memory = machine.default_memory() if self._memory is None else self._memory
-            running = self._running = Prefetcher(maker, context, threads, memory)
+            waiting = _THREADS_FOR_REMOTE_FILES if self._threads is None else 0
+            running = self._running = Prefetcher(maker, context, threads, memory, waiting)
             running.stop_with(self)
         return running
 

@@ -24,6 +24,8 @@ _INLINE_SECONDS = 0.00004
 _AHEAD_BYTES = 8 << 20
 _MOST_BATCHES_AHEAD = 16
 _MOST_SCRATCH_BYTES_A_THREAD = 64 << 20
+# Threads that wait on a network take long ranges of rows, which can be fetched together.
+_BATCHES_SHARED_WHEN_WAITING = 4
 # Lock waits can only be interrupted by Ctrl-C on POSIX.
 _POLL_SECONDS = 0.25
 
@@ -57,10 +59,16 @@ class Prefetcher:
 
     `memory` is divided among the batches (at least two, the consumer's own included), scratch
     space and the cache. Batches that the consumer keeps beyond the latest are its own affair.
+    Once a read has waited on a network, there are `waiting_threads` threads, if that is more.
     """
 
     def __init__(
-        self, maker: BatchMaker, context: ThreadedContext, threads: int, memory: int
+        self,
+        maker: BatchMaker,
+        context: ThreadedContext,
+        threads: int,
+        memory: int,
+        waiting_threads: int = 0,
     ) -> None:
         self.maker = maker
         self.threads = threads
@@ -74,6 +82,8 @@ class Prefetcher:
         self._abandoned = 0
         self._kept_bytes = 0
         self._workers = context.workers = Workers(threads, self._claim)
+        self._workers.count_when_waiting = waiting_threads
+        self._is_waiting = False
         maker.pool.on_release = self._workers.wake
         self._divide_memory()
 
@@ -148,6 +158,9 @@ class Prefetcher:
     def _claim(self) -> Work | None:
         """The next range of rows for a thread to read, from the oldest batch that has any."""
         with self._lock:
+            if self.threads < self._workers.count:
+                self.threads, self._is_waiting = self._workers.count, True
+                self._divide_memory()
             job = self._jobs[-1] if self._jobs else None
             if job is None or self._unclaimed(job) == 0:
                 if not self._has_room():
@@ -233,6 +246,9 @@ class Prefetcher:
         if seconds is None:
             return 1
         rows = max(1, int(_TASK_SECONDS / max(seconds, 1e-9)))
+        if self._is_waiting:
+            batches = min(self._batches - 1, _BATCHES_SHARED_WHEN_WAITING)
+            rows = max(rows, batches * self.maker.schedule.batch_size // self.threads)
         return remaining if remaining < 1.5 * rows else rows
 
     def _divide_memory(self) -> None:

@@ -25,15 +25,20 @@ Work = Callable[[], None]
 _IDLE_SECONDS = 2.0
 _JOIN_AT_EXIT_SECONDS = 10.0
 
+_this_thread = threading.local()
+
 
 class Workers:
     """Up to `count` threads that call `feed` for work, until it gives None and they sleep.
 
     Work must catch its own errors. Start anew after a fork: a child has none of the threads.
+
+    Attributes:
+        count_when_waiting: What `count` rises to once some work calls `expect_waiting`.
     """
 
     def __init__(self, count: int, feed: Callable[[], Work | None]) -> None:
-        self.count = count
+        self.count = self.count_when_waiting = count
         self._feed = feed
         self._threads: set[threading.Thread] = set()
         self._lock = threading.Lock()
@@ -81,6 +86,7 @@ class Workers:
             self._shared.remove(loop)
 
     def _run(self) -> None:
+        _this_thread.workers = self
         while not self._stopped:
             loop = next((loop for loop in self._shared.copy() if loop.has_unclaimed_items()), None)
             work = self._feed() if loop is None else loop.help
@@ -102,6 +108,14 @@ class Workers:
                 return True
             self._threads.discard(threading.current_thread())
             return False
+
+
+def expect_waiting() -> None:
+    """Say that this thread's work waits on a network, so that more threads than cores pay."""
+    workers = getattr(_this_thread, "workers", None)
+    if workers is not None and workers.count < workers.count_when_waiting:
+        workers.count = workers.count_when_waiting
+        workers.start()
 
 
 class SharedLoop:

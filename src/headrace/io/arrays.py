@@ -6,7 +6,7 @@ import abc
 import dataclasses
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +15,8 @@ from headrace.core.errors import DataError
 from headrace.core.request import Context, shared_context
 from headrace.core.types import Array, DType
 from headrace.io.files import File
+from headrace.io.remote.addresses import is_remote
+from headrace.io.remote.client import concurrently
 
 Box: TypeAlias = tuple[slice, ...]
 """One slice for each axis, with a start and a stop inside the array and no step."""
@@ -26,13 +28,16 @@ MOST_READ_BYTES = 1 << 34
 _TILE_BYTES = 1 << 19
 # Reading through a gap smaller than this is cheaper than another system call.
 _GAP_BYTES = 1 << 14
+# Remote chunks are fetched this many decoded bytes at a time, which bounds each thread's memory.
+_FETCH_BYTES = 32 << 20
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class StoredArray(abc.ABC):
     """An array in a file. Picklable; any thread may read it.
 
-    To use values without an extra copy, take `view(part)` for each of `parts(box)`.
+    To use values without an extra copy, take `view(part)` for each of `parts(box)`. A remote array
+    has one part, whose pieces `view` fetches all at once.
 
     Attributes:
         path, name: For messages.
@@ -111,15 +116,33 @@ class ContiguousArray(StoredArray):
     def parts(self, box: Box) -> list[Box]:
         if 0 in box_shape(box):
             return []
-        return [box] if self.mapped else list(self._tiles(box))
+        return [box] if self.mapped or is_remote(self.path) else list(self._tiles(box))
 
     def view(self, part: Box, context: Context) -> Array:
         shape = box_shape(part)
         start = self.offset + sum(
             s.start * step for s, step in zip(part, self.strides, strict=True)
         )
+        if is_remote(self.path):
+            return self._fetched(start, shape)
         data = self.file.view(start, self._span(shape), mapped=self.mapped)
         return np.ndarray(shape, self.dtype, data, 0, self.strides)
+
+    def _fetched(self, start: int, shape: tuple[int, ...]) -> Array:
+        """A box, read as runs of bytes that leave out the wide gaps between its rows or planes."""
+        run, strides = self.dtype.itemsize, list(self.strides)
+        offsets = np.array([start])
+        for axis in sorted(range(len(shape)), key=lambda axis: self.strides[axis]):
+            stride = self.strides[axis]
+            if len(offsets) == 1 and stride - run <= _GAP_BYTES:
+                run += (shape[axis] - 1) * stride
+            else:
+                strides[axis] = len(offsets) * run
+                offsets = np.add.outer(np.arange(shape[axis]) * stride, offsets).ravel()
+        data = np.empty((len(offsets), run), np.uint8)
+        self.file.read_many(offsets, data)
+        data.flags.writeable = False
+        return np.ndarray(shape, self.dtype, data, 0, strides)
 
     def _span(self, shape: tuple[int, ...]) -> int:
         """Bytes from the first value of a box of this shape to the end of its last."""
@@ -184,7 +207,18 @@ class ChunkedArray(StoredArray):
         A chunk at the array's edge may come whole or cut to fit.
         """
 
+    def load_many(
+        self, positions: Sequence[tuple[int, ...]], context: Context
+    ) -> Sequence[Array | None]:
+        """`load` for several chunks of a remote array, whose waits overlap."""
+        return concurrently(lambda position: self.load(position, context), positions)
+
     def parts(self, box: Box) -> list[Box]:
+        if is_remote(self.path) and 0 not in box_shape(box):
+            return [box]
+        return self._chunk_parts(box)
+
+    def _chunk_parts(self, box: Box) -> list[Box]:
         pieces = [
             [
                 slice(max(start, span.start), min(start + size, span.stop))
@@ -197,15 +231,42 @@ class ChunkedArray(StoredArray):
 
     def view(self, part: Box, context: Context, *, keep: bool = True) -> Array:
         """See `StoredArray.view`. Without `keep`, the chunk passes the cache by."""
-        position = tuple(s.start // size for s, size in zip(part, self.chunks, strict=True))
+        if is_remote(self.path):
+            return self._fetched(part, context, keep)
+        position = self.position_of(part)
         if keep:
             key = (self.identity, position)
             chunk = context.cache.get(key, lambda: self.load(position, context))
         else:
             chunk = self.load(position, context)
+        return self._cut(chunk, position, part)
+
+    def _fetched(self, box: Box, context: Context, keep: bool) -> Array:
+        def load(keys: list[tuple[Hashable, tuple[int, ...]]]) -> Sequence[Array | None]:
+            return self.load_many([position for _, position in keys], context)
+
+        parts = self._chunk_parts(box)
+        out = np.empty(box_shape(box), self.dtype)
+        count = max(1, _FETCH_BYTES // self.chunk_bytes)
+        for first in range(0, len(parts), count):
+            group = parts[first : first + count]
+            keys = [(self.identity, self.position_of(part)) for part in group]
+            chunks = context.cache.get_many(keys, load) if keep else load(keys)
+            for part, (_, position), chunk in zip(group, keys, chunks, strict=True):
+                if len(parts) == 1:
+                    return self._cut(chunk, position, part)
+                out[relative(part, box)] = self._cut(chunk, position, part)
+        out.flags.writeable = False
+        return out
+
+    def _cut(self, chunk: Array | None, position: tuple[int, ...], part: Box) -> Array:
         if chunk is None:
             return np.broadcast_to(np.array(self.fill, self.dtype), box_shape(part))
         return _read_only_part(chunk, relative(part, self.chunk_box(position)))
+
+    def position_of(self, part: Box) -> tuple[int, ...]:
+        """Where in the chunk grid a box's corner lies."""
+        return tuple(s.start // size for s, size in zip(part, self.chunks, strict=True))
 
     def chunk_box(self, position: tuple[int, ...]) -> Box:
         """The part of the array that a chunk covers."""

@@ -61,7 +61,7 @@ def download(files: Iterable[Archive], root: PathLike, *, progress: bool = True)
     processes may call this at once: one works and the others wait.
     """
     if "://" in str(root):
-        raise ValueError(f"Downloads go to a local folder, not to {root}.")
+        raise ValueError("Downloads go to a local folder, not to a URL.")
     base = Path(root).expanduser().absolute()
     handled = []
     for archive in files:

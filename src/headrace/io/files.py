@@ -17,6 +17,7 @@ from headrace.core.errors import DataError
 from headrace.core.fingerprint import spread
 from headrace.core.locks import ForkSafeLock
 from headrace.core.types import Array, Fingerprint, PathLike
+from headrace.io.remote.addresses import is_remote
 
 MOST_OPEN_FILES = 64
 
@@ -35,7 +36,8 @@ class File:
     """An input file as it was when first seen. Picklable; any thread may read it.
 
     Files are opened on demand, a bounded number at a time. Each read first checks that the file
-    is still the one that was seen, so offsets learnt from its header stay true.
+    is still the one that was seen, so offsets learnt from its header stay true. A URL gives a
+    `RemoteFile`.
 
     Attributes:
         path: Absolute.
@@ -44,6 +46,13 @@ class File:
     """
 
     __slots__ = ("_probes", "modified", "path", "size")
+
+    def __new__(cls, path: PathLike = "", *_: object) -> File:
+        if is_remote(path):
+            from headrace.io.remote.file import RemoteFile  # It builds on this module.
+
+            return super().__new__(RemoteFile)
+        return super().__new__(cls)
 
     def __init__(self, path: PathLike) -> None:
         self.path = os.path.abspath(path)
@@ -103,11 +112,9 @@ class File:
         """
         from headrace.io.pread import read_rows  # Numba is slow to import.
 
-        if not out.flags.c_contiguous or len(offsets) != len(out):
-            raise ValueError("Reading needs a C-contiguous array with one row for each offset.")
-        if out.size == 0:
+        rows = self._rows(offsets, out)
+        if rows.size == 0:
             return
-        rows = out.reshape(len(out), -1).view(np.uint8)
         offsets = np.ascontiguousarray(offsets, np.int64)
         first, end = int(offsets.min()), int(offsets.max()) + rows.shape[1]
         self.require(first, end - first)
@@ -116,6 +123,10 @@ class File:
         # A read that failed or came short is made again, which finishes it or words the error.
         for row in range(read_rows(handle.descriptor, offsets, rows), len(rows)):
             self.read_into(int(offsets[row]), rows[row])
+
+    def read_ranges(self, spans: Sequence[tuple[int, int]]) -> list[Array]:
+        """A new uint8 array for each (start, stop). Remote ones are joined and fetched at once."""
+        return [self.read(start, stop - start) for start, stop in spans]
 
     def view(self, offset: int, size: int, *, mapped: bool = True) -> Array:
         """A read-only uint8 (size,) array, mapped into memory if that is allowed and pays.
@@ -142,6 +153,12 @@ class File:
             self._checked_handle(self.size)
             return open(self.path, "rb")
 
+    @contextlib.contextmanager
+    def on_disk(self, start: int, stop: int) -> Iterator[tuple[str, int]]:
+        """For libraries that want a name: a local file with these bytes, and their offset in it."""
+        self.open().close()  # Notices a file that has changed.
+        yield self.path, start
+
     def require(self, offset: int, size: int, what: str = "data") -> None:
         """Refuse a range that a header promises and the file does not have."""
         if offset < 0 or size < 0 or offset + size > self.size:
@@ -158,6 +175,12 @@ class File:
                 self._checked_handle(0)
         assert self._probes is not None
         return self._probes
+
+    @staticmethod
+    def _rows(offsets: Array, out: Array) -> Array:
+        if not out.flags.c_contiguous or len(offsets) != len(out):
+            raise ValueError("Reading needs a C-contiguous array with one row for each offset.")
+        return out.reshape(len(out), out.size // max(len(out), 1)).view(np.uint8)
 
     def _checked_handle(self, end: int) -> _Handle:
         handle = _open_files.get(self.stamp)
@@ -176,9 +199,13 @@ class File:
         return handle
 
     def _read_probes(self, handle: _Handle) -> list[bytes]:
+        spans = self._probe_spans()
+        return [os.pread(handle.descriptor, _PROBE_BYTES, start) for start, _ in spans]
+
+    def _probe_spans(self) -> list[tuple[int, int]]:
         last = max(0, self.size - _PROBE_BYTES)
-        offsets = [last * step // (_PROBES - 1) for step in range(_PROBES)]
-        return [os.pread(handle.descriptor, _PROBE_BYTES, offset) for offset in offsets]
+        starts = [last * step // (_PROBES - 1) for step in range(_PROBES)]
+        return [(start, min(start + _PROBE_BYTES, self.size)) for start in starts]
 
     def _changed(self, how: str) -> DataError:
         return DataError(
@@ -188,10 +215,14 @@ class File:
 
 def read_file(path: PathLike, most: int) -> bytes:
     """All of a file that is read in one go, such as a picture; refused above `most` bytes."""
+    if is_remote(path):
+        from headrace.io.remote.file import read_remote_file
+
+        return read_remote_file(path, most)
     with reading(path), open(path, "rb", buffering=0) as file:
         size = os.fstat(file.fileno()).st_size
         if size > most:
-            raise DataError(f"The file has {size:,} bytes; the limit is {most:,}.", path)
+            raise too_large(path, size, most)
         return file.read()
 
 
@@ -213,9 +244,19 @@ def reading(path: PathLike) -> Iterator[None]:
         raise _unreadable(error, path) from error
 
 
+def missing_file(path: PathLike) -> MissingFileError:
+    """The error for a path at which there is nothing."""
+    return MissingFileError("There is no such file or folder. Check the path.", path)
+
+
+def too_large(path: PathLike, size: int, most: int) -> DataError:
+    """The error for a file over its limit."""
+    return DataError(f"The file has {size:,} bytes; the limit is {most:,}.", path)
+
+
 def _unreadable(error: OSError, path: PathLike) -> DataError:
     if isinstance(error, FileNotFoundError):
-        return MissingFileError("There is no such file or folder. Check the path.", path)
+        return missing_file(path)
     return DataError(f"It cannot be read: {error.strerror or error}.", path)
 
 

@@ -11,7 +11,7 @@ import dataclasses
 import importlib
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import h5py
@@ -32,6 +32,9 @@ from headrace.io.arrays import (
     relative,
 )
 from headrace.io.files import File
+from headrace.io.index import saved_index
+from headrace.io.remote.addresses import is_remote
+from headrace.io.remote.stream import collector_paused
 
 MOST_CHUNKS = 1 << 26
 
@@ -71,8 +74,14 @@ def h5py_file(file: File, *, by_name: bool = False) -> Iterator[Any]:
     A file object spares HDF5's file locks, which fail on many cluster file systems. Only
     `by_name` can follow references to other files.
     """
+    if by_name and is_remote(file.path):
+        raise DataError("Virtual and external arrays are read only from a local copy.", file.path)
     try:
-        with file.open() as stream, h5py.File(file.path if by_name else stream, "r") as root:
+        with (
+            collector_paused() if is_remote(file.path) else contextlib.nullcontext(),
+            file.open() as stream,
+            h5py.File(file.path if by_name else stream, "r") as root,
+        ):
             yield root
     except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:
         fault = "is cut short" if "truncated" in str(error) else "is damaged or is not HDF5"
@@ -93,8 +102,8 @@ class _Hdf5Chunks(ChunkedArray):
     _lock: ForkSafeLock = dataclasses.field(default_factory=ForkSafeLock)
 
     def view(self, part: Box, context: Context, *, keep: bool = True) -> Array:
-        position = tuple(s.start // size for s, size in zip(part, self.chunks, strict=True))
-        offset = 0 if self.filters else int(self._places()[position][0])
+        position = self.position_of(part)
+        offset = 0 if self.filters or is_remote(self.path) else int(self._places()[position][0])
         if not offset:
             return super().view(part, context, keep=keep)
         # With nothing to decode, the page cache is all the cache that is needed.
@@ -113,7 +122,21 @@ class _Hdf5Chunks(ChunkedArray):
         offset, size, skipped = self._places()[position].tolist()
         if offset == 0:
             return None
-        data = self.file.read(offset, size)
+        return self._decode(self.file.read(offset, size), skipped, position, context)
+
+    def load_many(
+        self, positions: Sequence[tuple[int, ...]], context: Context
+    ) -> list[Array | None]:
+        places = [self._places()[position].tolist() for position in positions]
+        stored = self.file.read_ranges([(offset, offset + size) for offset, size, _ in places])
+        return [
+            self._decode(data, skipped, position, context) if offset else None
+            for position, (offset, _, skipped), data in zip(positions, places, stored, strict=True)
+        ]
+
+    def _decode(
+        self, data: Array, skipped: int, position: tuple[int, ...], context: Context
+    ) -> Array:
         # A checksum under the compression makes the inflated chunk a little longer.
         most = self.chunk_bytes + 4 * len(self.filters)
         try:
@@ -132,8 +155,13 @@ class _Hdf5Chunks(ChunkedArray):
         if self._table is None:
             with self._lock:
                 if self._table is None:
-                    self._table = self._list_chunks()
+                    self._table = self._saved() if is_remote(self.path) else self._list_chunks()
         return self._table
+
+    def _saved(self) -> Array:
+        """HDF5 scatters the list over the file, so that a remote one takes many requests."""
+        name, stamp = f"{self.path}:{self.inner_path}", self.file.stamp
+        return saved_index("hdf5-1", name, stamp, lambda: {"table": self._list_chunks()})["table"]
 
     def _list_chunks(self) -> Array:
         grid = [-(-size // chunk) for size, chunk in zip(self.shape, self.chunks, strict=True)]

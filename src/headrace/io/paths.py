@@ -1,4 +1,7 @@
-"""Finding input files. Paths are strings, and every look at a folder goes through here."""
+"""Finding input files. Paths are strings, and every look at a folder goes through here.
+
+A path may be a URL; see `io.remote`.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,9 @@ from typing import NamedTuple, TypeAlias
 
 from headrace.core.errors import DataError, listing
 from headrace.core.types import PathLike
-from headrace.io.files import reading
+from headrace.io.files import missing_file, reading
+from headrace.io.remote import folders
+from headrace.io.remote.addresses import Url, given_url, is_remote
 
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
@@ -29,39 +34,46 @@ class Entry(NamedTuple):
 
 
 def resolve(path: PathLike) -> str:
-    """A path that a user gave, made absolute, with `~` expanded."""
+    """A path that a user gave, made absolute, with `~` expanded and no credentials."""
     if not isinstance(path, str | os.PathLike):
         raise ValueError(f"Expected a path; got {type(path).__name__}.")
-    return os.path.abspath(os.path.expanduser(path))
+    return given_url(os.fspath(path)) or os.path.abspath(os.path.expanduser(path))
 
 
 def join(folder: str, *names: str) -> str:
     """The path of something below `folder`."""
-    return os.path.join(folder, *names)
+    path = os.path.join(folder, *names)
+    return Url(path) if is_remote(path) else path
 
 
 def is_folder(path: str) -> bool:
     """Whether there is a folder at `path`."""
-    return os.path.isdir(path)
+    return folders.kind(path) == "folder" if is_remote(path) else os.path.isdir(path)
 
 
 def is_file(path: str) -> bool:
     """Whether there is a file at `path`."""
-    return os.path.isfile(path)
+    return folders.kind(path) == "file" if is_remote(path) else os.path.isfile(path)
 
 
 def folder_stamp(folder: str) -> int:
     """A number that changes when an entry of `folder` is added, removed or renamed."""
+    if is_remote(folder):
+        return folders.stamp(folder)
     with reading(folder):
         return os.stat(folder).st_mtime_ns
 
 
 def list_folder(folder: str) -> list[Entry]:
     """A folder's entries sorted by code point, without hidden files and archivers' clutter."""
-    with reading(folder), os.scandir(folder) as entries:
-        found = sorted(
-            Entry(e.name, e.path, e.is_dir()) for e in entries if not _is_clutter(e.name)
-        )
+    if is_remote(folder):
+        kinds = folders.entries(folder).items()
+        found = sorted(Entry(n, join(folder, n), kind) for n, kind in kinds if not _is_clutter(n))
+    else:
+        with reading(folder), os.scandir(folder) as entries:
+            found = sorted(
+                Entry(e.name, e.path, e.is_dir()) for e in entries if not _is_clutter(e.name)
+            )
     hidden = _hidden.get()
     return [entry for entry in found if entry.path not in hidden] if hidden else found
 
@@ -83,7 +95,7 @@ def walk(
 
     A folder that `is_item` accepts, such as a Zarr store, is given whole and not entered.
     """
-    real = os.path.realpath(folder)
+    real = folder if is_remote(folder) else os.path.realpath(folder)
     if real in _above:  # A link back up the tree.
         return
     for entry in list_folder(folder):
@@ -120,7 +132,7 @@ def find_files(
         raise ValueError(f"Expected a path or a list of paths; got {type(paths).__name__}.")
     found = []
     for path in map(resolve, given):
-        for match in _matches(path):
+        for match in _matches(path, is_item):
             if is_folder(match) and not (is_item and is_item(match)):
                 found += _files_in(match, suffixes, recursive, is_item)
             else:
@@ -130,12 +142,15 @@ def find_files(
     return [path for path in found if path not in _hidden.get()] or found
 
 
-def _matches(path: str) -> list[str]:
-    if os.path.lexists(path):
+def _matches(path: str, is_item: Callable[[str], bool] | None) -> list[str]:
+    if folders.kind(path) if is_remote(path) else os.path.lexists(path):
         return [path]
     if not re.search(r"[*?[]", path):
-        raise DataError("There is no such file or folder. Check the path.", path)
-    matches = [m for m in glob.glob(path, recursive=True) if not _is_clutter(os.path.basename(m))]
+        if is_item and is_item(path):  # A web server need not show its folders.
+            return [path]
+        raise missing_file(path)
+    found = folders.glob(path) if is_remote(path) else glob.glob(path, recursive=True)
+    matches = [match for match in found if not _is_clutter(os.path.basename(match))]
     if not matches:
         raise DataError("No file matches this pattern. Check the path.", path)
     return sorted(matches, key=natural_key)

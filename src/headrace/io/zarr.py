@@ -6,7 +6,9 @@ import base64
 import dataclasses
 import json
 import math
+import operator
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from headrace.io import paths
 from headrace.io.arrays import ChunkedArray, Container, StoredArray
 from headrace.io.codecs import CodecError
 from headrace.io.files import File, MissingFileError, read_file
+from headrace.io.remote.client import concurrently
 from headrace.io.zarr_codecs import Pipeline
 
 _MARKERS = ("zarr.json", ".zgroup", ".zarray")
@@ -36,10 +39,27 @@ def open_zarr(path: str) -> Container:
     container = Container({}, {}, [])
     _describe(path, "", container)
     if not container.arrays:
-        for entry in paths.list_folder(path):
-            if entry.is_folder and is_zarr(entry.path):
-                _describe(entry.path, entry.name, container)
+        for name in _members(path):
+            if is_zarr(paths.join(path, name)):
+                _describe(paths.join(path, name), name, container)
     return container
+
+
+def _members(path: str) -> list[str]:
+    """The folders in a group. Where a web server does not list them, its metadata must."""
+    if paths.is_folder(path):
+        return [entry.name for entry in paths.list_folder(path) if entry.is_folder]
+    try:
+        if paths.is_file(paths.join(path, "zarr.json")):
+            listed = _read_json(paths.join(path, "zarr.json"))["consolidated_metadata"]
+        else:
+            listed = _read_json(paths.join(path, ".zmetadata"))
+        return sorted({key.partition("/")[0] for key in listed["metadata"] if key[0] != "."})
+    except (MissingFileError, ValueError, LookupError, TypeError, AttributeError):
+        raise DataError(
+            "The server does not list this store's arrays. Run zarr.consolidate_metadata on it.",
+            path,
+        ) from None
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -57,24 +77,24 @@ class _ZarrArray(ChunkedArray):
     key_separator: str
 
     def load(self, position: tuple[int, ...], context: Context) -> Array | None:
+        path = self._path_of(position)
         try:
-            path, data = self._stored_bytes(position, context)
+            data = read_file(path, 2 * self.chunk_bytes + (1 << 20))
         except MissingFileError:
-            File(self.metadata.path)  # If the whole store is gone, its chunks are not just absent.
+            self._require_store()
             return None
-        if data is None:
-            return None
+        return self._decode(np.frombuffer(data, np.uint8), path, position, context)
+
+    def _require_store(self) -> None:
+        """If the whole store is gone, its chunks are not just absent."""
+        File(self.metadata.path)
+
+    def _decode(self, data: Array, path: str, position: tuple[int, ...], context: Context) -> Array:
         try:
             with context.stage("decompress"):
                 return self.pipeline.decode(data, self.chunks, self.dtype)
         except CodecError as error:
             raise self.damaged(position, error, path) from error
-
-    def _stored_bytes(
-        self, position: tuple[int, ...], context: Context
-    ) -> tuple[str, Array | None]:
-        path = self._path_of(position)
-        return path, np.frombuffer(read_file(path, 2 * self.chunk_bytes + (1 << 20)), np.uint8)
 
     def _path_of(self, position: tuple[int, ...]) -> str:
         key = self.key_separator.join([*self.key_prefix, *map(str, position)])
@@ -94,14 +114,44 @@ class _ShardedArray(_ZarrArray):
     index_dtype: DType
     index_at_end: bool
 
-    def _stored_bytes(
-        self, position: tuple[int, ...], context: Context
-    ) -> tuple[str, Array | None]:
-        shard, inside = zip(*map(divmod, position, self.per_shard), strict=True)
+    def load(self, position: tuple[int, ...], context: Context) -> Array | None:
+        return self._load_from_shard([position], context).get(position)
+
+    def load_many(
+        self, positions: Sequence[tuple[int, ...]], context: Context
+    ) -> list[Array | None]:
+        by_shard: dict[tuple[int, ...], list[tuple[int, ...]]] = {}
+        for position in positions:
+            by_shard.setdefault(self._shard_of(position), []).append(position)
+        groups = list(by_shard.values())
+        found: dict[tuple[int, ...], Array] = {}
+        for chunks in concurrently(lambda group: self._load_from_shard(group, context), groups):
+            found |= chunks
+        return [found.get(position) for position in positions]
+
+    def _shard_of(self, position: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(map(operator.floordiv, position, self.per_shard))
+
+    def _load_from_shard(
+        self, positions: Sequence[tuple[int, ...]], context: Context
+    ) -> dict[tuple[int, ...], Array]:
+        """Those of one shard's chunks that were written."""
+        shard = self._shard_of(positions[0])
         key = (self.identity, "shard", shard)
-        file, index = context.cache.get(key, lambda: self._read_index(shard, position))
-        offset, size = index[inside].tolist()
-        return file.path, None if offset == size == _ABSENT else file.read(offset, size)
+        spans = {}
+        try:
+            file, index = context.cache.get(key, lambda: self._read_index(shard, positions[0]))
+            for position in positions:
+                offset, size = index[tuple(map(operator.mod, position, self.per_shard))].tolist()
+                if not offset == size == _ABSENT:
+                    spans[position] = (offset, offset + size)
+        except MissingFileError:
+            self._require_store()
+            return {}
+        return {
+            position: self._decode(data, file.path, position, context)
+            for position, data in zip(spans, file.read_ranges(list(spans.values())), strict=True)
+        }
 
     def _read_index(self, shard: tuple[int, ...], position: tuple[int, ...]) -> tuple[File, Array]:
         file = File(self._path_of(shard))

@@ -12,6 +12,8 @@ from headrace.io import netcdf3, paths
 from headrace.io.arrays import Container
 from headrace.io.files import File
 from headrace.io.hdf5 import is_hdf5, open_hdf5
+from headrace.io.remote.addresses import is_remote
+from headrace.io.remote.client import concurrently
 from headrace.io.zarr import is_zarr, open_zarr
 from headrace.weather import stacks
 from headrace.weather.cf import cf_variables
@@ -78,10 +80,13 @@ def find_inputs(given: Any) -> list[Input]:
             inputs.append(Input(xarray_name(item), dataset=item))
             continue
         found = paths.find_files(item, SUFFIXES, is_item=is_zarr)
-        inputs += [
-            Input(path) if paths.is_folder(path) else Input(path, File(path)) for path in found
-        ]
+        inputs += (concurrently if is_remote(found[0]) else map)(_input_at, found)
     return inputs
+
+
+def _input_at(path: str) -> Input:
+    is_store = not paths.is_file(path) and is_zarr(path)
+    return Input(path) if is_store else Input(path, File(path))
 
 
 def refuse_mixed_splits(given: Any) -> None:

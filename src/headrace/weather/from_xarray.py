@@ -12,6 +12,7 @@ import numpy as np
 from headrace.core.request import Context
 from headrace.core.types import Array
 from headrace.io.arrays import ChunkedArray, Container, MemoryArray, StoredArray
+from headrace.io.remote.addresses import is_remote, to_url
 from headrace.weather.times import from_dates
 
 _TIME_AXES = ("time", "valid_time")
@@ -25,7 +26,8 @@ def is_xarray(value: object) -> bool:
 
 def xarray_name(dataset: Any) -> str:
     """What to call a data set in messages."""
-    return str(dataset.encoding.get("source", "the xarray data set"))
+    name = str(dataset.encoding.get("source", "the xarray data set"))
+    return str(to_url(name)) if is_remote(name) else name
 
 
 def xarray_container(dataset: Any) -> Container:

@@ -10,6 +10,7 @@ import collections
 import contextlib
 import dataclasses
 import datetime
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -49,6 +50,14 @@ class _Scan(NamedTuple):
         return np.ascontiguousarray(lines.T) if self.by_columns else lines
 
 
+class _Place(NamedTuple):
+    """Where a field lies: its message's bytes, and its number among that message's fields."""
+
+    start: int
+    stop: int
+    field: int
+
+
 class _Series(NamedTuple):
     """What the messages of one channel share."""
 
@@ -63,12 +72,13 @@ class _Messages(ChunkedArray):
     """(time, row, column), one message a step."""
 
     file: File
-    places: list[Any]
+    places: list[_Place]
     scan: _Scan
 
     def load(self, position: tuple[int, ...], context: Context) -> Array:
-        with context.stage("decompress"), _stream(self.file) as stream:
-            message = stream[self.places[position[0]]]
+        start, stop, field = self.places[position[0]]
+        with _stream(self.file, start, stop) as (stream, offset), context.stage("decompress"):
+            message = stream[(offset, field) if field else offset]
             message["missingValue"] = _MISSING
             values = self.scan.arrange(np.array(message["values"], np.float32, ndmin=1))
         values[values == _MISSING] = np.nan
@@ -89,13 +99,17 @@ def grib_variables(file: File, select: Mapping[str, Any]) -> list[Variable]:
     """
     found: dict[_Series, dict[int, list[tuple[int, Any]]]] = {}
     grids: dict[str, tuple[Grid, _Scan]] = {}
-    with _stream(file) as stream:
-        for place, message in stream.items():
+    starts = set()
+    with _stream(file, 0, file.size) as (stream, _):
+        for key, message in stream.items():
+            place = key if isinstance(key, tuple) else (key, 0)
+            starts.add(place[0])
             series = _series(message)
             if series.grid not in grids:
                 grids[series.grid] = _grid(message, file)
             members = found.setdefault(series, collections.defaultdict(list))
             members[message.get("number") or 0].append((_valid_time(message), place))
+    stops = dict(itertools.pairwise([*sorted(starts), file.size]))
     names = list(dict.fromkeys(series.name for series in found))
     variables = []
     for series in sorted(found, key=lambda s: (names.index(s.name), s.level_type, _upward(s))):
@@ -117,7 +131,7 @@ def grib_variables(file: File, select: Mapping[str, Any]) -> list[Variable]:
             chunks=(1, *grid.shape),
             identity=(file.stamp, places),
             file=file,
-            places=list(places),
+            places=[_Place(start, stops[start], field) for start, field in places],
             scan=scan,
         )
         has_level = series.level_type not in ("surface", "meanSea", "entireAtmosphere")
@@ -137,12 +151,12 @@ def grib_variables(file: File, select: Mapping[str, Any]) -> list[Variable]:
 
 
 @contextlib.contextmanager
-def _stream(file: File) -> Iterator[Any]:
+def _stream(file: File, start: int, stop: int) -> Iterator[tuple[Any, int]]:
+    """cfgrib's reader of a file that holds these bytes, and their offset in it."""
     cfgrib, eccodes = import_extra("cfgrib", "grib"), import_extra("eccodes", "grib")
-    file.open().close()  # Notices a file that has changed.
     try:
-        with _eccodes_lock:
-            yield cfgrib.FileStream(file.path, errors="raise")
+        with file.on_disk(start, stop) as (path, offset), _eccodes_lock:
+            yield cfgrib.FileStream(path, errors="raise"), offset
     except (eccodes.CodesInternalError, EOFError, KeyError, ValueError, TypeError) as error:
         raise DataError(
             f"A GRIB message is cut short or damaged ({error}). Copy or download the file again.",

@@ -1,0 +1,1 @@
+"""Files at `s3://`, `gs://`, `https://` and `http://`, beneath `io.files` and `io.paths`."""

@@ -1,0 +1,84 @@
+"""S3 and Google Cloud Storage, through s3fs and gcsfs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from headrace.core.errors import import_extra
+from headrace.io.remote.addresses import Url
+from headrace.io.remote.settings import Settings
+from headrace.io.remote.store import (
+    MOST_REQUESTS,
+    Reply,
+    Store,
+    options_for,
+    range_header,
+    reply_of,
+    silence_limit,
+)
+
+
+class _Buckets(Store):
+    """In fsspec, the methods with an underscore are the asynchronous interface."""
+
+    _files: Any
+
+    async def is_folder(self, url: Url) -> bool:
+        return bool((await self._files._info(_name(url)))["type"] == "directory")
+
+    async def entries(self, url: Url) -> dict[str, bool]:
+        folder = _name(url)
+        found = {
+            entry["name"][len(folder) :].strip("/"): entry["type"] == "directory"
+            for entry in await self._files._ls(folder, detail=True)
+        }
+        found.pop("", None)  # Consoles mark a folder with an empty object of its own name.
+        return found
+
+
+class S3Store(_Buckets):
+    """Amazon S3, and whatever speaks its protocol."""
+
+    def __init__(self, settings: Settings) -> None:
+        file_system = import_extra("s3fs", "remote").S3FileSystem
+        options = options_for(file_system, settings)
+        options["config_kwargs"] = {
+            "max_pool_connections": MOST_REQUESTS,
+            "connect_timeout": settings.timeout,
+            "read_timeout": settings.timeout,
+            "retries": {"total_max_attempts": 1},
+            **(options.get("config_kwargs") or {}),
+        }
+        self._files = file_system(**options)
+        self._files.retries = 1  # Its attempts would multiply the client's.
+
+    async def get(self, url: Url, start: int, stop: int) -> Reply:
+        response = await self._files._call_s3(
+            "get_object", Bucket=url.host, Key=url.key, Range=range_header(start, stop)
+        )
+        try:
+            data = await response["Body"].read()
+        finally:
+            response["Body"].close()
+        tag = response.get("ETag", "").strip('"') or str(response.get("LastModified", ""))
+        return reply_of(data, response.get("ContentRange"), tag, start, stop)
+
+
+class GoogleStore(_Buckets):
+    """Google Cloud Storage, by its JSON interface."""
+
+    def __init__(self, settings: Settings) -> None:
+        file_system = import_extra("gcsfs.core", "remote").GCSFileSystem
+        options = {"requests_timeout": silence_limit(settings)}
+        self._files = file_system(**options | options_for(file_system, settings))
+
+    async def get(self, url: Url, start: int, stop: int) -> Reply:
+        headers, data = await self._files._call(
+            "GET", self._files.url(_name(url)), headers={"Range": range_header(start, stop)}
+        )
+        tag = headers.get("X-Goog-Generation") or headers.get("ETag", "")
+        return reply_of(data, headers.get("Content-Range"), tag, start, stop)
+
+
+def _name(url: Url) -> str:
+    return f"{url.host}/{url.key}".rstrip("/")

@@ -1,0 +1,107 @@
+"""Folders in a store. What is learnt of them is remembered until data is next opened."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import hashlib
+import re
+from collections.abc import Iterator
+
+from headrace.core.cache import Cache
+from headrace.core.errors import DataError
+from headrace.io.files import MissingFileError
+from headrace.io.remote import client
+from headrace.io.remote.addresses import Url, opened_at, to_url
+from headrace.io.remote.faults import RefusedError, RemoteError
+
+_MEMORY_BYTES = 64 << 20
+_FOLDERS_AHEAD = 16
+_DEEPEST_MATCH = 32
+
+_known = Cache(_MEMORY_BYTES)
+
+
+def kind(path: str) -> str | None:
+    """Either "folder" or "file", or None if nothing is there."""
+    url = to_url(path)
+    parent, _, name = url.rpartition("/")
+    siblings = _listed(parent)
+    # A web page need not link to everything.
+    if siblings is not None and (name in siblings or not url.startswith("http")):
+        return None if name not in siblings else "folder" if siblings[name] else "file"
+    return _known.get((opened_at(), "kind", url), lambda: _ask_kind(url))
+
+
+def entries(folder: str) -> dict[str, bool]:
+    """Whether each thing in a folder is a folder, by name. Treat it as read-only."""
+    url = to_url(folder)
+    if _listed(url) is None:
+        client.concurrently(_try_to_list, _likely_next(url))
+    return _list(url)
+
+
+def stamp(folder: str) -> int:
+    """A number that changes with the names in a folder."""
+    return int.from_bytes(hashlib.sha256(ascii(sorted(entries(folder))).encode()).digest()[:7])
+
+
+def glob(pattern: str) -> list[str]:
+    """The paths that match, by the rules of `glob.glob` with `recursive`."""
+    url = to_url(pattern)
+    parts = url.key.split("/")
+    plain = next((at for at, part in enumerate(parts) if re.search(r"[*?[]", part)), len(parts))
+    root = "/".join([url.removesuffix(url.key).rstrip("/"), *parts[:plain]])
+    return list(dict.fromkeys(_matches(root, parts[plain:], 0))) if kind(root) == "folder" else []
+
+
+def _matches(folder: str, parts: list[str], depth: int) -> Iterator[str]:
+    if not parts or depth > _DEEPEST_MATCH:
+        return
+    part, *rest = parts
+    if part == "**":
+        yield from _matches(folder, rest or ["*"], depth)
+    for name, is_folder in sorted(entries(folder).items()):
+        if not fnmatch.fnmatchcase(name, part) or (name[0] == "." and part[0] != "."):
+            continue
+        if not rest:
+            yield Url(f"{folder}/{name}")
+        if is_folder:
+            yield from _matches(f"{folder}/{name}", parts if part == "**" else rest, depth + 1)
+
+
+def _ask_kind(url: Url) -> str | None:
+    try:
+        return "folder" if client.is_folder(url) else "file"
+    except MissingFileError:
+        return None
+    except RefusedError:
+        # A signature for one file says nothing of its neighbours, which readers look for.
+        secret = url.secret
+        if secret and secret.query and not f"{url.key}/".startswith(f"{secret.key}/".lstrip("/")):
+            return None
+        raise
+
+
+def _likely_next(url: Url) -> list[Url]:
+    """Whoever lists a folder after the one before it is going through them all, as for classes."""
+    parent, _, name = url.rpartition("/")
+    names = sorted(inner for inner, is_folder in (_listed(parent) or {}).items() if is_folder)
+    at = names.index(name) if name in names else 0
+    if at == 0 or _listed(f"{parent}/{names[at - 1]}") is None:
+        return []
+    return [Url(f"{parent}/{inner}") for inner in names[at : at + _FOLDERS_AHEAD]]
+
+
+def _try_to_list(url: Url) -> None:
+    with contextlib.suppress(DataError, RemoteError):  # Raised again if the folder is wanted.
+        _list(url)
+
+
+def _list(url: Url) -> dict[str, bool]:
+    return _known.get((opened_at(), "entries", url), lambda: client.entries(url))
+
+
+def _listed(folder: str) -> dict[str, bool] | None:
+    found: dict[str, bool] | None = _known.peek((opened_at(), "entries", folder))
+    return found
