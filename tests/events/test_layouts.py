@@ -135,7 +135,7 @@ def test_label_tables_as_people_save_them(tmp_path, content):
 
 
 @pytest.mark.parametrize(
-    "row", ["0,1,2", "12,1,2", "1,2,2", "1,2", "1,2.5,3", "1,5.3E+07,6E+07", "1,nan,3"]
+    "row", ["0,1,2", "12,1,2", "1,2,2", "1,2", "1,2.5,3", "1,5.3E+07,6E+07", "1,nan,3", "#N/A,1,2"]
 )
 def test_bad_label_rows_name_their_line(tmp_path, row):
     write(tmp_path, "t.csv", content=(TABLE + row).encode())

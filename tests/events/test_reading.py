@@ -144,7 +144,9 @@ def test_evt_words(read_bytes):
 def test_files_that_hold_far_more_events_than_their_size_suggests(read_bytes, name):
     events = events_of(*((5, x % 120, 3, 1) for x in range(30_000)))
     content = (
-        encode.evt3(events, SENSOR) if name == "evt3" else encode.aedat_4(events, SENSOR, name)
+        encode.evt3(events, SENSOR)
+        if name == "evt3"
+        else encode.aedat_4(events, SENSOR, name, 20_000)
     )
     assert len(content) < len(events)
     assert read_bytes(content, FORMATS[name][0]).tolist() == events.tolist()

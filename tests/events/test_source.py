@@ -1,9 +1,11 @@
 import dataclasses
+import io
 import shutil
 
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from PIL import Image
 
 import headrace as hr
 from headrace import events as ev
@@ -239,6 +241,5 @@ def test_demo_and_pictures(root, tmp_path):
     for options in ({"representation": "events"}, {"representation": "voxels", "layout": "CTHW"}):
         picture.draw(opened(root, n_time_bins=2, **options), [0], figure := Figure())
         assert figure.axes[0].images[0].get_array().min() < 0.5
-    film = picture.animate(opened(root, n_time_bins=2), [0], Figure(dpi=30))
-    film.save(tmp_path / "film.gif", writer="pillow")
-    assert (tmp_path / "film.gif").read_bytes().startswith(b"GIF")
+    picture.animate(opened(root, n_time_bins=2), [0], file := io.BytesIO())
+    assert Image.open(file).n_frames == 2

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from headrace.core.errors import DataError
-from headrace.core.jit import jit
 from headrace.core.options import check_int, check_ints
 from headrace.core.types import Array
 from headrace.events.records import (
@@ -24,6 +23,7 @@ from headrace.events.records import (
     words_of,
 )
 from headrace.events.slicing import Slices, Slicing, slice_bounds
+from headrace.ops.lean import lean_jit
 from headrace.ops.words import unsigned
 
 MOST_FRAME_VALUES = 1 << 29
@@ -142,8 +142,9 @@ def count_frames(words: Array, sensor: Sensor, slices: Slices, out: Array) -> bo
 
     The events must be in time order and on the sensor, which is scaled to the size of `out`.
     """
-    rows, columns = _cells(sensor, out.shape[2], out.shape[3])
-    return _count(words, tuple(slices), rows, columns, out)
+    steps, _, height, width = out.shape
+    rows, columns = _cells(sensor, height, width)
+    return _count(words, tuple(slices), rows, columns, height * width, out.reshape(steps, -1))
 
 
 def voxel_grid(words: Array, sensor: Sensor, bins: int, size: tuple[int, int]) -> Array:
@@ -167,12 +168,13 @@ def _cells(sensor: Sensor, height: int, width: int) -> tuple[Array, Array]:
     return rows.astype(np.uint32), columns.astype(np.uint32)
 
 
-@jit
-def _count(words: Array, slices: tuple[Any, ...], rows: Array, columns: Array, out: Array) -> bool:
-    plane = out.shape[2] * out.shape[3]
+@lean_jit
+def _count(
+    words: Array, slices: tuple[Any, ...], rows: Array, columns: Array, plane: int, out: Array
+) -> bool:
     smallest = 1
     for step in range(len(out)):
-        counts = out[step].reshape(-1)
+        counts = out[step]
         for cell in range(len(counts)):
             counts[cell] = 0
         start, stop = slice_bounds(words, slices, step)
@@ -184,7 +186,7 @@ def _count(words: Array, slices: tuple[Any, ...], rows: Array, columns: Array, o
     return smallest > 0
 
 
-@jit
+@lean_jit
 def _add_voxels(words: Array, rows: Array, columns: Array, sums: Array) -> None:
     count, bins = len(words) // 2, len(sums)
     if count == 0:

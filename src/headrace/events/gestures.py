@@ -39,7 +39,7 @@ def read_gestures(path: str, classes: int) -> list[Gesture]:
             break
     gestures = []
     for number, line in lines:
-        if line.startswith("#") or _heading_columns(line) == columns:
+        if line.startswith("# ") or _heading_columns(line) == columns:
             continue
         try:
             cells = _cells(line, delimiter)

@@ -9,8 +9,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from headrace.core.jit import jit
 from headrace.core.types import Array
+from headrace.ops.lean import lean_jit
 from headrace.ops.words import uint32_at, uint64_at, unsigned
 
 
@@ -19,25 +19,25 @@ def _define(function: Any) -> Any:
 
 
 # These give int64, because Numba makes a float of any sum of signed and unsigned 64-bit numbers.
-@jit(inline=True)
+@lean_jit(inline=True)
 def read_u16(data: Array, offset: Any) -> Any:
     """The little-endian uint16 at a byte offset of a uint8 array."""
     return np.int64(data[unsigned(offset)]) | (np.int64(data[unsigned(offset + 1)]) << 8)
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def read_u32(data: Array, offset: Any) -> Any:
     """The little-endian uint32 at a byte offset of a uint8 array."""
     return np.int64(uint32_at(data, offset))
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def read_i32(data: Array, offset: Any) -> Any:
     """The little-endian int32 at a byte offset of a uint8 array."""
     return np.int64(np.int32(uint32_at(data, offset)))
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def read_i64(data: Array, offset: Any) -> Any:
     """The little-endian int64 at a byte offset of a uint8 array."""
     return np.int64(uint64_at(data, offset))

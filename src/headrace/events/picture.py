@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from headrace.events.frames import to_frames
 from headrace.events.records import COLUMNS
 
 if TYPE_CHECKING:
-    from matplotlib.animation import Animation
     from matplotlib.figure import Figure
 
 _MOST_STEPS = 10
@@ -44,10 +43,13 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
                 axes.set_ylabel(title, fontsize=8, parse_math=False)
 
 
-def animate(source: Source, indices: Sequence[int], figure: Figure) -> Animation:
-    """The samples side by side, playing in a loop. Save it with `.save(path, writer="pillow")`."""
-    from matplotlib.animation import FuncAnimation
+def animate(source: Source, indices: Sequence[int], file: BinaryIO) -> None:
+    """Write a GIF of the samples side by side, playing in a loop."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+    from PIL import Image  # Matplotlib depends on it.
 
+    canvas: Any = FigureCanvasAgg(figure := Figure())
     films = [_film(source, index) for index in indices]
     columns = min(len(films), _MOST_COLUMNS)
     rows = math.ceil(len(films) / columns)
@@ -58,14 +60,14 @@ def animate(source: Source, indices: Sequence[int], figure: Figure) -> Animation
         axes = figure.add_subplot(rows, columns, cell + 1, xticks=[], yticks=[])
         axes.set_title(title, fontsize=9, parse_math=False)
         images.append(axes.imshow(pictures[0]))
-
-    def show(step: int) -> list[Any]:
+    stills = []
+    for step in range(max(len(pictures) for _, pictures in films)):
         for image, (_, pictures) in zip(images, films, strict=True):
             image.set_data(pictures[min(step, len(pictures) - 1)])
-        return images
-
-    steps = max(len(pictures) for _, pictures in films)
-    return FuncAnimation(figure, show, steps, interval=_FRAME_MILLISECONDS)
+        canvas.draw()
+        stills.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
+    first, *rest = stills
+    first.save(file, "GIF", save_all=True, append_images=rest, duration=_FRAME_MILLISECONDS, loop=0)
 
 
 def _film(source: Source, index: int) -> tuple[str, Array]:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from headrace.core.errors import DataError
-from headrace.core.jit import jit
 from headrace.core.random import generator
 from headrace.core.request import Context
 from headrace.core.types import Array
@@ -30,6 +29,7 @@ from headrace.events.records import (
 )
 from headrace.events.slicing import Slicing
 from headrace.events.transforms.base import EventTransform
+from headrace.ops.lean import lean_jit
 
 # Below this, malloc recycles memory itself, and faster than the pool does.
 _POOLED_BYTES = 1 << 18
@@ -132,7 +132,7 @@ def _scratch_bytes(context: Context, size: int) -> Array:
     return context.scratch((1 << (size - 1).bit_length(),), np.uint8)
 
 
-@jit
+@lean_jit
 def _turn_upright(words: Array) -> None:
     """SpikingJelly's mapping of the official CIFAR10-DVS."""
     for position in range(len(words) // 2):
@@ -141,7 +141,7 @@ def _turn_upright(words: Array) -> None:
         put(words, position, time_of(words, position), x, y, 1 - p)
 
 
-@jit
+@lean_jit
 def _move_to_origin(words: Array) -> None:
     """Subtract the smallest x and y. A negative one stays off the sensor, to be refused later."""
     left = top = LARGEST_SENSOR_SIDE

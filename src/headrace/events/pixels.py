@@ -15,6 +15,7 @@ from headrace.events.memory import pointer_to
 from headrace.ops import geometry
 from headrace.ops.cast import narrowed, storage
 from headrace.ops.geometry import OUTSIDE, pixel_map
+from headrace.ops.lean import lean_jit
 
 STEPS = ("crop", "flip", "rotate")
 
@@ -33,6 +34,11 @@ class Frames(NamedTuple):
 
     values: Array
     entry: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        """What it takes in the cache."""
+        return self.values.nbytes
 
     @staticmethod
     def of(values: Array) -> Frames:
@@ -92,13 +98,13 @@ def _taps(source: int, target: int) -> tuple[Array, Array]:
     scale = np.float32(source - 1) / np.float32(max(target - 1, 1))
     for position in range(target):
         place = scale * np.float32(position)
-        lower = min(np.int64(place), source - 1)
+        lower = min(int(place), source - 1)
         places[position, 0], places[position, 1] = lower, min(lower + 1, source - 1)
         weights[position] = place - np.float32(lower)
     return places, weights
 
 
-@jit
+@lean_jit
 def _resize_plane(plane: Array, rows: Any, columns: Any, between: Array, out: Array) -> None:
     (row_places, row_weights), (column_places, column_weights) = rows, columns
     for y in range(out.shape[0]):
@@ -128,7 +134,7 @@ def _write_rows(entries: Array, moves: Array, target: tuple[int, ...], like: Arr
     for row in range(len(entries)):
         address, itemsize, steps, channels, source_height, source_width = entries[row]
         top, left, flip, angle = moves[row]
-        pixel_map((height, width), np.int64(top), np.int64(left), flip != 0, angle, picks)
+        pixel_map((height, width), int(top), int(left), flip != 0, angle, picks)
         for y in range(height):
             for x in range(width):
                 places[y * width + x] = size if picks[y, x] == OUTSIDE else picks[y, x]
@@ -145,7 +151,17 @@ def _write_rows(entries: Array, moves: Array, target: tuple[int, ...], like: Arr
                 if itemsize == 1:
                     _resize_plane(counts[number], rows, columns, between, plane)
                 else:
-                    for pixel in range(size):
-                        padded[pixel] = values[number, pixel]
-                for pixel in range(size):
-                    out[channel, pixel] = narrowed(padded[places[pixel]], like)
+                    _copy(values[number], padded)
+                _pick(padded, places, out[channel])
+
+
+@lean_jit
+def _copy(values: Array, out: Array) -> None:
+    for pixel in range(len(values)):
+        out[pixel] = values[pixel]
+
+
+@lean_jit
+def _pick(plane: Array, places: Array, out: Array) -> None:
+    for pixel in range(len(places)):
+        out[pixel] = narrowed(plane[places[pixel]], out)

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from headrace.core.errors import DataError
-from headrace.core.jit import jit
 from headrace.core.types import Array
+from headrace.ops.lean import lean_jit
 from headrace.ops.words import unsigned
 
 # A wide p leaves no padding, whose bytes would differ from run to run.
@@ -134,33 +134,34 @@ def checked(events: Array, sensor: Sensor) -> bool:
     return in_order
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def put(words: Array, position: Any, t: Any, x: Any, y: Any, p: Any) -> None:
     """Write an event whose x, y and p are not negative."""
     words[unsigned(2 * position)] = t
     words[unsigned(2 * position + 1)] = x | (y << 16) | (p << 32)
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def time_of(words: Array, position: Any) -> Any:
     """An event's t."""
     return words[unsigned(2 * position)]
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def place_of(words: Array, position: Any) -> tuple[Any, Any, Any]:
     """An event's x, y and p, read as unsigned: a negative one is beyond any sensor."""
     word = words[unsigned(2 * position + 1)]
     return word & 0xFFFF, (word >> 16) & 0xFFFF, (word >> 32) & 0xFFFFFFFF
 
 
-@jit
+@lean_jit
 def _survey(words: Array, width: int, height: int, channels: int) -> tuple[bool, bool]:
-    count = len(words) // 2
     steps_back = outside = 0
-    for position in range(count):
+    previous = np.iinfo(np.int64).min
+    for position in range(len(words) // 2):
         x, y, p = place_of(words, position)
+        time = time_of(words, position)
         outside += (x >= width) | (y >= height) | (p >= channels)
-    for position in range(1, count):
-        steps_back += time_of(words, position) < time_of(words, position - 1)
+        steps_back += time < previous
+        previous = time
     return steps_back == 0, outside == 0

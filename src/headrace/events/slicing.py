@@ -6,13 +6,11 @@ import dataclasses
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from headrace.core.errors import DataError, listing
-from headrace.core.jit import jit
 from headrace.core.options import check_int, check_number
 from headrace.core.types import Array
 from headrace.events.records import time_of
+from headrace.ops.lean import lean_jit
 
 MODES = ("n_time_bins", "time_window", "n_event_bins", "event_count")
 
@@ -106,7 +104,7 @@ class Slicing:
         return Slices(int(number), by_time, *edges, bool(self.lossless))
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def slice_bounds(words: Array, slices: tuple[Any, ...], step: int) -> tuple[int, int]:
     """The position of a slice's first event, and that after its last. `slices` is a plain tuple."""
     number, by_time, origin, stride, length, last_runs_to_end = slices
@@ -115,11 +113,11 @@ def slice_bounds(words: Array, slices: tuple[Any, ...], step: int) -> tuple[int,
     if by_time:
         start, stop = _first_from(words, edge), _first_from(words, edge + length)
     else:
-        start, stop = np.int64(min(edge, count)), np.int64(min(edge + length, count))
+        start, stop = int(min(edge, count)), int(min(edge + length, count))
     return start, count if last_runs_to_end and step == number - 1 else stop
 
 
-@jit
+@lean_jit
 def _first_from(words: Array, time: float) -> int:
     low, high = 0, len(words) // 2
     while low < high:

@@ -191,7 +191,7 @@ class EventSource(Source):
         """One sample's (time, channels, height, width), augmented and through `frame_transform`."""
         function = self.output.frame_transform
         dtype = self.output.dtype if function is None else np.dtype(np.float32)
-        values = empty_frames(*sample.values.shape[:2], self.pipeline.size, dtype)
+        values = empty_frames(len(sample.values), sample.values.shape[1], self.pipeline.size, dtype)
         write_rows([sample], draws, values[None])
         return values if function is None else np.asarray(function(values))
 

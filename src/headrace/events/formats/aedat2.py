@@ -5,17 +5,23 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-import numpy as np
-
-from headrace.core.jit import jit
 from headrace.core.types import Array
-from headrace.events.formats.base import Content, RecordDecoder, text_header, unwrapped
+from headrace.events.formats.base import (
+    Content,
+    RecordDecoder,
+    has_wrapped,
+    on_lap_of,
+    text_header,
+    unwrap,
+)
 from headrace.events.memory import read_i64
-from headrace.events.records import EventBuffer, put
+from headrace.events.records import EventBuffer, place_of, put, time_of
 from headrace.ops.bits import byte_swapped
+from headrace.ops.lean import lean_jit
 
 _RECORD_BYTES = 8
 _TIME = 1  # In the cursor.
+_NOT_AN_EVENT = 2  # As a polarity.
 
 
 class AddressLayout(NamedTuple):
@@ -56,16 +62,30 @@ class Aedat2Decoder(RecordDecoder):
         buffer.count += _decode(data, self._layout, cursor, out)
 
 
-@jit
+@lean_jit
 def _decode(data: Array, layout: tuple[int, ...], cursor: Array, out: Array) -> int:
     x_shift, x_mask, y_shift, y_mask, p_shift, not_an_event = layout
-    count, time = 0, cursor[_TIME]
-    for offset in range(0, len(data), _RECORD_BYTES):
-        record = byte_swapped(read_i64(data, offset))
-        address = record >> 32
-        time = unwrapped(record & 0xFFFFFFFF, time)
+    records = len(data) // _RECORD_BYTES
+    start = previous = cursor[_TIME]
+    wraps = others = 0
+    for position in range(records):
+        record = byte_swapped(read_i64(data, position * _RECORD_BYTES))
+        address, time = record >> 32, on_lap_of(start, record & 0xFFFFFFFF)
         x, y = (address >> x_shift) & x_mask, (address >> y_shift) & y_mask
-        put(out, count, time, x, y, (address >> p_shift) & 1)
-        count += np.int64(address & not_an_event == 0)
-    cursor[_TIME] = time
+        p = _NOT_AN_EVENT if address & not_an_event else (address >> p_shift) & 1
+        put(out, position, time, x, y, p)
+        others += p == _NOT_AN_EVENT
+        wraps += has_wrapped(previous, time)
+        previous = time
+    cursor[_TIME] = unwrap(out, records, start) if wraps else previous
+    return _keep_events(out, records) if others else records
+
+
+@lean_jit
+def _keep_events(words: Array, records: int) -> int:
+    count = 0
+    for position in range(records):
+        x, y, p = place_of(words, position)
+        put(words, count, time_of(words, position), x, y, p)
+        count += p != _NOT_AN_EVENT
     return count

@@ -8,7 +8,6 @@ from xml.etree import ElementTree
 import numpy as np
 
 from headrace.core.errors import DataError, import_extra
-from headrace.core.jit import jit
 from headrace.core.types import Array
 from headrace.events.formats import lz4
 from headrace.events.formats.base import (
@@ -20,16 +19,18 @@ from headrace.events.formats.base import (
 )
 from headrace.events.formats.lz4 import DAMAGED, NO_ROOM
 from headrace.events.memory import read_i32, read_i64, read_u16, read_u32
-from headrace.events.records import EVENT, EventBuffer
-from headrace.ops.words import unsigned
+from headrace.events.records import EVENT, EventBuffer, new_bytes, put
+from headrace.ops.lean import lean_jit
 
 MAGIC = b"#!AER-DAT4.0\r\n"
 COMPRESSIONS = {0: "none", 1: "lz4", 2: "lz4", 3: "zstd", 4: "zstd"}
 PACKET_HEAD = struct.Struct("<ii")
 
 _BYTES_PER_EVENT = {"none": 16, "lz4": 6, "zstd": 3}
+_EVENT_BYTES = EVENT.itemsize
 _ABSENT = 0
-_LEAST_ROOM = 64
+# Packets are unpacked into this much at first, which stays in the processor's cache.
+_WORK_BYTES = 1 << 16
 
 
 class Aedat4Decoder(Decoder):
@@ -94,9 +95,10 @@ class Aedat4Decoder(Decoder):
 
     def _list_packets(self, data: Array, start: int) -> tuple[list[tuple[int, int]], int, int]:
         """The spans of event payloads, the bytes of whole packets, and what the next one needs."""
-        spans, used = [], 0
+        spans: list[tuple[int, int]] = []
+        used, memory = 0, data.data
         while used + PACKET_HEAD.size <= len(data):
-            stream, length = PACKET_HEAD.unpack_from(data.data, used)
+            stream, length = PACKET_HEAD.unpack_from(memory, used)
             if stream not in self._streams or not 0 <= length <= MOST_PACKET_BYTES:
                 raise self.content.damaged(f"the packet at byte {start + used:,} makes no sense")
             end = used + PACKET_HEAD.size + length
@@ -108,39 +110,40 @@ class Aedat4Decoder(Decoder):
         return spans, used, PACKET_HEAD.size
 
     def _append(self, data: Array, spans: Array, buffer: EventBuffer) -> None:
-        room = _LEAST_ROOM
+        is_lz4, work = self._compression == "lz4", buffer.allocate(_WORK_BYTES)
         while len(spans):
-            out = buffer.room(room)
-            done, count, fault = _unpack_packets(data, spans, self._compression == "lz4", out)
+            out = buffer.room(len(work) // _EVENT_BYTES)
+            done, count, fault = _unpack_packets(data, spans, is_lz4, work, out)
             buffer.count += count
             spans = spans[done:]
-            if fault:
-                room = self._more_room(len(out) // 2 - count, fault)
+            if fault == DAMAGED:
+                raise self.content.damaged("an event packet cannot be decoded")
+            if fault == NO_ROOM:
+                work = buffer.allocate(self._doubled(len(work)))
 
     def _append_zstd(self, data: Array, spans: list[tuple[int, int]], buffer: EventBuffer) -> None:
         zstandard = import_extra("zstandard", "events")
-        decompressor = zstandard.ZstdDecompressor()
+        decompressor, memory = zstandard.ZstdDecompressor(), data.data
+        work = buffer.allocate(_WORK_BYTES)
         for start, stop in spans:
-            room, count = _LEAST_ROOM, NO_ROOM
-            while count < 0:
-                out = buffer.room(room)
-                payload = out.view(np.uint8)
-                try:
-                    size = decompressor.stream_reader(data[start:stop]).readinto(payload)
-                    count = NO_ROOM if size == len(payload) else _keep_events(payload[:size], out)
-                except zstandard.ZstdError:
-                    count = DAMAGED
-                if count < 0:
-                    room = self._more_room(len(out) // 2, count)
+            try:
+                read_into = decompressor.stream_reader(memory[start:stop]).readinto
+                size = read_into(work)
+                while size == len(work):
+                    work = np.concatenate([work, new_bytes(self._doubled(size) - size)])
+                    size += read_into(work[size:])
+                count = _keep_events(work[:size], buffer.room(size // _EVENT_BYTES))
+            except zstandard.ZstdError:
+                count = DAMAGED
+            if count < 0:
+                raise self.content.damaged("an event packet cannot be decoded")
             buffer.count += count
 
-    def _more_room(self, room: int, fault: int) -> int:
-        """The room in which to try a packet again that failed in `room`."""
-        if fault == DAMAGED:
-            raise self.content.damaged("an event packet cannot be decoded")
-        if room * EVENT.itemsize > MOST_PACKET_BYTES:
+    def _doubled(self, size: int) -> int:
+        """The bytes in which to try a packet again that did not fit in `size`."""
+        if size >= MOST_PACKET_BYTES:
             raise self.content.damaged(f"a packet unpacks to over {MOST_PACKET_BYTES:,} bytes")
-        return 2 * room + _LEAST_ROOM
+        return max(2 * size, _WORK_BYTES)
 
 
 def _header_fields(header: Array) -> tuple[int, int, bytes]:
@@ -154,7 +157,7 @@ def _header_fields(header: Array) -> tuple[int, int, bytes]:
     return compression, index_start, header[first : first + length].tobytes()
 
 
-@jit
+@lean_jit
 def _field(table: Array, number: int) -> int:
     """The offset of a field of a FlatBuffer's root, or `_ABSENT`, or `DAMAGED`."""
     if len(table) < 8 or read_u32(table, 0) + 4 > len(table):
@@ -168,7 +171,7 @@ def _field(table: Array, number: int) -> int:
     return root + distance if distance else _ABSENT
 
 
-@jit
+@lean_jit
 def _vector(table: Array, field: int, item_bytes: int) -> tuple[int, int]:
     """The offset of a vector's first item and its length, which is `DAMAGED` if it overruns."""
     if field + 4 > len(table):
@@ -179,38 +182,42 @@ def _vector(table: Array, field: int, item_bytes: int) -> tuple[int, int]:
     return first, read_u32(table, first - 4)
 
 
-@jit
+@lean_jit
 def _keep_events(payload: Array, out: Array) -> int:
-    """Move the events of a payload that lies at the start of `out` there; returns their count."""
+    """Copy a payload's events to `out`, which is as long; returns their count or `DAMAGED`."""
     if len(payload) < 4 or read_u32(payload, 0) > len(payload) - 4:
         return DAMAGED
     table = payload[4:]
-    field = _field(table, np.int64(0))
+    field = _field(table, 0)
     if field <= _ABSENT:
         return field
-    first, count = _vector(table, field, np.int64(16))
+    first, count = _vector(table, field, _EVENT_BYTES)
     for position in range(count):
-        time, rest = (
-            read_i64(table, first + 16 * position),
-            read_i64(table, first + 16 * position + 8),
-        )
-        out[unsigned(2 * position)] = time
-        out[unsigned(2 * position + 1)] = (rest & 0xFFFFFFFF) | (min((rest >> 32) & 0xFF, 1) << 32)
+        record = first + _EVENT_BYTES * position
+        rest = read_i64(table, record + 8)
+        p = min((rest >> 32) & 0xFF, 1)  # The bytes above it are padding.
+        put(out, position, read_i64(table, record), rest & 0xFFFF, (rest >> 16) & 0xFFFF, p)
     return count
 
 
-@jit
-def _unpack_packets(data: Array, spans: Array, is_lz4: bool, out: Array) -> tuple[int, int, int]:
-    """Returns how many packets and events were written, and the fault that stopped it or 0."""
+@lean_jit
+def _unpack_packets(
+    data: Array, spans: Array, is_lz4: bool, work: Array, out: Array
+) -> tuple[int, int, int]:
+    """Returns how many packets and events were written, and the fault that stopped it or 0.
+
+    It also stops at a packet that may not fit in the rest of `out`.
+    """
     count = 0
     for packet in range(len(spans)):
         stored, rest = data[spans[packet, 0] : spans[packet, 1]], out[2 * count :]
-        payload = rest.view(np.uint8)
         if is_lz4:
-            size = lz4.decompress_frame(stored, payload)
+            size = lz4.decompress_frame(stored, work)
         else:
-            size = lz4.copy_bytes(stored, 0, len(stored), payload, 0)
-        added = size if size < 0 else _keep_events(payload[:size], rest)
+            size = lz4.copy_bytes(stored, 0, len(stored), work, 0)
+        if size // _EVENT_BYTES > len(rest) // 2:
+            return packet, count, 0
+        added = size if size < 0 else _keep_events(work[:size], rest)
         if added < 0:
             return packet, count, added
         count += added

@@ -11,7 +11,6 @@ import deflate
 import numpy as np
 
 from headrace.core.errors import DataError, listing
-from headrace.core.jit import jit
 from headrace.core.types import Array
 from headrace.events.formats.base import OFFSET, Content, Decoder
 from headrace.events.records import (
@@ -22,6 +21,7 @@ from headrace.events.records import (
     write_columns,
 )
 from headrace.io import npy
+from headrace.ops.lean import lean_jit
 from headrace.ops.words import float64_at
 
 _MOST_NPY_HEADER_BYTES = 10_240
@@ -132,7 +132,7 @@ class NpzDecoder(Decoder):
         return data[head.tell() :].view(dtype).reshape(shape)
 
 
-@jit
+@lean_jit
 def _decode_rows(data: Array, out: Array) -> bool:
     """From float64 rows. Returns whether every value was in range."""
     faults = 0

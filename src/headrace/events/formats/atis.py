@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from headrace.core.jit import jit
 from headrace.core.types import Array
 from headrace.events.formats.base import Content, RecordDecoder
 from headrace.events.memory import read_u32
 from headrace.events.records import EventBuffer, put
 from headrace.ops.bits import byte_swapped
+from headrace.ops.lean import lean_jit
 from headrace.ops.words import unsigned
 
 RECORD_BYTES = 5
@@ -31,7 +31,7 @@ class AtisDecoder(RecordDecoder):
         buffer.count += _decode(data, cursor, buffer.room(len(data) // RECORD_BYTES))
 
 
-@jit
+@lean_jit
 def _decode(data: Array, cursor: Array, out: Array) -> int:
     count, added = 0, cursor[_TIME_ADDED]
     for offset in range(0, len(data), RECORD_BYTES):

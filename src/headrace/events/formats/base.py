@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 
 from headrace.core.errors import DataError, DataWarning
-from headrace.core.jit import jit
 from headrace.core.types import Array
 from headrace.events.records import Allocate, EventBuffer, new_bytes
 from headrace.io.files import File, read_file
+from headrace.ops.lean import lean_jit
 
 CURSOR_LENGTH = 8
 OFFSET = 0
 MOST_PACKET_BYTES = 1 << 28
 MOST_HEADER_BYTES = 1 << 24
 
+_LAP = 1 << 32
 _SMALL_FILE_BYTES = 1 << 19
 _FIRST_HEADER_BYTES = 1 << 13
 _PRINTABLE = re.compile(rb"[ -~\t\r]+")
@@ -157,8 +158,26 @@ def _header_lines(mark: bytes, closing: bytes) -> re.Pattern[bytes]:
     return re.compile(rb"(?:(?!%b)%b.*+\n)*+(?P<closing>%b)?" % (last, re.escape(mark), last))
 
 
-@jit(inline=True)
-def unwrapped(time: Any, previous: Any) -> Any:
-    """A 32-bit time on the clock of the unwrapped time before it."""
-    wrapped = (previous & 0xFFFFFFFF) - time > 1 << 31
-    return (((previous >> 32) + wrapped) << 32) | time
+@lean_jit(inline=True)
+def has_wrapped(previous: Any, time: Any) -> Any:
+    """Whether a 32-bit clock overflowed between two readings."""
+    return previous - time > _LAP // 2
+
+
+@lean_jit(inline=True)
+def on_lap_of(previous: Any, stored: Any) -> Any:
+    """A 32-bit time, with as many overflows added as an earlier time has."""
+    return (previous & -_LAP) | stored
+
+
+@lean_jit
+def unwrap(words: Array, count: int, previous: int) -> int:
+    """Add the overflows to events whose times are `on_lap_of(previous)`; returns the last time.
+
+    This is a pass of its own, seldom needed, so that the decoders' loops can be vectorised.
+    """
+    added = 0
+    for position in range(count):
+        added += _LAP * has_wrapped(previous, words[2 * position] + added)
+        previous = words[2 * position] = words[2 * position] + added
+    return previous

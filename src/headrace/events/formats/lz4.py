@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.jit import jit
 from headrace.core.types import Array
 from headrace.events.memory import read_u16, read_u32
+from headrace.ops.lean import lean_jit
 from headrace.ops.words import put_uint64, uint64_at, unsigned
 
 DAMAGED = -1
@@ -31,7 +31,7 @@ _PRIME_1, _PRIME_2, _PRIME_3 = 2654435761, 2246822519, 3266489917
 _PRIME_4, _PRIME_5 = 668265263, 374761393
 
 
-@jit
+@lean_jit
 def decompress_frame(frame: Array, out: Array) -> int:
     """Decode a uint8 frame and verify its checksums; returns the size, `DAMAGED` or `NO_ROOM`.
 
@@ -75,7 +75,7 @@ def decompress_frame(frame: Array, out: Array) -> int:
     return size
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def copy_bytes(block: Array, position: int, count: int, out: Array, size: int) -> int:
     """Append `count` bytes to the `size` in `out`; returns the new size, or `NO_ROOM`."""
     if size + count > len(out):
@@ -85,7 +85,7 @@ def copy_bytes(block: Array, position: int, count: int, out: Array, size: int) -
     return size + count
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def _copy_chunk(source: Array, position: int, out: Array, size: int) -> None:
     """Copy `_COPY_BYTES`, which is quicker than copying just the few that are wanted."""
     first, second = uint64_at(source, position), uint64_at(source, position + 8)
@@ -93,7 +93,7 @@ def _copy_chunk(source: Array, position: int, out: Array, size: int) -> None:
     put_uint64(out, size + 8, second)
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def _extended(length: int, block: Array, position: int) -> tuple[int, int]:
     """A length with the bytes that continue it, and the position after them."""
     while position < len(block):
@@ -104,12 +104,12 @@ def _extended(length: int, block: Array, position: int) -> tuple[int, int]:
     return length, position
 
 
-@jit
+@lean_jit
 def _decompress_block(block: Array, out: Array, size: int) -> int:
     """Append to the `size` bytes in `out`, to which matches may refer; returns the new size."""
     position, end, limit = 0, len(block), len(out) - _COPY_BYTES
     while position < end:
-        token = np.int64(block[unsigned(position)])
+        token: Any = np.int64(block[unsigned(position)])
         position += 1
         literals, length = token >> 4, token & _MORE
         if literals < _MORE and position + _COPY_BYTES <= end and size <= limit:
@@ -144,14 +144,14 @@ def _decompress_block(block: Array, out: Array, size: int) -> int:
     return DAMAGED
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def _mixed(state: Any, value: Any, rotation: int, prime: int) -> Any:
     total = np.uint32(state + value)
     rotated = np.uint32(total << np.uint32(rotation)) | np.uint32(total >> np.uint32(32 - rotation))
     return np.int64(np.uint32(rotated * np.uint32(prime)))
 
 
-@jit
+@lean_jit
 def _xxhash32(data: Array) -> int:
     """XXH32 with a seed of zero."""
     size = len(data)

@@ -6,11 +6,19 @@ import re
 from typing import Any
 
 from headrace.core.errors import DataError
-from headrace.core.jit import jit
 from headrace.core.types import Array
-from headrace.events.formats.base import Content, Decoder, RecordDecoder, text_header, unwrapped
-from headrace.events.memory import read_u16, read_u32, trailing_zeros
+from headrace.events.formats.base import (
+    Content,
+    Decoder,
+    RecordDecoder,
+    has_wrapped,
+    on_lap_of,
+    text_header,
+    unwrap,
+)
+from headrace.events.memory import read_i64, read_u16, read_u32, trailing_zeros
 from headrace.events.records import LARGEST_COORDINATE, EventBuffer, put
+from headrace.ops.lean import lean_jit
 
 MARK = b"% "
 
@@ -101,18 +109,21 @@ class Evt3Decoder(RecordDecoder):
             data = data[used:]
 
 
-@jit
+@lean_jit
 def _decode_dat(data: Array, cursor: Array, out: Array) -> int:
-    count, time = len(data) // _DAT_RECORD_BYTES, cursor[_TIME]
+    count, wraps = len(data) // _DAT_RECORD_BYTES, 0
+    start = previous = cursor[_TIME]
     for position in range(count):
-        time = unwrapped(read_u32(data, position * _DAT_RECORD_BYTES), time)
-        word = read_u32(data, position * _DAT_RECORD_BYTES + 4)
-        put(out, position, time, word & 0x3FFF, (word >> 14) & 0x3FFF, min(word >> 28, 1))
-    cursor[_TIME] = time
+        record = read_i64(data, position * _DAT_RECORD_BYTES)
+        time, address = on_lap_of(start, record & 0xFFFFFFFF), (record >> 32) & 0xFFFFFFFF
+        put(out, position, time, address & 0x3FFF, (address >> 14) & 0x3FFF, min(address >> 28, 1))
+        wraps += has_wrapped(previous, time)
+        previous = time
+    cursor[_TIME] = unwrap(out, count, start) if wraps else previous
     return count
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def _next_high(high: Any, stored: Any, bits: int) -> Any:
     """The time's high part, laps included, once a word has set its lowest `bits` to `stored`."""
     lap = 1 << bits
@@ -120,7 +131,7 @@ def _next_high(high: Any, stored: Any, bits: int) -> Any:
     return (((high >> bits) + wrapped) << bits) | stored
 
 
-@jit
+@lean_jit
 def _decode_evt2(data: Array, cursor: Array, out: Array) -> int:
     count, high, started = 0, cursor[_TIME], cursor[_STARTED]
     for offset in range(0, len(data), 4):
@@ -136,7 +147,7 @@ def _decode_evt2(data: Array, cursor: Array, out: Array) -> int:
     return count
 
 
-@jit
+@lean_jit
 def _decode_evt3(data: Array, cursor: Array, out: Array) -> tuple[int, int]:
     """Returns the bytes used and the events written. It stops early when `out` is nearly full."""
     offset = count = 0

@@ -8,11 +8,11 @@ from typing import ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from headrace.core.jit import jit
 from headrace.core.options import check_number
 from headrace.core.types import Array
 from headrace.events.records import Sensor, copied, place_of, time_of, words_of
 from headrace.events.transforms.base import EventTransform, check_window, cropped, moved
+from headrace.ops.lean import lean_jit
 
 _FIRST_SACCADE_END = 100_000
 _SACCADE_MICROSECONDS = 105_000
@@ -163,7 +163,7 @@ class Stabilize(_Deterministic):
         return moved(events, np.rint(x), np.rint(y), inside)
 
 
-@jit
+@lean_jit
 def _has_neighbour(words: Array, filter_time: float, last: Array, keep: Array) -> None:
     for position in range(len(keep)):
         x, y, _ = place_of(words, position)
@@ -173,7 +173,7 @@ def _has_neighbour(words: Array, filter_time: float, last: Array, keep: Array) -
         last[y + 1, x + 1] = time
 
 
-@jit
+@lean_jit
 def _has_rested(words: Array, delta: float, last: Array, keep: Array) -> None:
     for position in range(len(keep)):
         x, y, _ = place_of(words, position)
