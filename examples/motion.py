@@ -14,7 +14,7 @@ from torch import nn
 import headrace as hr
 from headrace.motion.generate import write_scenes
 
-STEPS = 120
+STEPS = 100
 SIZE = 64
 FUTURE_STEPS = 80
 TYPICAL_METRES = 20
@@ -25,6 +25,7 @@ def train(path):
         path, agents="all", layout="CHW", dtype="float32", size=SIZE, metres_per_pixel=1.0
     )
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # The other cores draw rasters.
     model = nn.Sequential(
         nn.Conv2d(25, 16, 4, stride=4),
         nn.BatchNorm2d(16),

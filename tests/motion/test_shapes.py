@@ -5,8 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from headrace.motion.shapes import Canvas
+from headrace.motion.stamps import new_stamps, stamp_box
 from tests.motion import reference
-from tests.motion.helpers import box_picture, polyline_picture
+from tests.motion.helpers import MARK, box_picture, polyline_picture
 
 HEIGHT, WIDTH = 21, 34
 near = st.integers(-8 * 512, 42 * 512)
@@ -38,3 +40,16 @@ def test_boxes_of_any_shape(corners):
     expected = np.zeros((HEIGHT, WIDTH), np.uint8)
     reference.box(expected, corners)
     np.testing.assert_array_equal(box_picture(corners, HEIGHT, WIDTH), expected)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_stamped_boxes_equal_drawn_ones(is_transposed):
+    rng, stamps = np.random.default_rng(0), new_stamps(is_transposed)
+    words = np.zeros(HEIGHT * WIDTH, np.uint32)
+    canvas = Canvas(words, WIDTH, HEIGHT, *((HEIGHT, 1) if is_transposed else (1, WIDTH)))
+    picture = words.reshape(WIDTH, HEIGHT).T if is_transposed else words.reshape(HEIGHT, WIDTH)
+    for shape in rng.integers(0, 9, (1500, 4, 2)):
+        for corners in shape + rng.integers(-2, [WIDTH - 5, HEIGHT - 5], (2, 1, 2)):
+            words[:] = 0
+            stamp_box(canvas, corners, MARK, stamps)
+            assert np.array_equal(picture, box_picture(corners * 512, HEIGHT, WIDTH)), corners

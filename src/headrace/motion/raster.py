@@ -19,6 +19,7 @@ from headrace.motion.options import Options
 from headrace.motion.paint import COLOUR_SHIFT, GROUP_PIXELS, Painter, collect_marks
 from headrace.motion.scene import AGENTS, HISTORY_STEPS, NOW, Scene, X, Y
 from headrace.motion.shapes import Canvas
+from headrace.motion.stamps import Stamps, new_stamps, stamp_box
 from headrace.ops.lean import lean_jit
 from headrace.ops.words import unsigned
 
@@ -74,7 +75,9 @@ class Rasteriser:
             draws_stop_signs="stop_signs" in options.fixes,
         )
         self._size = options.size
-        self._steps = (self._size[0], 1) if options.layout == "CWH" else (1, self._size[1])
+        self._is_transposed = options.layout == "CWH"
+        self._idle_stamps: list[Stamps] = []
+        self._steps = (self._size[0], 1) if self._is_transposed else (1, self._size[1])
         colours = np.array(_COLOURS)
         if "driveways" in options.fixes:
             colours[_FIRST_ROAD_COLOUR + scene.DRIVEWAY] = _DRIVEWAY_BLUE
@@ -93,10 +96,22 @@ class Rasteriser:
         marks = context.scratch((len(rows) * height * width, 2), np.uint32)
         edges = np.zeros(len(rows) + 1, np.int64)
         with context.stage("draw"):
-            work = _new_work(max(one.roads.points.shape[1] for one in scenes))
+            stamps = self._take_stamps()
+            work = _new_work(max(one.roads.points.shape[1] for one in scenes), stamps)
             _draw_batch(canvas, self._view, _gather(scenes, rows), work, marks, edges)
+            self._idle_stamps.append(stamps)
         with context.stage("paint"):
             self._painter.paint(marks, edges, out)
+
+    def _take_stamps(self) -> Stamps:
+        """A set that no other thread is using."""
+        try:
+            return self._idle_stamps.pop()
+        except IndexError:
+            return new_stamps(self._is_transposed)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_idle_stamps": []}
 
 
 class _Work(NamedTuple):
@@ -106,13 +121,13 @@ class _Work(NamedTuple):
     plan: Array
     box: Array
     pending_box: Array
-    sides: Array
+    stamps: Stamps
 
 
-def _new_work(points: int) -> _Work:
+def _new_work(points: int, stamps: Stamps) -> _Work:
     box, pending_box = np.empty((2, 4, 2), np.int64)
     per_point = np.empty((5, points), np.int32)
-    return _Work(per_point[:2], per_point[2:], box, pending_box, np.empty((4, 4), np.int64))
+    return _Work(per_point[:2], per_point[2:], box, pending_box, stamps)
 
 
 class _Batch(NamedTuple):
@@ -267,14 +282,14 @@ def _draw_agents(
             if not _find_corners(x, y, ahead, aside, cos[agent, step], sin[agent, step], work.box):
                 continue
             if pending and _differ(work.box, work.pending_box):
-                shapes.draw_box(canvas, work.pending_box, np.uint32(pending), work.sides)
+                stamp_box(canvas, work.pending_box, np.uint32(pending), work.stamps)
                 pending = 0
             pending |= 1 << (step if agent == target else HISTORY_STEPS + step)
             for corner in range(4):
                 work.pending_box[corner, X] = work.box[corner, X]
                 work.pending_box[corner, Y] = work.box[corner, Y]
         if pending:
-            shapes.draw_box(canvas, work.pending_box, np.uint32(pending), work.sides)
+            stamp_box(canvas, work.pending_box, np.uint32(pending), work.stamps)
 
 
 @lean_jit(inline=True)
