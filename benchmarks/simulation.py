@@ -1,4 +1,7 @@
-"""2,000 frames of 3 × 90 × 90: two inputs, ghost width 2, augmented and normalised, batch 32."""
+"""2,000 frames of 3 × 90 × 90: two inputs, ghost width 2, augmented and normalised, batch 32.
+
+python -m benchmarks.simulation [WORKLOAD ...]
+"""
 
 from __future__ import annotations
 

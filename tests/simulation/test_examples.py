@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import headrace as hr
 from headrace.io.files import File
-from headrace.simulation import Normalizer, Padding, arranger, frames
+from headrace.simulation import Normalizer, Padding, frames
 from headrace.simulation.normalizer import BATCH_KINDS, KINDS
 from headrace.testing import check_source
 from tests.simulation import reference
@@ -129,11 +129,10 @@ def test_batch_kinds_ignore_ranks_and_threads(folder, kind):
         assert_array_equal(whole, np.concatenate(parts))
 
 
-def test_pieces_and_streaming_change_nothing(folder, monkeypatch):
+def test_pieces_change_nothing(folder, monkeypatch):
     source = hr.simulation.open(folder, normalize="batch")
     expected = everything(source)
     monkeypatch.setattr(frames, "PIECE_BYTES", 10_000)
-    monkeypatch.setattr(arranger, "STREAMING_BYTES", 0)
     for name, values in everything(source).items():
         assert_array_equal(values, expected[name])
 

@@ -13,14 +13,17 @@ from headrace.core.jit import jit
 from headrace.core.request import Context
 from headrace.core.types import Array
 from headrace.ops import symmetries
-from headrace.ops.bits import STREAMING_BYTES, finish_streaming
-from headrace.ops.cast import narrowed, storage, stream_copy
+from headrace.ops.bits import LINE_BYTES, prefetch
+from headrace.ops.cast import narrowed, storage
 from headrace.ops.moments import MEAN
 from headrace.simulation.padding import Padding
 from headrace.simulation.planes import copy_plane
 
 # The kernel sees every grid as three-dimensional, with leading axes of one.
 _RANK = 3
+# Between blocks of this many cells, the next channel is fetched into the processor's cache,
+# which does not foresee mirrored or swapped reads. That halves the time when frames are not in it.
+_BLOCK = 256
 
 
 class Arranger:
@@ -81,9 +84,8 @@ class Arranger:
             (self._grid, self._margins, self._ghosts, self._wall_signs),
             both,
             self._channels_last,
-            out.nbytes >= STREAMING_BYTES and not self._channels_last,
             context.scratch((self._cells,), frames.dtype),
-            context.scratch((rows.shape[1] if self._channels_last else self._cells,), rows.dtype),
+            context.scratch((rows.shape[1] if self._channels_last else 0,), rows.dtype),
             rows,
         )
 
@@ -132,14 +134,13 @@ def _arrange(
     geometry: tuple[Any, Any, Array, Array],
     figures: Array,
     channels_last: bool,
-    streams: bool,
     plane: Array,
     finished: Array,
     out: Array,
 ) -> None:
     """Each channel is moved into `plane`, padded there, and then normalised in one long loop.
 
-    `finished` holds normalised values that are yet to be streamed or interleaved into `out`.
+    With `channels_last`, a row's channels wait in `finished` until they can be interleaved.
     """
     origins, signs, walks = symmetry
     grid, margins, ghosts, wall_signs = geometry
@@ -157,15 +158,27 @@ def _arrange(
                 plane[ghosts[ghost, 0]] = plane[ghosts[ghost, 1]] * wall_sign
             sign = signs[code, channel]
             shift, scale = figures[0, row, slot, channel], figures[1, row, slot, channel]
-            start = place * cells
-            part = finished[start:] if channels_last else finished if streams else target[start:]
-            for cell in range(cells):
-                part[cell] = narrowed((plane[cell] * sign - shift) / scale, out)
-            if streams:
-                stream_copy(finished, target[start : start + cells])
+            part = (finished if channels_last else target)[place * cells :]
+            coming = _coming_source(frames, slots, codes, origins, row * joined + place + 1)
+            for first in range(0, cells, _BLOCK):
+                stop = min(first + _BLOCK, cells)
+                for cell in range(first, min(stop, coming.shape[0]), LINE_BYTES // coming.itemsize):
+                    prefetch(np.intp(coming.ctypes.data) + cell * coming.itemsize)
+                values, results = plane[first:stop], part[first:stop]
+                for cell in range(stop - first):
+                    results[cell] = narrowed((values[cell] * sign - shift) / scale, out)
         if channels_last:
             copy_plane(finished, (0, 1, cells), (cells, joined), target, 0, joined)
-    finish_streaming()
+
+
+@jit(inline=True)
+def _coming_source(frames: Array, slots: Array, codes: Array, origins: Array, turn: int) -> Array:
+    """The raw channel that is moved at this turn, counted over all rows; or a last row's."""
+    example, channel = divmod(turn, frames.shape[2])
+    row, slot = divmod(example, slots.shape[0])
+    row = min(row, frames.shape[0] - 1)
+    source: Array = frames[row, slots[slot], origins[codes[row], channel]]
+    return source
 
 
 @jit

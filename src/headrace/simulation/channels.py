@@ -27,7 +27,8 @@ def chosen_channels(run: Run, variables: object, option: str = "variables") -> l
             chosen += known[item]
         else:
             raise MismatchError(
-                f"There is no variable {item!r}. It has: {listing(names)}.{suggestion(item, known)}",
+                f"There is no variable {item!r}. It has: {listing(names)}."
+                + suggestion(item, known),
                 run.path,
             )
     if not chosen or len(set(chosen)) < len(chosen):

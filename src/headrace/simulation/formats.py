@@ -26,6 +26,7 @@ from headrace.simulation.runs import (
     Run,
     Sides,
     Variable,
+    Vector,
     check_channel_count,
     vectors_of,
 )
@@ -162,7 +163,7 @@ def _pdebench_fields_run(container: Container) -> Run:
         raise first.error(f"has the shape {first.shape}; expected (trajectory, time, x, y).")
     grid = _pdebench_grid(container, first.shape[2:], "", "-coordinate")
     roles = (TRAJECTORY, TIME, *grid.axes)
-    velocity = {(axis,): names.index(f"V{axis}") for axis in _AXES if f"V{axis}" in names}
+    velocity: Vector = {(axis,): names.index(f"V{axis}") for axis in _AXES if f"V{axis}" in names}
     return Run(
         PDEBENCH_FIELDS,
         tuple(container.files),
@@ -170,7 +171,7 @@ def _pdebench_fields_run(container: Container) -> Run:
         first.shape[1],
         grid,
         tuple(Variable(container.arrays[name], roles, (name,)) for name in names),
-        (dict(velocity),) if velocity else None,
+        (velocity,) if velocity else None,
         times=container.arrays.get("t-coordinate"),
     )
 

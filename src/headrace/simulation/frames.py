@@ -204,7 +204,7 @@ class _Reader:
         numbers: dict[str, Any] = {TRAJECTORY: trajectories, TIME: frames}
         offsets = np.full(len(stored), self._array.offset)
         for role, span, stride in zip(self._roles, self._box, self._array.strides, strict=True):
-            offsets += numbers.get(role, span.start) * stride
+            offsets += numbers.get(role, int(span.start)) * stride
         self._array.file.read_many(offsets, stored)
 
     def _read_boxes(

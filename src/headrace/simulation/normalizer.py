@@ -29,9 +29,9 @@ _CUSTOM_DEPTH_SCALE, _CUSTOM_FLUX_PARTS = 0.8, 15
 class Normalizer:
     """Turns each value into `(value - shift) / scale`, as `open` does to its inputs.
 
-    Call it on (..., frames × channels, *grid), with or without ghost cells, as a NumPy, PyTorch or
-    JAX array. It returns a new array of that kind. Its attributes are plain values, so
-    `dataclasses.asdict` stores it beside a model.
+    Call it on a NumPy array or PyTorch tensor of (..., frames × channels, *grid), with or without
+    ghost cells. It returns a new one. Its attributes are plain values, so `dataclasses.asdict`
+    stores it beside a model.
 
     Attributes:
         kind: One of the eight, or None to leave the values as they are.

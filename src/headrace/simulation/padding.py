@@ -18,8 +18,8 @@ from headrace.simulation.stacks import LAYOUTS, along_channels, like, stack_shap
 class Padding:
     """Adds ghost cells to frames, as `open` does to its inputs. The defaults are shallow water's.
 
-    Call it on (..., frames × channels, *grid), as a NumPy, PyTorch or JAX array. It returns a new
-    array of that kind, through which gradients flow.
+    Call it on a NumPy array or PyTorch tensor of (..., frames × channels, *grid). It returns a new
+    one, through which gradients flow.
 
     Attributes:
         width: Ghost cells on each side.
