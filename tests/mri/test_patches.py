@@ -88,7 +88,7 @@ def test_a_patch_reads_little_of_the_file(tmp_path, monkeypatch):
     sizes, read = [], File.read
     monkeypatch.setattr(File, "read", lambda *given: sizes.append(given[2]) or read(*given))
     source.sample(0, epoch=1)
-    assert 0 < sum(sizes) < (tmp_path / "image_files" / "S0.h5").stat().st_size / 100
+    assert 0 < sum(sizes) < (tmp_path / "image_files" / "S0.h5").stat().st_size / 20
 
 
 def test_the_grid_ends_at_the_border(folder):

@@ -262,3 +262,11 @@ def test_any_annotation_is_read_or_refused(spare_folder, data, value):
     except hr.DataError:
         return
     assert ((boxes >= 0) & (boxes <= 4)).all()
+
+
+def test_blank_chunks_are_skipped_only_where_they_lie(tmp_path):
+    arrays = random_scan()
+    source = hr.mri.open(write_folder(tmp_path, [arrays], **STORAGE[1]))
+    for _ in range(2):
+        assert np.array_equal(source[0]["mask"], mask_of(arrays))
+    assert source.frames[0].scan.labels._blank_chunks[0].all()

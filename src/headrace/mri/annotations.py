@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.errors import DataError
+from headrace.core.errors import DataError, MismatchError
 from headrace.core.types import Arrays
 from headrace.io.files import read_file
 from headrace.mri import boxes
@@ -66,7 +66,7 @@ def read_annotations(path: str) -> tuple[list[Entry], dict[int, str]]:
             )
         )
     if not entries:
-        raise DataError("The split lists no scans. Choose another split.", path)
+        raise MismatchError("The split lists no scans. Choose another split.", path)
     if len({entry.scan_id for entry in entries.values()}) < len(entries):
         raise DataError("Two images have the same scan_id. Give each its own.", path)
     categories = {c.whole("id"): c.text("name") for c in document.records("categories", [])}
@@ -90,7 +90,7 @@ def _entry(image: _Record) -> Entry:
     spacing = image.numbers("voxel_spacing", 3)
     if min(spacing) <= 0:
         raise image.error(f"has the voxel_spacing {spacing}, which must be positive")
-    orientation = (UNKNOWN_DIRECTION,) * 3
+    orientation: tuple[str, ...] = (UNKNOWN_DIRECTION,) * 3
     if image.values.get("orientation") is not None:
         orientation = tuple(str(code).strip().upper() for code in image.items("orientation", 3))
         if not _KNOWN_DIRECTIONS.issuperset(orientation):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import collections
 import dataclasses
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from headrace.core.errors import DataError, listing
+from headrace.core.errors import DataError, MismatchError, listing
 from headrace.core.field import Field
 from headrace.core.fingerprint import digest_arrays, plain
 from headrace.core.order import Groups
@@ -31,7 +31,7 @@ _CORNER, _MIRROR, _CENTRED, _VOXEL = 0, 3, 6, 7
 _SCANS_TOGETHER = 4
 
 
-class MixedShapesError(ValueError):
+class MixedShapesError(MismatchError):
     """Whole scans differ in shape. `largest` is the shape that would hold them all."""
 
     largest: tuple[int, ...]
@@ -148,7 +148,7 @@ class Scans(Source):
         corners = patches.uniform_corners(request.keys, _CORNER, shapes, self._size)
         centred = uniforms(request.keys, _CENTRED) < self.options.foreground
         fractions = uniforms(request.keys, _VOXEL)
-        for row in np.flatnonzero(centred):
+        for row in np.flatnonzero(centred).tolist():
             frame, voxel = frames[row], None
             if labels := frame.scan.labels:
                 voxel = self._survey.labelled_voxel(labels, fractions[row], request.context)
@@ -230,7 +230,7 @@ def _fields(scans: Sequence[Scan], options: Options, size: list[int]) -> dict[st
 def _write_details(window: Window, out: Arrays, row: int) -> None:
     """Fill a row of every field besides the image and the mask."""
     scan = window.frame.scan
-    details = {
+    details: dict[str, Callable[[], object]] = {
         "scan_id": lambda: scan.id,
         "spacing": lambda: [scan.spacing[axis] for axis in window.frame.axes],
         "orientation": window.orientation,

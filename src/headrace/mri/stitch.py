@@ -75,7 +75,7 @@ class _Canvas:
     def add(self, corner: tuple[int, ...], patch: Array) -> None:
         self.corners.add(corner)
         box = [slice(at, at + size) for at, size in zip(corner, patch.shape[-3:], strict=True)]
-        target = self._values[(..., *box)]
+        target = self._values[..., box[0], box[1], box[2]]
         inside = patch[tuple(map(slice, target.shape))]
         if self._counts is None:
             target[...] = inside

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
@@ -129,8 +130,7 @@ class Volume:
         if len(parts) == 1:
             return self._view(parts[0], context, keep).reshape(box_shape(tile))
         values = self.scratch(tile, self.array.dtype.newbyteorder("="), context)
-        for part in parts:
-            view = self._view(part, context, keep)
+        for part, view in zip(parts, self._views(parts, context, keep), strict=True):
             values[relative(part[:3], tile)] = view.reshape(view.shape[:3])
         return values
 
@@ -139,6 +139,20 @@ class Volume:
         order, shape = self._slowest_first(), box_shape(tile)
         block = context.scratch([shape[axis] for axis in order], dtype)
         return block.transpose([order.index(axis) for axis in range(3)])
+
+    def _views(self, parts: list[Box], context: Context, keep: bool) -> Iterator[Array]:
+        array = self.array
+        if keep or self.slow_to_decode or len(parts) < 2 or not isinstance(array, ChunkedArray):
+            yield from (self._view(part, context, keep) for part in parts)
+            return
+        # Loading in bulk holds the GIL for less of each chunk, which lets threads overlap.
+        positions = [array.position_of(part) for part in parts]
+        for part, chunk in zip(parts, array.load_many(positions, context), strict=True):
+            if chunk is None:
+                yield self._view(part, context, keep)
+            else:
+                spans = zip(part, array.chunks, strict=True)
+                yield chunk[tuple([slice(s.start % n, (s.stop - 1) % n + 1) for s, n in spans])]
 
     def _view(self, part: Box, context: Context, keep: bool) -> Array:
         if isinstance(self.array, ChunkedArray):
@@ -187,16 +201,16 @@ class Flags(Volume):
     def stored(self, tile: Box, context: Context, keep: bool) -> Array:
         out = self.scratch(tile, np.dtype(np.uint8), context)
         out.fill(0)
-        array, chunks = self.array, self.array.chunk_shape or self.array.shape
+        parts = self.array.parts((*tile, slice(0, len(self.labels))))
+        # A lone part may span many chunks; each of several lies within one.
+        chunked = self.array if isinstance(self.array, ChunkedArray) and len(parts) > 1 else None
+        if chunked:
+            parts = [part for part in parts if not self._blank_chunks[chunked.position_of(part)]]
         # Parts come in rising order of their flags.
-        for part in array.parts((*tile, slice(0, len(self.labels)))):
-            chunk = tuple(span.start // size for span, size in zip(part, chunks, strict=True))
-            if self._blank_chunks[chunk]:
-                continue
-            flags = self._view(part, context, keep)
+        for part, flags in zip(parts, self._views(parts, context, keep), strict=True):
             found = kernels.add_labels(flags, self.labels[part[3]], out[relative(part[:3], tile)])
-            if not found and isinstance(array, ChunkedArray) and part == array.chunk_box(chunk):
-                self._blank_chunks[chunk] = True
+            if chunked and not found and part == chunked.chunk_box(chunked.position_of(part)):
+                self._blank_chunks[chunked.position_of(part)] = True
         return out
 
     @functools.cached_property
