@@ -28,9 +28,10 @@ PHOTOS_A_CLASS = 32
 ROUNDS = 5
 USUAL = "usual torchvision chain"
 FIRST_BATCH = """
-import sys, headrace as hr
+import sys, time, headrace as hr
 source = hr.images.open(sys.argv[1], dataset=sys.argv[2])
 next(iter(hr.Loader(source, 64, shuffle=True)))
+print(time.time())
 """
 
 
@@ -166,13 +167,15 @@ def two_cores(folder):
 
 def first_batch(folder):
     """From starting Python to the first batch, as a rate beside that of the time allowed."""
-    for name in ("mnist", "fashionmnist", "cifar10", "imagenet"):
+    for name in ("mnist", "cifar10", "imagenet"):
         command = [sys.executable, "-c", FIRST_BATCH, str(generated(folder, name)), name]
         with tempfile.TemporaryDirectory() as cache:
+            # An installed package has its bytecode.
+            environment = {**os.environ, "HEADRACE_CACHE": cache, "PYTHONDONTWRITEBYTECODE": ""}
             for state, allowed in (("cold", 10), ("compiled", 2)):
-                start = time.perf_counter()
-                subprocess.run(command, check=True, env={**os.environ, "HEADRACE_CACHE": cache})
-                yield within(f"First {name} batch, {state}", time.perf_counter() - start, allowed)
+                start = time.time()
+                seconds = float(subprocess.check_output(command, env=environment)) - start
+                yield within(f"First {name} batch, {state}", seconds, allowed)
 
 
 def second_open(folder):

@@ -12,7 +12,7 @@ from headrace.core.types import Array
 from headrace.images.pickles import as_text, read_pickle
 from headrace.images.stored import MOST_STORED_BYTES, StoredPictures, check_labels
 from headrace.io import paths
-from headrace.io.files import read_file
+from headrace.io.files import File, read_file
 
 SHAPE = (3, 32, 32)
 _PICTURE_BYTES = math.prod(SHAPE)
@@ -50,12 +50,18 @@ class Cifar:
 
     def load(self, folder: str, training: bool) -> StoredPictures:
         """Read the files that `find` gives."""
-        classes, parts, labels = self._class_names(folder), [], []
-        for path in self.find(folder, training):
+        classes, files = self._class_names(folder), self.find(folder, training)
+        # Filled file by file, so that the data is never held twice. Unused room is never touched.
+        room = sum(min(File(path).size, MOST_STORED_BYTES) for path in files) // _PICTURE_BYTES
+        images = np.empty((room, *SHAPE), np.uint8)
+        counts, labels, total = {}, [], 0
+        for path in files:
             rows, found = self._read_binary(path) if path.endswith(".bin") else self._unpickle(path)
-            parts.append((path, rows.reshape(len(rows), *SHAPE)))
+            images[total : total + len(rows)] = rows.reshape(len(rows), *SHAPE)
+            counts[path], total = len(rows), total + len(rows)
             labels.append(check_labels(found, len(rows), len(classes), path))
-        return StoredPictures(parts, np.concatenate(labels), classes)
+            del rows
+        return StoredPictures(images[:total], np.concatenate(labels), classes, counts)
 
     def _read_binary(self, path: str) -> tuple[Array, Array]:
         data, record = read_file(path, MOST_STORED_BYTES), self.label_bytes + _PICTURE_BYTES

@@ -12,6 +12,7 @@ import numpy as np
 
 from headrace.core.jit import jit
 from headrace.core.types import Array
+from headrace.images.helpers import helper, inline_helper
 from headrace.images.lanes import copy_span
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
@@ -43,19 +44,19 @@ def jitter_each(images: Array, orders: Array, amounts: Array, out: Array) -> Non
                 shift_hue(image, amounts[HUE, row])
 
 
-@jit(inline=True)
+@inline_helper
 def _blend(base: Any, level: Any, factor: Any) -> Any:
     mixed = np.float32(base) + np.float32(factor) * (np.float32(level) - np.float32(base))
     mixed = mixed if mixed > np.float32(0) else np.float32(0)
     return np.int32(mixed if mixed < np.float32(255) else np.float32(255))
 
 
-@jit(inline=True)
+@inline_helper
 def _luma(red: Any, green: Any, blue: Any) -> Any:
     return np.int32(np.int32(19595 * red + 38470 * green + 7471 * blue + 32768) >> 16)
 
 
-@jit
+@helper
 def blend_with_level(image: Array, base: float, factor: float) -> None:
     """Scale each level's distance from `base`: 0 for brightness, `mean_luma` for contrast."""
     for channel in range(image.shape[0]):
@@ -63,7 +64,7 @@ def blend_with_level(image: Array, base: float, factor: float) -> None:
             image[channel, pixel] = _blend(base, image[channel, pixel], factor)
 
 
-@jit
+@helper
 def mean_luma(image: Array) -> float:
     """The picture's mean grey level, rounded to a whole number."""
     green, blue = (1, 2) if image.shape[0] == 3 else (0, 0)
@@ -73,7 +74,7 @@ def mean_luma(image: Array) -> float:
     return float(int(total / image.shape[1] + 0.5))
 
 
-@jit
+@helper
 def saturate(image: Array, factor: float) -> None:
     """Scale each pixel's distance from its own grey."""
     if image.shape[0] == 3:
@@ -85,7 +86,7 @@ def saturate(image: Array, factor: float) -> None:
             image[2, pixel] = _blend(grey, blue, factor)
 
 
-@jit
+@helper
 def sharpen(original: Array, width: int, factor: float, image: Array) -> None:
     """Scale each inner pixel's distance from a blur of `original`, which is a copy of `image`."""
     pixels = image.shape[1]
@@ -105,7 +106,7 @@ def sharpen(original: Array, width: int, factor: float, image: Array) -> None:
             image[channel, start + width - 1] = original[channel, start + width - 1]
 
 
-@jit
+@helper
 def mask_and_invert(image: Array, mask: int, threshold: int) -> None:
     """Keep the bits of `mask` (posterize), and invert levels from `threshold` up (solarize)."""
     for channel in range(image.shape[0]):
@@ -114,7 +115,7 @@ def mask_and_invert(image: Array, mask: int, threshold: int) -> None:
             image[channel, pixel] = level if level < np.int16(threshold) else ~level
 
 
-@jit
+@helper
 def autocontrast(image: Array) -> None:
     """Stretch each channel to the full range."""
     for channel in range(image.shape[0]):
@@ -129,7 +130,7 @@ def autocontrast(image: Array) -> None:
                 image[channel, pixel] = np.int32(image[channel, pixel] * scale - low * scale)
 
 
-@jit
+@helper
 def equalize(image: Array, table: Array) -> None:
     """Flatten each channel's histogram. `table` is int64 (256,) scratch memory."""
     for channel in range(image.shape[0]):
@@ -142,16 +143,17 @@ def equalize(image: Array, table: Array) -> None:
             highest -= 1
         step = (image.shape[1] - table[highest]) // 255
         if step > 0:
-            below = step // 2
+            # The half keeps exact multiples from rounding down in the multiplication.
+            below, per_step = step // 2 + 0.5, 1.0 / step
             for level in range(highest + 1):
                 count = table[level]
-                table[level] = min(255, np.uint32(below) // np.uint32(step))
+                table[level] = min(int(below * per_step), 255)
                 below += count
             for pixel in range(image.shape[1]):
                 image[channel, pixel] = table[image[channel, pixel]]
 
 
-@jit
+@helper
 def shift_hue(image: Array, turns: float) -> None:
     """Turn the hue, through 8-bit hue, saturation and value as Pillow does."""
     if image.shape[0] != 3:
@@ -164,7 +166,7 @@ def shift_hue(image: Array, turns: float) -> None:
         image[0, pixel], image[1, pixel], image[2, pixel] = red, green, blue
 
 
-@jit(inline=True)
+@inline_helper
 def _to_hsv(red: Any, green: Any, blue: Any) -> tuple[Any, Any, Any]:
     """float32 levels to an int32 hue, and a float32 saturation and value, all whole to 255."""
     one = np.float32(1)
@@ -181,7 +183,7 @@ def _to_hsv(red: Any, green: Any, blue: Any) -> tuple[Any, Any, Any]:
     return np.int32(255.0 * np.float64(turns)), saturation, value
 
 
-@jit(inline=True)
+@inline_helper
 def _to_rgb(hue: Any, saturation: Any, value: Any) -> tuple[Any, Any, Any]:
     """A uint8 hue, and a float32 saturation and value, to int32 levels."""
     full = np.float32(255)
@@ -201,7 +203,7 @@ def _to_rgb(hue: Any, saturation: Any, value: Any) -> tuple[Any, Any, Any]:
     )
 
 
-@jit(inline=True)
+@inline_helper
 def _by_sector(sector: Any, peak: Any, next_peak: Any, low: Any, middle: Any, high: Any) -> Any:
     """A channel's level: high in the two sectors around a peak, and middle in those beside them."""
     centre = sector + np.float32(0.5)

@@ -8,6 +8,7 @@ import numpy as np
 
 from headrace.core.jit import jit
 from headrace.core.types import Array
+from headrace.images.helpers import inline_helper
 from headrace.ops.cast import narrowed
 
 
@@ -29,7 +30,7 @@ def separate(interleaved: Array, out: Array) -> None:
                 out[row, channel, pixel] = interleaved[row, 3 * pixel + channel]
 
 
-@jit(inline=True)
+@inline_helper
 def _normalized(level: Any, mean: Any, deviation: Any) -> Any:
     return (np.float32(level) / np.float32(255) - mean) / deviation
 

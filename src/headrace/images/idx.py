@@ -44,8 +44,8 @@ def load(folder: str, training: bool, classes: Sequence[str]) -> StoredPictures:
     if images.dtype != np.uint8 and not np.isin(images, np.arange(256)).all():
         raise DataError("Its pixels must be whole numbers from 0 to 255.", images_path)
     labels = check_labels(read_idx(labels_path), len(images), len(classes), labels_path)
-    planes = images.astype(np.uint8, copy=False)[:, None]
-    return StoredPictures([(images_path, planes)], labels, classes)
+    planes = images.astype(np.uint8, copy=False).reshape(len(images), 1, *images.shape[1:])
+    return StoredPictures(planes, labels, classes, {images_path: len(planes)})
 
 
 def read_idx(path: str) -> Array:

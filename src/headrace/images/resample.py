@@ -12,6 +12,7 @@ import numpy as np
 
 from headrace.core.jit import jit
 from headrace.core.types import Array
+from headrace.images.helpers import helper, inline_helper
 from headrace.images.lanes import RUN, SUM_LANES, WEIGHT_BITS, transpose_tile, weighted_rows
 
 # The columns of a table of taps, which has one row for each output pixel along an axis.
@@ -99,12 +100,12 @@ def _taps(inputs: int, outputs: int, first: int, count: int) -> tuple[int, int, 
     return lowest, stop - lowest, taps
 
 
-@jit(inline=True)
+@inline_helper
 def _triangle(distance: Any) -> Any:
     return 1.0 - abs(distance) if abs(distance) < 1.0 else 0.0
 
 
-@jit
+@helper
 def _mix_rows(
     source: Array, start: int, stride: int, length: int, taps: Array, out: Array, place: int
 ) -> None:
@@ -125,7 +126,7 @@ def _mix_rows(
                 out.flat[target + x] = min(total >> WEIGHT_BITS, 255)
 
 
-@jit
+@helper
 def _transpose(
     source: Array, start: int, stride: int, rows: int, columns: int, out: Array, place: int
 ) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -25,17 +25,18 @@ class StoredPictures(Source):
     """All of a split, as `image` (uint8, channels first) and `label`.
 
     Args:
-        parts: For each file, its path and its uint8 (n, C, H, W) pictures.
+        images: C-contiguous uint8 (n, C, H, W).
         labels: int64, one for each picture.
+        counts: How many pictures each file gave, by path and in order.
     """
 
     def __init__(
-        self, parts: Sequence[tuple[str, Array]], labels: Array, classes: Sequence[str]
+        self, images: Array, labels: Array, classes: Sequence[str], counts: Mapping[str, int]
     ) -> None:
         self.classes = list(classes)
-        self._paths = [path for path, _ in parts]
-        self._starts = np.cumsum([0] + [len(images) for _, images in parts])
-        self._images = np.ascontiguousarray(np.concatenate([images for _, images in parts]))
+        self._paths = list(counts)
+        self._starts = np.cumsum([0, *counts.values()])
+        self._images = images
         self._labels = labels
         if not len(self._images):
             raise DataError("The file holds no pictures. Download it again.", self._paths[0])

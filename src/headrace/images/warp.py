@@ -6,17 +6,16 @@ more axis in front. `fill` is uint8 (3,). Any offset is safe: what lies outside 
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from headrace.core.jit import jit
 from headrace.core.types import Array
+from headrace.images.helpers import helper, inline_helper
 from headrace.images.lanes import RUN, copy_span, fill_span, move_run
 from headrace.ops.geometry import FRACTION_BITS, fixed_point_rotation, is_inside
 
 
-@jit(inline=True)
+@inline_helper
 def _copy_row(source: Array, start: int, out: Array, place: int, count: int, flip: bool) -> None:
     """Copy `count` bytes between flat positions, in reverse order if `flip`."""
     if count >= RUN:
@@ -46,7 +45,7 @@ def cut_windows(
         cut_window(images[row], width, tops[row], lefts[row], fill, out[row], out_width)
 
 
-@jit(inline=True)
+@helper
 def cut_window(
     image: Array, width: int, top: int, left: int, fill: Array, out: Array, out_width: int
 ) -> None:
@@ -100,7 +99,7 @@ def rotate_each(images: Array, width: int, degrees: Array, fill: Array, out: Arr
         rotate(images[row], width, degrees[row], fill, out[row])
 
 
-@jit
+@helper
 def rotate(image: Array, width: int, degrees: float, fill: Array, out: Array) -> None:
     """Turn a picture counter-clockwise about its middle, taking the nearest pixel."""
     height = image.shape[1] // width
@@ -118,24 +117,30 @@ def rotate(image: Array, width: int, degrees: float, fill: Array, out: Array) ->
                 out[channel, np.uintp(y * width + x)] = value
 
 
-@jit
+@helper
 def shear(image: Array, width: int, slope: float, vertical: bool, fill: Array, out: Array) -> None:
     """Slide each row (or column) by `slope` times its distance from the first, bicubically."""
     height = image.shape[1] // width
     lines, line_step = (width, 1) if vertical else (height, width)
     length, step = (height, width) if vertical else (width, 1)
-    for channel in range(image.shape[0]):
-        for line in range(lines):
-            start = line * line_step
-            for along in range(length):
-                position = along + 0.5 + slope * (line + 0.5)
-                level = np.float64(fill[channel])
-                if 0.0 <= position < length:
-                    whole = math.floor(position - 0.5)
-                    t = position - 0.5 - whole
-                    a = np.float64(image[channel, start + step * max(whole - 1, 0)])
-                    b = np.float64(image[channel, start + step * max(whole, 0)])
-                    c = np.float64(image[channel, start + step * min(whole + 1, length - 1)])
-                    d = np.float64(image[channel, start + step * min(whole + 2, length - 1)])
-                    level = b + t * ((c - a) + t * ((2 * (a - b) + c - d) + t * (b - a - c + d)))
-                out[channel, start + step * along] = max(0, min(int(level), 255))
+    last = length - 1
+    for line in range(lines):
+        start = line * line_step
+        for along in range(length):
+            position = along + 0.5 + slope * (line + 0.5)
+            place = np.uintp(start + step * along)
+            if not 0.0 <= position < length:
+                for channel in range(image.shape[0]):
+                    out[channel, place] = fill[channel]
+                continue
+            below = np.floor(position - 0.5)
+            t, whole = position - 0.5 - below, int(below)
+            first = np.uintp(start + step * max(whole - 1, 0))
+            second = np.uintp(start + step * max(whole, 0))
+            third = np.uintp(start + step * min(whole + 1, last))
+            fourth = np.uintp(start + step * min(whole + 2, last))
+            for channel in range(image.shape[0]):
+                a, b = np.float64(image[channel, first]), np.float64(image[channel, second])
+                c, d = np.float64(image[channel, third]), np.float64(image[channel, fourth])
+                level = b + t * ((c - a) + t * ((2 * (a - b) + c - d) + t * (b - a - c + d)))
+                out[channel, place] = max(min(int(level), 255), 0)

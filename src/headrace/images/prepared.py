@@ -1,0 +1,120 @@
+"""Prepared pictures: decoded, and through every step that comes before the first random one."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.core.field import Field
+from headrace.core.recipe import Recipe, Table
+from headrace.core.request import Context, Request
+from headrace.core.source import Source
+from headrace.core.types import Array, Arrays, Fingerprint
+from headrace.images import levels, spatial
+from headrace.images.autoaugment import AutoAugment
+from headrace.images.decode import Picture
+from headrace.images.folders import PictureFiles
+from headrace.images.singly import Pictures, Singly, _Callables, _Stage
+from headrace.images.source import Images, Relabel
+from headrace.io.files import File
+from headrace.io.tables import StoredTable
+
+
+def recipe(source: Singly) -> Recipe | Table:
+    """The whole of it if no step is random, or else pictures of any size with the rest on top."""
+    count = len(list(itertools.takewhile(_is_fixed, source._stages)))
+    if count == len(source._stages):
+        return Table(source, lambda: _inputs(source))
+    leading = copy.copy(source)
+    leading._stages = source._stages[:count]
+    steps: list[Any] = []
+    for stage in source._stages[count:]:
+        steps += stage.functions if isinstance(stage, _Callables) else [stage.step]
+    return Recipe(
+        "images.singly",
+        table=Table(_Decoded(leading), lambda: _inputs(leading)),
+        channels=source.pictures.channels,
+        steps=steps,
+        dtype=source.spec["image"].dtype,
+        first_stream=count,
+    )
+
+
+def _is_fixed(stage: _Stage | _Callables) -> bool:
+    if isinstance(stage, _Callables):
+        return False
+    return not stage.action.draw_for(np.zeros(1, np.uint64), stage.action.fixed_size() or (1, 1))
+
+
+def _inputs(source: Singly) -> Iterator[object]:
+    yield source._stages
+    pictures = source.pictures
+    if isinstance(pictures, PictureFiles):
+        yield from (File(pictures.describe(index)) for index in range(len(pictures)))
+    else:
+        yield pictures
+
+
+class _Decoded(Source):
+    """Pictures of any size: `pixels` is flat uint8, and `shape` its (height, width, channels)."""
+
+    def __init__(self, source: Singly) -> None:
+        self.classes = source.classes
+        self.spec = {"pixels": Field((None,), np.uint8), "shape": Field((3,), np.int64)}
+        self._source = source
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def read(self, request: Request, out: Arrays) -> None:
+        keys = [np.zeros(1, np.uint64)] * len(self._source._stages)
+        for row, index in enumerate(request.indices.tolist()):
+            pixels = self._source._make(index, keys, request.context, None).transpose(1, 2, 0)
+            if "pixels" in out:
+                out["pixels"][row] = pixels.ravel()
+            if "shape" in out:
+                out["shape"][row] = pixels.shape
+
+    def fingerprint(self) -> Fingerprint:
+        return self._source.pictures.fingerprint()
+
+    def describe(self, index: int) -> str:
+        return self._source.describe(index)
+
+    def labels(self) -> Array:
+        return self._source.labels()
+
+
+class _StoredFiles(PictureFiles):
+    def __init__(self, table: StoredTable, channels: int) -> None:
+        self.classes = table.classes
+        self.channels = channels
+        self._labels = table.labels()
+        self._table = table
+
+    def picture(self, index: int, context: Context) -> Picture:
+        pixels, shape = (self._table.row(name, index, context) for name in ("pixels", "shape"))
+        return Picture(pixels.reshape(shape.tolist()))
+
+    def describe(self, index: int) -> str:
+        return self._table.describe(index)
+
+    def fingerprint(self) -> Fingerprint:
+        return self._table.fingerprint()
+
+
+def _singly(table: StoredTable, channels: int, steps: Sequence[Any], **unchanged: Any) -> Singly:
+    pictures: Pictures = _StoredFiles(table, channels)
+    return Singly(pictures, steps, **unchanged)
+
+
+_TRANSFORMS = (
+    *(AutoAugment, levels.ColorJitter, levels.Normalize, levels.Relayout, Relabel),
+    *(spatial.CenterCrop, spatial.Cutout, spatial.Pad, spatial.RandomCrop, spatial.RandomFlip),
+    *(spatial.RandomResizedCrop, spatial.RandomRotation, spatial.Resize),
+)
+KINDS = {"source": Images, "singly": _singly, **{kind.__name__: kind for kind in _TRANSFORMS}}
