@@ -1,7 +1,7 @@
 """Small boxes as bit patterns that are worked out once and then stamped.
 
 A box that lies wholly inside the canvas looks the same wherever it is, and cars come in few shapes
-at the usual scale. Drawing one takes several times as long as stamping it, in mispredicted branches.
+at the usual scale. Stamping one avoids most of the mispredicted branches of drawing it.
 """
 
 from __future__ import annotations
