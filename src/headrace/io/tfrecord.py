@@ -31,7 +31,7 @@ _HEADER = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
 _FRAMING_BYTES = _HEADER.size + _CHECKSUM.size
 _MASK_OFFSET = 0xA282EAD8
-# Smaller records share a checkpoint, which takes about 10 kB.
+# Smaller records share a checkpoint, which takes up to 35 kB.
 _CHECKPOINT_SPACING = 1 << 18
 _COPY_AGAIN = "Copy or download the file again."
 
