@@ -91,18 +91,15 @@ def fill_span(typing_context: Any, target: Any, place: Any, count: Any, level: A
 
 
 @_define
-def move_run(
-    typing_context: Any, source: Any, start: Any, target: Any, place: Any, backwards: Any
-) -> Any:
-    """Copy `RUN` bytes from `start` in `source` to `place` in `target`, reversed if asked."""
+def reverse_run(typing_context: Any, source: Any, start: Any, target: Any, place: Any) -> Any:
+    """Copy `RUN` bytes from `start` in `source` to `place` in `target`, in reverse order."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        source, start, target, place, backwards = _unpack(context, builder, signature, arguments)
+        source, start, target, place = _unpack(context, builder, signature, arguments)
         run = source.load(start, RUN)
-        mirrored = builder.shuffle_vector(run, run, _words(list(reversed(range(RUN)))))
-        target.store(place, builder.select(backwards, mirrored, run))
+        target.store(place, builder.shuffle_vector(run, run, _words(list(reversed(range(RUN))))))
 
-    return types.void(source, types.intp, target, types.intp, types.boolean), generate
+    return types.void(source, types.intp, target, types.intp), generate
 
 
 @_define

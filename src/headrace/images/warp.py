@@ -10,22 +10,9 @@ import numpy as np
 
 from headrace.core.jit import jit
 from headrace.core.types import Array
-from headrace.images.helpers import helper, inline_helper
-from headrace.images.lanes import RUN, copy_span, fill_span, move_run
+from headrace.images.helpers import helper
+from headrace.images.lanes import RUN, copy_span, fill_span, reverse_run
 from headrace.ops.geometry import FRACTION_BITS, fixed_point_rotation, is_inside
-
-
-@inline_helper
-def _copy_row(source: Array, start: int, out: Array, place: int, count: int, flip: bool) -> None:
-    """Copy `count` bytes between flat positions, in reverse order if `flip`."""
-    if count >= RUN:
-        last = count - RUN
-        for x in range(0, last, RUN):
-            move_run(source, start + (last - x if flip else x), out, place + x, flip)
-        move_run(source, start + (0 if flip else last), out, place + last, flip)
-    else:
-        for x in range(count):
-            out.flat[place + x] = source.flat[start + (count - 1 - x if flip else x)]
 
 
 @jit(hold_gil=True)
@@ -59,8 +46,8 @@ def cut_window(
             fill_span(out, channel * out.shape[1], out.shape[1], fill[channel])
         start = channel * image.shape[1] + (top + first_y) * width + left + first_x
         place = channel * out.shape[1] + first_y * out_width + first_x
-        for y in range(rows):
-            _copy_row(image, start + y * width, out, place + y * out_width, columns, False)
+        for y in range(rows if columns > 0 else 0):
+            copy_span(image, start + y * width, out, place + y * out_width, columns)
 
 
 @jit(hold_gil=True)
@@ -68,11 +55,17 @@ def mirror(images: Array, width: int, flips: Array, out: Array) -> None:
     """Copy a batch, flipping left to right the pictures that `flips` marks."""
     size = images.shape[1] * images.shape[2]
     for row in range(images.shape[0]):
-        if flips[row]:
-            for start in range(row * size, (row + 1) * size, width):
-                _copy_row(images, start, out, start, width, True)
-        else:
+        if not flips[row]:
             copy_span(images, row * size, out, row * size, size)
+            continue
+        for start in range(row * size, (row + 1) * size, width):
+            if width >= RUN:
+                for block in range(0, width, RUN):
+                    x = min(block, width - RUN)
+                    reverse_run(images, start + width - RUN - x, out, start + x)
+            else:
+                for x in range(width):
+                    copy_span(images, start + width - 1 - x, out, start + x, 1)
 
 
 @jit(hold_gil=True)
