@@ -75,3 +75,9 @@ def test_root_sum_of_squares_does_not_overflow():
     out = np.empty(echo.shape, np.float32)
     kernels.root_sum_of_squares(echo, echo[..., ::-1], out)
     np.testing.assert_allclose(out, np.hypot(echo * 1.0, echo[..., ::-1]), rtol=1e-6)
+
+
+def test_sums_are_exact():
+    values = np.random.default_rng(0).integers(-(2**15), 2**15, (9, 40, 33), dtype=np.int16)[::2].T
+    wide = values.astype(np.int64)
+    assert kernels.sums(values) == (wide.sum(), (wide**2).sum(), wide.min(), wide.max())

@@ -95,6 +95,13 @@ def root_sum_of_squares(first: Array, second: Array, out: Array) -> None:
     _root_sum_of_squares(flats[0], flats[1], out.reshape(-1))
 
 
+def sums(values: Array) -> tuple[int, int, int, int]:
+    """The exact sum, sum of squares, least and greatest of int16 values."""
+    flat = values.ravel("K").view()
+    flat.flags.writeable = False
+    return _sums(flat)
+
+
 def _direct(values: Array) -> Array:
     if values.dtype in _DIRECT_DTYPES:
         return values
@@ -303,3 +310,15 @@ def _root_sum_of_squares(first: Array, second: Array, out: Array) -> None:
     for i in range(out.shape[0]):
         one, other = np.float32(first[i]), np.float32(second[i])
         out[i] = np.sqrt(one * one + other * other)
+
+
+@jit
+def _sums(values: Array) -> tuple[Any, Any, Any, Any]:
+    total = squares = np.int64(0)
+    lowest = highest = values[0]
+    for i in range(values.shape[0]):
+        value = np.int64(values[i])
+        total += value
+        squares += value * value
+        lowest, highest = min(lowest, values[i]), max(highest, values[i])
+    return total, squares, lowest, highest

@@ -85,7 +85,13 @@ class Survey:
 
 def _measure(volume: Volume, context: Context) -> Arrays:
     def measure_tile(tile: Box) -> Array:
-        return moments(_values(volume, tile, context).ravel("K"))
+        stored = volume.stored(tile, context, keep=False)
+        if stored.dtype != np.int16 or (volume.slope, volume.intercept) != (1, 0):
+            return moments(_values(volume, tile, stored, context).ravel("K"))
+        # Most scans are plain int16, whose sums are exact and several times faster.
+        count, (total, squares, lowest, highest) = stored.size, kernels.sums(stored)
+        spread = (count * squares - total * total) / count
+        return np.array([count, total / count, spread, lowest, highest])
 
     parts = context.parallel(measure_tile, volume.tiles(volume.box()))
     with np.errstate(invalid="ignore"):  # Infinite values are refused afterwards.
@@ -96,7 +102,8 @@ def _count_labelled(labels: Volume, context: Context) -> Arrays:
     """The flat positions of the cells with labelled voxels, and the running total of those."""
 
     def count_tile(tile: Box) -> tuple[Box, Array]:
-        counts = _is_labelled(_values(labels, tile, context))
+        stored = labels.stored(tile, context, keep=False)
+        counts = _is_labelled(_values(labels, tile, stored, context))
         cells = tuple(slice(span.start // _CELL, -(-span.stop // _CELL)) for span in tile)
         for axis in np.argsort(counts.strides):
             starts = np.arange(cells[axis].start, cells[axis].stop) * _CELL - tile[axis].start
@@ -109,10 +116,10 @@ def _count_labelled(labels: Volume, context: Context) -> Arrays:
     return {"cells": np.flatnonzero(counts).astype(np.int32), "totals": counts[counts > 0].cumsum()}
 
 
-def _values(volume: Volume, tile: Box, context: Context) -> Array:
+def _values(volume: Volume, tile: Box, stored: Array, context: Context) -> Array:
     out = volume.scratch(tile, np.dtype(np.float32), context)
     scaling = kernels.Scaling(volume.slope, volume.intercept)
-    kernels.place(volume.stored(tile, context, keep=False), out, scaling)
+    kernels.place(stored, out, scaling)
     return out
 
 
