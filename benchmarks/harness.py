@@ -75,14 +75,21 @@ def rate(work: Callable[[], float], rounds: int = 5) -> float:
     return rates({"": work}, rounds)[""]
 
 
-def rates(works: Mapping[str, Callable[[], float]], rounds: int = 5) -> dict[str, float]:
-    """`rate` for several contenders, taking turns so that a noisy moment hits them all."""
+def rates(
+    works: Mapping[str, Callable[[], float]], rounds: int = 5, pause: float = 0
+) -> dict[str, float]:
+    """`rate` for several contenders, taking turns so that a noisy moment hits them all.
+
+    Args:
+        pause: Untimed seconds after each turn, in which a loader's prefetching comes to rest.
+    """
     measured: dict[str, list[float]] = {name: [] for name in works}
     for _ in range(rounds + 1):
         for name, work in works.items():
             start = time.perf_counter()
             done = work()
             measured[name].append(done / (time.perf_counter() - start))
+            time.sleep(pause)
     return {name: statistics.median(values[1:]) for name, values in measured.items()}
 
 
@@ -101,6 +108,19 @@ def epoch_samples(loader: Iterable[Mapping[str, object]]) -> int:
     longer than its queue, or use `threads=0`.
     """
     return sum(len(batch["index"]) for batch in loader)
+
+
+def memcpy(size: int, units: float) -> Callable[[], float]:
+    """Work for `rates`: one large copy of `size` bytes, which counts as `units`."""
+    import numpy as np
+
+    source, target = np.ones(size, np.uint8), np.ones(size, np.uint8)
+
+    def work() -> float:
+        np.copyto(target, source)
+        return units
+
+    return work
 
 
 def main(workloads: Mapping[str, Workload]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import hashlib
-import mmap
 import os
 import stat
 from collections.abc import Iterator, Sequence
@@ -17,6 +16,7 @@ from headrace.core.errors import DataError
 from headrace.core.fingerprint import spread
 from headrace.core.locks import ForkSafeLock
 from headrace.core.types import Array, Fingerprint, PathLike
+from headrace.io.mapping import map_range
 from headrace.io.remote.addresses import is_remote
 
 MOST_OPEN_FILES = 64
@@ -125,8 +125,18 @@ class File:
             self.read_into(int(offsets[row]), rows[row])
 
     def read_ranges(self, spans: Sequence[tuple[int, int]]) -> list[Array]:
-        """A new uint8 array for each (start, stop). Remote ones are joined and fetched at once."""
-        return [self.read(start, stop - start) for start, stop in spans]
+        """A uint8 array for each (start, stop). Neighbours are read at once, and share memory."""
+        runs: list[list[tuple[int, int]]] = []
+        for start, stop in spans:
+            if not runs or start != runs[-1][-1][1] or stop < start:
+                runs.append([])
+            runs[-1].append((start, stop))
+        pieces = []
+        for run in runs:
+            first = run[0][0]
+            data = self.read(first, run[-1][1] - first)
+            pieces += [data[start - first : stop - first] for start, stop in run]
+        return pieces
 
     def view(self, offset: int, size: int, *, mapped: bool = True) -> Array:
         """A read-only uint8 (size,) array, mapped into memory if that is allowed and pays.
@@ -136,16 +146,17 @@ class File:
         """
         if mapped and size >= _SMALLEST_MAPPED_BYTES:
             self.require(offset, size)
-            lead = offset % mmap.ALLOCATIONGRANULARITY
-            with contextlib.suppress(OSError, ValueError):  # Some file systems cannot map.
+            with contextlib.suppress(OSError):  # Some file systems cannot map.
                 handle = self._checked_handle(offset + size)
-                mapping = mmap.mmap(
-                    handle.descriptor, lead + size, access=mmap.ACCESS_READ, offset=offset - lead
-                )
-                return np.frombuffer(mapping, np.uint8, size, lead)
+                return map_range(handle.descriptor, offset, size)
         copy = self.read(offset, size)
         copy.flags.writeable = False
         return copy
+
+    def verify(self, end: int) -> None:
+        """Check that the bytes up to `end` are still there, before a view is used again."""
+        with reading(self.path):
+            self._checked_handle(end)
 
     def open(self) -> BinaryIO:
         """A new binary file object, for libraries that want one. The caller closes it."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 LINE_BYTES = 64
@@ -91,3 +92,33 @@ def pointer_to(typing_context: Any, address: Any, like: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(pointer))
 
     return pointer(types.intp, like), generate
+
+
+@_define
+def stack_memory(typing_context: Any, size: Any) -> Any:
+    """The address of `size` bytes, a constant, that start on a cache line and last for the call."""
+    if not isinstance(size, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        with builder.goto_entry_block():
+            memory = builder.alloca(ir.ArrayType(ir.IntType(8), size.literal_value))
+        memory.align = LINE_BYTES
+        return builder.ptrtoint(memory, context.get_value_type(types.intp))
+
+    return types.intp(size), generate
+
+
+@_define
+def prefetch(typing_context: Any, address: Any) -> Any:
+    """Start loading the cache line at an address, which need not be a valid one."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        word, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, into_every_cache, of_data = word(0), word(3), word(1)
+        target = builder.inttoptr(arguments[0], pointer)
+        builder.call(function, [target, for_reading, into_every_cache, of_data])
+
+    return types.void(types.intp), generate

@@ -12,11 +12,21 @@ import numpy as np
 
 from headrace.core.jit import jit
 from headrace.core.types import Array, DType
-from headrace.ops.bits import LINE_BYTES, byte_swapped, finish_streaming, keep_alive, pointer_to
+from headrace.ops.bits import (
+    LINE_BYTES,
+    byte_swapped,
+    finish_streaming,
+    pointer_to,
+    prefetch,
+    stack_memory,
+)
 from headrace.ops.cast import narrowed, storage, stream_copy
 
 # Each step runs over a block that stays in the first-level cache, so memory is crossed only once.
 _BLOCK = 256
+_BLOCK_BYTES = 8 * _BLOCK
+# The processor does not read ahead by itself while it works on a block, or across pages.
+_AHEAD_BYTES = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,6 +103,7 @@ def unpack_into(
 
 
 _NO_SCORES = np.empty((0, 2))
+_FLOAT32_TYPE = np.zeros(1, np.float32)
 
 
 @functools.cache
@@ -119,15 +130,22 @@ def _unpack(
     scores: Array,
 ) -> None:
     swapped, single, stream = switches
+    # Numba counts references to arrays with atomic instructions, each of which stalls until the
+    # streamed lines are written. It does not count arrays that are made from addresses.
+    source_type, target_type = _at(0, 0, source_type), _at(0, 0, target_type)
+    missing = _at(np.intp(missing.ctypes.data), missing.shape[0], missing)
     scale, offset, nan = numbers
+    is_scored = scores.shape[0] > 0
     is_packed = scale != 1.0 or offset != 0.0
     # Plain float32 needs no decoding, and is normalised straight from where it lies.
     is_float32 = source_type.itemsize == 4 and source_type.dtype.type(0.5) != 0
-    is_plain = is_float32 and not (swapped or is_packed or missing.shape[0] > 0)
-    native = np.empty(_BLOCK, missing.dtype)
-    decoded = np.empty(_BLOCK, np.float32)
-    finished = np.empty(_BLOCK, target_type.dtype)
+    is_final = is_float32 and not is_packed
+    is_plain = is_final and not swapped and missing.shape[0] == 0
+    native = stack_memory(_BLOCK_BYTES)
+    decoded = stack_memory(_BLOCK_BYTES)
+    finished = stack_memory(_BLOCK_BYTES)
     for channel in range(shape[0]):
+        score = (scores[channel, 0], scores[channel, 1]) if is_scored else (0.0, 1.0)
         for row in range(shape[1]):
             reading = source[0] + channel * source[1] + row * source[2]
             writing = target[0] + channel * target[1] + row * target[2]
@@ -135,28 +153,30 @@ def _unpack(
             while left > 0:
                 # A short first block puts all the others on whole cache lines.
                 count = min(left, _BLOCK - writing % LINE_BYTES // target_type.itemsize)
-                values = _at(reading if is_plain else _address(decoded), count, decoded)
+                for ahead in range(0, count * source_type.itemsize, LINE_BYTES):
+                    prefetch(reading + _AHEAD_BYTES + ahead)
+                values = _at(reading if is_plain else decoded, count, _FLOAT32_TYPE)
                 if not is_plain:
                     raw = _at(reading, count, missing)
+                    turned = _at(decoded if is_final else native, count, missing)
                     if swapped:
                         for i in range(count):
-                            native[i] = byte_swapped(raw[i])
-                    stored = _at(_address(native) if swapped else reading, count, source_type)
-                    _decode(stored, is_packed, single, scale, offset, values)
+                            turned[i] = byte_swapped(raw[i])
+                    if not (swapped and is_final):
+                        stored = _at(native if swapped else reading, count, source_type)
+                        _decode(stored, is_packed, single, scale, offset, values)
                     for mark in missing:
                         for i in range(count):
-                            values[i] = np.float32(np.nan) if raw[i] == mark else values[i]
-                results = _at(_address(finished) if stream else writing, count, target_type)
-                _finish(values, scores, channel, nan, results)
+                            # Choosing the value itself would compile to slow masked stores.
+                            values[i] *= np.float32(np.nan) if raw[i] == mark else np.float32(1)
+                results = _at(finished if stream else writing, count, target_type)
+                _finish(values, is_scored, score, nan, results)
                 if stream:
                     stream_copy(results, _at(writing, count, target_type))
                 reading += count * source_type.itemsize
                 writing += count * target_type.itemsize
                 left -= count
     finish_streaming()
-    keep_alive(native)
-    keep_alive(decoded)
-    keep_alive(finished)
 
 
 @jit(inline=True)
@@ -175,10 +195,10 @@ def _decode(
 
 
 @jit(inline=True)
-def _finish(values: Array, scores: Array, channel: int, nan: float, out: Array) -> None:
+def _finish(values: Array, is_scored: bool, scores: Any, nan: float, out: Array) -> None:
     replacement, replaces = np.float32(nan), nan == nan
-    if scores.shape[0]:
-        mean, deviation = scores[channel, 0], scores[channel, 1]
+    if is_scored:
+        mean, deviation = scores
         for i in range(out.shape[0]):
             score = np.float32(np.float64(np.float32(np.float64(values[i]) - mean)) / deviation)
             out[i] = narrowed(replacement if replaces & (score != score) else score, out)
@@ -192,8 +212,3 @@ def _finish(values: Array, scores: Array, channel: int, nan: float, out: Array) 
 def _at(address: int, count: int, like: Array) -> Any:
     """The `count` values of `like`'s type that start at an address."""
     return numba.carray(pointer_to(address, like), count)
-
-
-@jit(inline=True)
-def _address(array: Array) -> Any:
-    return np.intp(array.ctypes.data)

@@ -126,7 +126,7 @@ def _direct_jobs(
 
 
 def _copy(variable: Variable, part: Box, out: Array, scores: Array | None, target: Target) -> None:
-    stored = variable.as_planes(variable.array.view(part, target.context), part)
+    stored = variable.as_planes(variable.array.shared_view(part, target.context), part)
     with target.context.stage("convert"):
         unpack_into(out, stored, variable.packing, scores, nan=target.nan, stream=target.stream)
 

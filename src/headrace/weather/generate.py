@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+import datetime
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
+from headrace.core.errors import import_extra
 from headrace.core.source import Source
 from headrace.core.types import Array
 from headrace.io.statistics import Statistics
+from headrace.weather.channels import COSMO_VARIABLES
 from headrace.weather.opening import open as open_weather
 from headrace.weather.stacks import FOURCASTNET_CHANNELS
 
@@ -23,6 +28,10 @@ _CLIMATE = np.array(
     ]
 )
 _WAVES = 12
+_HOURS_1900_TO_2020 = 1_051_896
+_SECONDS_1970_TO_2020 = 1_577_836_800
+_COSMO_ON_LEVELS = ("FI", "T", "U", "V", "RELHUM")
+_COSMO_MISSING = -1e20
 
 
 def climate(channels: int) -> Statistics:
@@ -67,6 +76,93 @@ def write_fourcastnet(
                 fields[step] = frame(written + step, channels, shape, seed)
         written += steps
     climate(channels).save(folder / "stats")
+
+
+def write_era5(
+    path: Path,
+    hours: Sequence[int],
+    *,
+    service: str = "new",
+    names: Sequence[str] = ("u", "t"),
+    levels: Sequence[int] = (1000, 850, 500),
+    shape: tuple[int, int] = (7, 12),
+) -> None:
+    """Write a pressure-level download: "old" is packed NetCDF-3, and "new" deflated NetCDF-4.
+
+    Args:
+        hours: The steps' times, in hours from 2020-01-01. Each holds `frame` of that number.
+    """
+    is_old = service == "old"
+    time, level = ("time", "level") if is_old else ("valid_time", "pressure_level")
+    coordinates = {
+        time: (np.array(hours) + _HOURS_1900_TO_2020, "i4", "hours since 1900-01-01 00:00:00.0")
+        if is_old
+        else (np.array(hours) * 3600 + _SECONDS_1970_TO_2020, "i8", "seconds since 1970-01-01"),
+        level: (levels, "i4", "millibars") if is_old else (levels, "f8", "hPa"),
+        "latitude": (np.linspace(90, -90, shape[0]), "f4" if is_old else "f8", "degrees_north"),
+        "longitude": (
+            np.arange(shape[1]) * 360 / shape[1],
+            "f4" if is_old else "f8",
+            "degrees_east",
+        ),
+    }
+    values = np.stack([frame(hour, len(names) * len(levels), shape) for hour in hours])
+    with _netcdf(path, "NETCDF3_64BIT_OFFSET" if is_old else "NETCDF4", coordinates) as file:
+        file[time].calendar = "gregorian" if is_old else "proleptic_gregorian"
+        for name, field in zip(names, np.split(values, len(names), axis=1), strict=True):
+            if is_old:
+                variable = file.createVariable(name, "i2", list(coordinates), fill_value=-32767)
+                low, high = float(field.min()), float(field.max())
+                variable.scale_factor, variable.add_offset = (high - low) / 65532, (high + low) / 2
+            else:
+                storage = {"zlib": True, "complevel": 1, "chunksizes": (1, 1, *shape)}
+                variable = file.createVariable(
+                    name, "f4", list(coordinates), fill_value=np.nan, **storage
+                )
+            for step, planes in enumerate(field):
+                variable[step] = planes
+
+
+def write_cosmo(folder: Path, hours: Sequence[int], shape: tuple[int, int] = (390, 582)) -> None:
+    """Write one file for each hour from 2015-03-01, with cells missing in the last two levels."""
+    ground = frame(0, 1, shape, seed=1)[0]
+    for hour in hours:
+        date = datetime.datetime(2015, 3, 1) + datetime.timedelta(hours=hour)
+        path = folder / f"{date:%Y}" / f"{date:%Y%m%d}" / f"lffd{date:%Y%m%d%H}.nc"
+        coordinates = {
+            "time": ([hour * 3600], "f8", "seconds since 2015-03-01 00:00:00"),
+            "z_1": ([5000, 20000, 30000, 50000, 70000, 85000, 100000], "f4", "Pa"),
+            "rlat": (-4 + 0.02 * np.arange(shape[0]), "f4", "degrees"),
+            "rlon": (-6 + 0.02 * np.arange(shape[1]), "f4", "degrees"),
+        }
+        planes = iter(frame(hour, 42, shape) + 100)  # Keeps the winds' means away from zero.
+        with _netcdf(path, "NETCDF3_64BIT_OFFSET", coordinates) as file:
+            pole = file.createVariable("rotated_pole", "S1")
+            pole.grid_north_pole_latitude, pole.grid_north_pole_longitude = 43.0, -170.0
+            for name in sorted(COSMO_VARIABLES):
+                has_levels = name in _COSMO_ON_LEVELS
+                dims = [dim for dim in coordinates if has_levels or dim != "z_1"]
+                variable = file.createVariable(name, "f4", dims, fill_value=_COSMO_MISSING)
+                variable.grid_mapping = "rotated_pole"
+                field = np.stack([next(planes) for _ in range(7 if has_levels else 1)])
+                for level, share in ((5, 0.9), (6, 0.6)) if has_levels else ():
+                    field[level, ground > np.quantile(ground, share)] = _COSMO_MISSING
+                variable[0] = field if has_levels else field[0]
+
+
+@contextlib.contextmanager
+def _netcdf(
+    path: Path, kind: str, coordinates: Mapping[str, tuple[Any, str, str]]
+) -> Iterator[Any]:
+    """A new file with these (values, type, units) as its dimensions."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with import_extra("netCDF4", "test").Dataset(path, "w", format=kind) as file:
+        file.set_fill_off()
+        for name, (values, dtype, units) in coordinates.items():
+            file.createDimension(name, len(values))
+            file.createVariable(name, dtype, name)[:] = values
+            file[name].units = units
+        yield file
 
 
 def demo(folder: Path) -> Source:

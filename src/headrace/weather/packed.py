@@ -55,7 +55,7 @@ def write_packed(
             for stored, delivered in area.column_runs:
                 box = variable.box(row, slice(indices[0], indices[-1] + 1), area.row_span, stored)
                 for part in variable.array.parts(box):
-                    view = variable.array.view(part, context).view(packing.dtype)
+                    view = variable.array.shared_view(part, context).view(packing.dtype)
                     where = variable.planes_of(relative(part, box))
                     values[:, :, delivered][where] = variable.as_planes(view, part)
             if any((plane == mark).any() for mark in set(packing.missing) for plane in values):
