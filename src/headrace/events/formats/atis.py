@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from headrace.core.types import Array
 from headrace.events.formats.base import Content, RecordDecoder
-from headrace.events.memory import read_u32
-from headrace.events.records import EventBuffer, put
-from headrace.ops.bits import byte_swapped
+from headrace.events.records import EventBuffer, place_of, put, time_of
 from headrace.ops.lean import lean_jit
 from headrace.ops.words import unsigned
 
@@ -33,14 +33,30 @@ class AtisDecoder(RecordDecoder):
 
 @lean_jit
 def _decode(data: Array, cursor: Array, out: Array) -> int:
-    count, added = 0, cursor[_TIME_ADDED]
-    for offset in range(0, len(data), RECORD_BYTES):
-        rest = np.int64(byte_swapped(np.uint32(read_u32(data, offset + 1))))
-        x, y = np.int64(data[unsigned(offset)]), rest >> 24
-        if y == OVERFLOW_ROW:
-            added += OVERFLOW_MICROSECONDS
-        else:
-            put(out, count, added + (rest & 0x7FFFFF), x, y, (rest >> 23) & 1)
-            count += 1
-    cursor[_TIME_ADDED] = added
-    return count
+    records, added, overflows = len(data) // RECORD_BYTES, cursor[_TIME_ADDED], 0
+    for position in range(records):
+        start = position * RECORD_BYTES
+        x, y, high = _byte(data, start), _byte(data, start + 1), _byte(data, start + 2)
+        time = (high & 0x7F) << 16 | _byte(data, start + 3) << 8 | _byte(data, start + 4)
+        put(out, position, added + time, x, y, high >> 7)
+        overflows += y == OVERFLOW_ROW
+    cursor[_TIME_ADDED] = added + overflows * OVERFLOW_MICROSECONDS
+    if overflows:
+        _apply_overflows(out, records)
+    return records - overflows
+
+
+@lean_jit(inline=True)
+def _byte(data: Array, offset: Any) -> Any:
+    return np.int64(data[unsigned(offset)])
+
+
+@lean_jit
+def _apply_overflows(words: Array, records: int) -> None:
+    """Take the overflow records out. A pass of its own lets the decoding loop be vectorised."""
+    overflows = 0
+    for position in range(records):
+        x, y, p = place_of(words, position)
+        time = time_of(words, position) + overflows * OVERFLOW_MICROSECONDS
+        put(words, position - overflows, time, x, y, p)
+        overflows += y == OVERFLOW_ROW
