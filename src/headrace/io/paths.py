@@ -130,13 +130,15 @@ def find_files(
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     if not isinstance(given, Iterable):
         raise ValueError(f"Expected a path or a list of paths; got {type(paths).__name__}.")
-    found = []
+    found: list[str] = []
     for path in map(resolve, given):
+        own = []
         for match in _matches(path, is_item):
             if is_folder(match) and not (is_item and is_item(match)):
-                found += _files_in(match, suffixes, recursive, is_item)
+                own += _files_in(match, suffixes, recursive, is_item)
             else:
-                found.append(match)
+                own.append(match)
+        found += dict.fromkeys(own)  # `**` matches a folder and its files as well.
     if not found:
         raise ValueError("The list of paths is empty.")
     return [path for path in found if path not in _hidden.get()] or found

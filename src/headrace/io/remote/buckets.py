@@ -8,6 +8,7 @@ from headrace.core.errors import import_extra
 from headrace.io.remote.addresses import Url
 from headrace.io.remote.settings import Settings
 from headrace.io.remote.store import (
+    FOLDER,
     MOST_REQUESTS,
     Reply,
     Store,
@@ -26,10 +27,10 @@ class _Buckets(Store):
     async def is_folder(self, url: Url) -> bool:
         return bool((await self._files._info(_name(url)))["type"] == "directory")
 
-    async def entries(self, url: Url) -> dict[str, bool]:
+    async def entries(self, url: Url) -> dict[str, str]:
         folder = _name(url)
         found = {
-            entry["name"][len(folder) :].strip("/"): entry["type"] == "directory"
+            entry["name"][len(folder) :].strip("/"): _mark(entry)
             for entry in await self._files._ls(folder, detail=True)
         }
         found.pop("", None)  # Consoles mark a folder with an empty object of its own name.
@@ -78,6 +79,13 @@ class GoogleStore(_Buckets):
         )
         tag = headers.get("X-Goog-Generation") or headers.get("ETag", "")
         return reply_of(data, headers.get("Content-Range"), tag, start, stop)
+
+
+def _mark(entry: dict[str, Any]) -> str:
+    if entry["type"] == "directory":
+        return FOLDER
+    tag = entry.get("generation") or entry.get("ETag", "").strip('"')
+    return f"{entry['size']} {tag}" if tag else ""
 
 
 def _name(url: Url) -> str:

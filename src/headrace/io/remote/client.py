@@ -27,8 +27,7 @@ from headrace.io.remote.web import WebStore
 T = TypeVar("T")
 R = TypeVar("R")
 
-FIRST_PAUSE_SECONDS = 0.1
-
+_FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 20.0
 _QUIET_RETRIES = 3
 _MOST_THREADS = 16
@@ -60,8 +59,8 @@ def is_folder(url: Url) -> bool:
     return client.run(client.retried(url, functools.partial(client.store(url).is_folder, url)))
 
 
-def entries(url: Url) -> dict[str, bool]:
-    """Whether each thing in a folder is a folder, by name."""
+def entries(url: Url) -> dict[str, str]:
+    """See `Store.entries`."""
     client = _client()
     return client.run(client.retried(url, functools.partial(client.store(url).entries, url)))
 
@@ -135,7 +134,7 @@ class _Client:
                 raise _PastTheEndError
             if not fault.may_pass or attempts > url.settings.retries:
                 raise fault.error(url, attempts)
-            pause = FIRST_PAUSE_SECONDS * 2 ** min(attempts - 1, 30) * _jitter.uniform(0.5, 1.5)
+            pause = _FIRST_PAUSE_SECONDS * 2 ** min(attempts - 1, 30) * _jitter.uniform(0.5, 1.5)
             pause = min(max(pause, fault.wait), _LONGEST_PAUSE_SECONDS)
             level = logging.INFO if attempts <= _QUIET_RETRIES else logging.WARNING
             _log.log(level, "%s: %s. Trying again in %.1f s.", url, fault.text, pause)

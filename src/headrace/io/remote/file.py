@@ -10,7 +10,6 @@ import logging
 import tempfile
 import threading
 import time
-import uuid
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, cast
 
@@ -31,8 +30,6 @@ _MEMORY_BYTES = 64 << 20
 _DISK_BLOCK_BYTES = 1 << 20
 # The requests of one long read, and so the extra memory that it takes.
 _BYTES_AT_ONCE = 8 * REQUEST_BYTES
-# Stands in for the tag where a server gives none, so that no saved index is trusted.
-_THIS_RUN = uuid.uuid4().hex
 
 _log = logging.getLogger("headrace")
 
@@ -125,7 +122,8 @@ class RemoteFile(File):
     def _take(self, first: Reply) -> None:
         self._version, self._is_ranged = first.version, first.is_ranged
         self.size = first.version.size
-        digest = hashlib.sha256(ascii(first.version.tag or _THIS_RUN).encode()).digest()
+        # Without a tag, nothing that is cached or saved outlasts the next opening.
+        digest = hashlib.sha256(ascii(first.version.tag or opened_at()).encode()).digest()
         self.modified = int.from_bytes(digest[:7])
         self._probes = None
         if not self._is_ranged and self.size > REQUEST_BYTES:

@@ -10,10 +10,11 @@ from collections.abc import Iterator
 
 from headrace.core.cache import Cache
 from headrace.core.errors import DataError
-from headrace.io.files import MissingFileError
+from headrace.io.files import File, MissingFileError
 from headrace.io.remote import client
 from headrace.io.remote.addresses import Url, opened_at, to_url
 from headrace.io.remote.faults import RefusedError, RemoteError
+from headrace.io.remote.store import FOLDER
 
 _MEMORY_BYTES = 64 << 20
 _FOLDERS_AHEAD = 16
@@ -29,16 +30,26 @@ def kind(path: str) -> str | None:
     siblings = _listed(parent)
     # A web page need not link to everything.
     if siblings is not None and (name in siblings or not url.startswith("http")):
-        return None if name not in siblings else "folder" if siblings[name] else "file"
+        return None if name not in siblings else "folder" if siblings[name] == FOLDER else "file"
     return _known.get((opened_at(), "kind", url), lambda: _ask_kind(url))
 
 
 def entries(folder: str) -> dict[str, bool]:
-    """Whether each thing in a folder is a folder, by name. Treat it as read-only."""
-    url = to_url(folder)
-    if _listed(url) is None:
-        client.concurrently(_try_to_list, _likely_next(url))
-    return _list(url)
+    """Whether each thing in a folder is a folder, by name."""
+    return {name: mark == FOLDER for name, mark in _marks(to_url(folder)).items()}
+
+
+def versions(path: str) -> Iterator[tuple[str, str]]:
+    """The path and version of a file, or of each file below a folder, in a fixed order."""
+    url = to_url(path)
+    if kind(url) == "file":
+        yield url, _version(url)
+    elif kind(url) == "folder":
+        marks = {f"{url}/{name}": mark for name, mark in sorted(_marks(url).items())}
+        unknown = [inner for inner, mark in marks.items() if not mark]
+        marks.update(zip(unknown, client.concurrently(_version, unknown), strict=True))
+        for inner, mark in marks.items():
+            yield from versions(inner) if mark == FOLDER else [(inner, mark)]
 
 
 def stamp(folder: str) -> int:
@@ -70,6 +81,13 @@ def _matches(folder: str, parts: list[str], depth: int) -> Iterator[str]:
             yield from _matches(f"{folder}/{name}", parts if part == "**" else rest, depth + 1)
 
 
+def _version(path: str) -> str:
+    try:
+        return str(File(path).stamp[1:])
+    except MissingFileError:  # A page may link to nothing.
+        return ""
+
+
 def _ask_kind(url: Url) -> str | None:
     try:
         return "folder" if client.is_folder(url) else "file"
@@ -83,10 +101,16 @@ def _ask_kind(url: Url) -> str | None:
         raise
 
 
+def _marks(url: Url) -> dict[str, str]:
+    if _listed(url) is None:
+        client.concurrently(_try_to_list, _likely_next(url))
+    return _list(url)
+
+
 def _likely_next(url: Url) -> list[Url]:
     """Whoever lists a folder after the one before it is going through them all, as for classes."""
     parent, _, name = url.rpartition("/")
-    names = sorted(inner for inner, is_folder in (_listed(parent) or {}).items() if is_folder)
+    names = sorted(inner for inner, mark in (_listed(parent) or {}).items() if mark == FOLDER)
     at = names.index(name) if name in names else 0
     if at == 0 or _listed(f"{parent}/{names[at - 1]}") is None:
         return []
@@ -98,10 +122,10 @@ def _try_to_list(url: Url) -> None:
         _list(url)
 
 
-def _list(url: Url) -> dict[str, bool]:
+def _list(url: Url) -> dict[str, str]:
     return _known.get((opened_at(), "entries", url), lambda: client.entries(url))
 
 
-def _listed(folder: str) -> dict[str, bool] | None:
-    found: dict[str, bool] | None = _known.peek((opened_at(), "entries", folder))
+def _listed(folder: str) -> dict[str, str] | None:
+    found: dict[str, str] | None = _known.peek((opened_at(), "entries", folder))
     return found

@@ -12,6 +12,7 @@ from headrace.io.remote.faults import ReplyError
 from headrace.io.remote.settings import Settings
 
 MOST_REQUESTS = 64
+FOLDER = "/"
 
 _CONTENT_RANGE = re.compile(r"bytes ([0-9]+)-[0-9]+/([0-9]+)")
 
@@ -58,8 +59,8 @@ class Store(abc.ABC):
         """True for a folder and False for a file. For neither, it raises."""
 
     @abc.abstractmethod
-    async def entries(self, url: Url) -> dict[str, bool]:
-        """Whether each thing in a folder is a folder, by name."""
+    async def entries(self, url: Url) -> dict[str, str]:
+        """By name, for each thing in a folder: `FOLDER`, or its version if known, or else ""."""
 
 
 def options_for(file_system: Any, settings: Settings) -> dict[str, Any]:

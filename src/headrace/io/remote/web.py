@@ -17,6 +17,7 @@ from headrace.io.remote.addresses import Url
 from headrace.io.remote.faults import RemoteError, ReplyError
 from headrace.io.remote.settings import Settings
 from headrace.io.remote.store import (
+    FOLDER,
     Reply,
     Store,
     Version,
@@ -77,7 +78,7 @@ class WebStore(Store):
         async with self._page(url):
             return True
 
-    async def entries(self, url: Url) -> dict[str, bool]:
+    async def entries(self, url: Url) -> dict[str, str]:
         async with self._page(url) as response:
             _require_known_end(response, url)
             page, size = await self._body(response, 0, _MOST_PAGE_BYTES, to_end=True)
@@ -138,7 +139,7 @@ class _Links(html.parser.HTMLParser):
 
     def __init__(self, folder: str) -> None:
         super().__init__()
-        self.entries: dict[str, bool] = {}
+        self.entries: dict[str, str] = {}
         self._folder = folder
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
@@ -150,7 +151,7 @@ class _Links(html.parser.HTMLParser):
             if urllib.parse.unquote(f"{parent}/") == urllib.parse.unquote(self._folder):
                 name = urllib.parse.unquote(name)
                 name = _STAY_ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", name)
-                self.entries[name] = self.entries.get(name, False) or link.endswith("/")
+                self.entries[name] = FOLDER if link.endswith("/") else self.entries.get(name, "")
 
 
 def _require_success(response: Any) -> None:
