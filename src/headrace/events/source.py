@@ -65,6 +65,7 @@ class EventSource(Source):
         self._folder = found.folder
         self._labels = np.array([recording.label for recording in self.recordings], np.int64)
         self._targets = targets
+        self._channels = channels
         # Cached frames belong to one call of `open`, so other options or files never meet them.
         self._identity = uuid.uuid4().hex
         self._is_plain = output.layout == "TCHW" and output.frame_transform is None
@@ -72,7 +73,7 @@ class EventSource(Source):
             axes, batch_axis = ("event", "column"), int(output.time_first)
             data = {"events": Field((None, len(COLUMNS)), np.int64, axes, batch_axis=batch_axis)}
         else:
-            data = {"frames": self._frames_field(channels)}
+            data = {"frames": self._frames_field()}
         self.spec = {**data, "label": Field(targets.shape[1:], targets.dtype)}
 
     def __len__(self) -> int:
@@ -122,9 +123,9 @@ class EventSource(Source):
             "augmentation": listing(self.output.augmentation.steps),
         }
 
-    def _frames_field(self, channels: int) -> Field:
+    def _frames_field(self) -> Field:
         output, steps = self.output, self.pipeline.slicing.fixed_number
-        shape: Sequence[int | None] = (steps, channels, *self.pipeline.size)
+        shape: Sequence[int | None] = (steps, self._channels, *self.pipeline.size)
         if output.frame_transform is not None:
             example = first_readable(self._example, len(self))["frames"]
             if example.ndim != len(shape):
