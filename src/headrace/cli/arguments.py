@@ -17,6 +17,7 @@ from headrace.cli.main import COMMANDS
 from headrace.core.source import Source
 
 DOMAINS = headrace._DOMAINS
+PREPARED = "prepared"
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
@@ -53,19 +54,23 @@ def command_parser(command: str) -> argparse.ArgumentParser:
 
 
 def parse_with_data(
-    parser: argparse.ArgumentParser, argv: Sequence[str], defaults: Mapping[str, Any] | None = None
+    parser: argparse.ArgumentParser,
+    argv: Sequence[str],
+    defaults: Mapping[str, Any] | None = None,
+    domains: Sequence[str] = DOMAINS,
 ) -> tuple[argparse.Namespace, Data]:
     """Parse DOMAIN, PATH, the domain's flags and whatever flags `parser` already has.
 
     Args:
         defaults: Keywords of `open` to use where no flag gives them.
+        domains: What DOMAIN may be. `PREPARED` stands for a folder of prepared data.
     """
     defaults = defaults or {}
-    parser.add_argument("domain", choices=DOMAINS, metavar="DOMAIN", help=", ".join(DOMAINS))
+    parser.add_argument("domain", choices=domains, metavar="DOMAIN", help=", ".join(domains))
     parser.add_argument("paths", nargs="+", metavar="PATH", help="files, a folder or a glob")
     parser.epilog = f"Run '{parser.prog} DOMAIN --help' for a domain's options."
-    domain = next((word for word in argv if word in DOMAINS), None)
-    names = [] if domain is None else _add_open_flags(parser, domain, defaults)
+    domain = next((word for word in argv if word in domains), None)
+    names = [] if domain in (None, PREPARED) else _add_open_flags(parser, str(domain), defaults)
     arguments = parser.parse_args(argv)
     given = vars(arguments)
     options = {name: given.pop(f"open:{name}") for name in names if f"open:{name}" in given}
@@ -89,6 +94,8 @@ def byte_count(text: str) -> int:
 
 
 def _opener(domain: str) -> Callable[..., Any]:
+    if domain == PREPARED:
+        return headrace.open_prepared
     opener: Callable[..., Any] = importlib.import_module(f"headrace.{domain}").open
     return opener
 

@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace.cli.arguments import byte_count, command_parser, parse_with_data, print_result
+from headrace.cli.arguments import (
+    DOMAINS,
+    PREPARED,
+    byte_count,
+    command_parser,
+    parse_with_data,
+    print_result,
+)
 from headrace.cli.device_step import DeviceStep
 from headrace.cli.throughput import measure
 from headrace.core.loader import Loader
@@ -28,7 +35,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument(
         "--device", help="also copy each batch to this PyTorch device and compute sum(x·y) there"
     )
-    arguments, data = parse_with_data(parser, argv)
+    arguments, data = parse_with_data(parser, argv, domains=(*DOMAINS, PREPARED))
     source = data.open()
     samples = min(_SAMPLES, len(source)) if arguments.samples is None else arguments.samples
     step = None if arguments.device is None else DeviceStep(arguments.device, source.spec)

@@ -7,7 +7,14 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from headrace.cli.arguments import DOMAINS, Data, command_parser, parse_with_data, print_result
+from headrace.cli.arguments import (
+    DOMAINS,
+    PREPARED,
+    Data,
+    command_parser,
+    parse_with_data,
+    print_result,
+)
 from headrace.core.errors import DataError
 from headrace.core.field import Field, empty_rows
 from headrace.core.loader import Loader
@@ -17,6 +24,7 @@ from headrace.core.source import Source
 from headrace.core.transform import Wrapper
 from headrace.core.types import Arrays, Fingerprint
 from headrace.io import paths
+from headrace.preparation.manifest import is_prepared
 
 # The layouts that are least likely to be mistaken come first; any folder of pictures is images.
 _DETECTION_ORDER = ("mri", "motion", "events", "simulation", "weather", "images")
@@ -29,10 +37,11 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--check", action="store_true", help="read everything; list damaged files")
     words = [word for word in argv if not word.startswith("-")]
     detected: dict[str, Any] = {}
-    if words and (words[0] not in DOMAINS or len(words) == 1) and "--help" not in argv:
+    domains = (*DOMAINS, PREPARED)
+    if words and (words[0] not in domains or len(words) == 1) and "--help" not in argv:
         domain, detected = _detect(words[0])
         argv = [domain, *argv]
-    arguments, data = parse_with_data(parser, argv, defaults=detected)
+    arguments, data = parse_with_data(parser, argv, detected, domains)
     damaged: dict[str, str] = {}
     source = _open(data, damaged) if arguments.check else data.open()
     values: dict[str, Any] = {"domain": data.domain}
@@ -51,6 +60,8 @@ def main(argv: Sequence[str]) -> int:
 
 def _detect(path: str) -> tuple[str, dict[str, Any]]:
     location = paths.resolve(path)
+    if is_prepared(location):
+        return PREPARED, {}
     for domain in _DETECTION_ORDER:
         options = importlib.import_module(f"headrace.{domain}.detect").recognise(location)
         if options is not None:
@@ -116,7 +127,8 @@ def _damaged_files(source: Source) -> dict[str, str]:
 
 def _python_line(data: Data) -> str:
     options = "".join(f", {name}={value!r}" for name, value in data.options.items())
-    return f"source = hr.{data.domain}.open({data.path!r}{options})"
+    opener = "open_prepared" if data.domain == PREPARED else f"{data.domain}.open"
+    return f"source = hr.{opener}({data.path!r}{options})"
 
 
 def _text(values: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.cli.arguments import command_parser, parse_with_data, print_result
+from headrace.cli.clusters import add_cluster_flags, executor_at
 from headrace.io.statistics import Statistics
 from headrace.preparation.statistics import statistics
 
@@ -25,11 +26,24 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--out", type=Path, default=Path("stats"), help="folder; default ./stats")
     parser.add_argument("--field", help="measure this field as it is delivered")
     parser.add_argument("--threads", type=int, help="default: one for each core")
+    add_cluster_flags(parser)
     arguments, data = parse_with_data(parser, argv)
     source = data.open(**_DEFAULTS.get(data.domain, {}))
     # Before the long pass, so that a folder that cannot be made costs nothing.
     arguments.out.expanduser().mkdir(parents=True, exist_ok=True)
-    found = statistics(source, arguments.field, threads=arguments.threads)
+    with executor_at(arguments.ray_address) as executor:
+        found = statistics(
+            source,
+            arguments.field,
+            executor=executor,
+            part=arguments.part,
+            directory=None if arguments.part is None else arguments.out,
+            threads=arguments.threads,
+        )
+    if found is None:
+        text = "This part is done. The one that ends last will write the statistics."
+        print_result(arguments.json, {"channels": [], "files": []}, text)
+        return
     files = [str(path) for path in found.save(arguments.out)]
     channels = _channels(found)
     text = "\n".join([*_table(channels), f"Wrote {', '.join(files)}"])

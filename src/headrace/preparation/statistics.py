@@ -1,26 +1,69 @@
-"""The pass over a source that computes its statistics."""
+"""The pass over a source that computes its statistics.
+
+Samples are summed in fixed batches, batches in fixed pieces, and pieces in order. So the result
+has the same bits wherever each piece was computed.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 import math
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import overload
 
 import numpy as np
 
-from headrace.core.errors import listing
-from headrace.core.field import Field, Spec
+from headrace.core.errors import DataError, listing
+from headrace.core.field import Field, expanded_rows
 from headrace.core.jit import jit
-from headrace.core.loader import Loader
 from headrace.core.options import check_choice, check_int
 from headrace.core.progress import progress_bar
+from headrace.core.request import Context
 from headrace.core.source import Measured, Source
-from headrace.core.transform import Transform
-from headrace.core.types import Array, Arrays
+from headrace.core.types import Array, Arrays, PathLike
 from headrace.io.statistics import Statistics
 from headrace.ops import moments
+from headrace.preparation import executors, identity
+from headrace.preparation import folder as folders
+from headrace.preparation.executors import Part
+from headrace.preparation.reading import affordable_threads, pass_context, read_range
 
 _BATCH_BYTES = 1 << 24
 _MOST_ROWS = 4096
+_MOST_PIECES = 256
+# A piece's sums at each cell are three times a sample's size, and have to be stored or sent.
+_LEAST_ROWS_WITH_CELLS = 256
+
+
+@overload
+def statistics(
+    source: Source,
+    field: str | None = ...,
+    *,
+    axis: int | str | None = ...,
+    executor: str = ...,
+    part: None = ...,
+    directory: PathLike | None = ...,
+    threads: int | None = ...,
+    progress: bool = ...,
+) -> Statistics: ...
+
+
+@overload
+def statistics(
+    source: Source,
+    field: str | None = ...,
+    *,
+    axis: int | str | None = ...,
+    executor: str = ...,
+    part: Part | None,
+    directory: PathLike | None = ...,
+    threads: int | None = ...,
+    progress: bool = ...,
+) -> Statistics | None: ...
 
 
 def statistics(
@@ -28,21 +71,32 @@ def statistics(
     field: str | None = None,
     *,
     axis: int | str | None = "channel",
+    executor: str = "threads",
+    part: Part | None = None,
+    directory: PathLike | None = None,
     threads: int | None = None,
     progress: bool = True,
-) -> Statistics:
+) -> Statistics | None:
     """The mean, deviation and range of each channel, in one pass. NaN is left out.
 
     For weather and simulation sources these are the figures of the raw frames in the source's
-    time range, each counted once, so they can be used to normalise it.
+    time range, each counted once, so they can be used to normalise it. The result does not depend
+    on `executor`, `part` or `threads`.
 
     Args:
         field: Measure this field of the samples as they are delivered. By default, the first.
         axis: The channel axis of a sample, by position or name; None pools all values. A field
             without axis names has its channels first.
-        threads: As for the loader. The result does not depend on it.
+        executor: "threads", or "ray" for a running Ray cluster whose nodes all see the files.
+        part: "i/n" or (i, n), from 0: do that share of the work, and leave its sums in
+            `directory`. The part that ends last returns the result, and the others None.
+        directory: Keeps finished sums, which are not computed again. Parts must share it.
+        threads: By default, this process's share of the cores.
         progress: Draw a bar if stderr is a terminal.
     """
+    threads, share = executors.check_executor(executor, threads), executors.check_part(part)
+    if part is not None and directory is None:
+        raise ValueError("With part, give a directory in which the parts can leave their sums.")
     if field is None:
         measured = source._measured()
     else:
@@ -50,76 +104,158 @@ def statistics(
     described = measured.source.spec[measured.field]
     if described.dtype.kind in "USMc" or described.dtype.names:
         raise ValueError(f"Statistics need real numbers, but {measured.field!r} is {described}.")
-    fields = {"values": measured.field} | ({"change": measured.change} if measured.change else {})
-    reduced = measured.source.transform(_Moments(fields, _channel_axis(described, axis)))
-    names = [f"moments of {role}" for role in fields] + [measured.field] * measured.per_cell
-    rows = min(_MOST_ROWS, max(1, _BATCH_BYTES // max(described.nbytes, 1)))
-    totals: list[Array] = []
-    cells = _CellMeans(described) if measured.per_cell else None
-    with (
-        Loader(reduced, rows, fields=names, threads=threads, rank=0, world_size=1) as loader,
-        progress_bar("Measuring", len(reduced), show=progress) as advance,
-    ):
-        for batch in loader:
-            so_far = np.stack([moments.merged(part) for part in batch[: len(fields)]])
-            totals = [moments.merged(np.stack([*totals, so_far]))]
-            if cells is not None:
-                cells.add(batch[-1])
-            advance(len(batch[0]))
-    values, *change = totals[0]
-    present = np.where(values[:, moments.COUNT] > 0, 1.0, np.nan)
-    return Statistics(
-        mean=values[:, moments.MEAN] * present,
-        std=moments.deviation(values),
-        names=measured.names,
-        count=values[:, moments.COUNT].astype(np.int64),
-        minimum=values[:, moments.LOWEST] * present,
-        maximum=values[:, moments.HIGHEST] * present,
-        diff_std=moments.deviation(change[0]) if change else None,
-        time_mean=None if cells is None else cells.means(),
-    )
+    if not len(measured.source):
+        raise ValueError("The source has no samples.")
+    plan = _Plan(measured, _channel_axis(described, axis))
+    pieces = plan.pieces()
+
+    def compute(wanted: Sequence[range]) -> Iterator[Arrays]:
+        with progress_bar("Measuring", sum(map(len, wanted)), show=progress) as advance:
+            if executor == "threads":
+                yield from plan.sum_pieces(wanted, threads, advance)
+                return
+            sums = executors.on_ray(_Plan.sum_piece, wanted, plan)
+            for found, piece in zip(sums, wanted, strict=True):
+                advance(len(piece))
+                yield found
+
+    if directory is None:
+        return plan.result(compute(pieces))
+    key = identity.digest([source, repr((field, plan.axis, pieces)).encode()])
+    saved = _SavedSums(folders.local_folder(directory), key)
+    missing = [piece for piece in pieces[share] if saved.load(piece) is None]
+    for found, piece in zip(compute(missing), missing, strict=True):
+        saved.save(piece, found)
+    if not all(saved.path(piece).exists() for piece in pieces):
+        return None
+    return plan.result(map(saved.require, pieces))
 
 
 @dataclasses.dataclass(frozen=True)
-class _Moments(Transform):
-    """Adds each sample's moments, so that the loader's threads do the summing."""
+class _Plan:
+    """What is summed. *Sums* are `moments`, (fields, channels, 5), and `cells` with `counts`."""
 
-    fields: dict[str, str]
+    measured: Measured
     axis: int | None
 
-    def inputs(self, spec: Spec) -> list[str]:
-        return list(self.fields.values())
+    @property
+    def _field(self) -> Field:
+        return self.measured.source.spec[self.measured.field]
 
-    def outputs(self, spec: Spec) -> Spec:
-        channels = 1 if self.axis is None else spec[self.fields["values"]].shape[self.axis]
-        return {f"moments of {role}": Field((channels, 5), np.float64) for role in self.fields}
+    @property
+    def _batch_rows(self) -> int:
+        return min(_MOST_ROWS, max(1, _BATCH_BYTES // max(self._field.nbytes, 1)))
 
-    def apply(self, batch: Arrays, draws: Arrays, out: Arrays, spec: Spec) -> None:
-        for role, name in self.fields.items():
-            result = out[f"moments of {role}"]
-            if spec[name].variable_axis is None:
-                result[...] = self._measure(batch[name])
+    def pieces(self) -> list[range]:
+        """The shares of the work, each a whole number of batches."""
+        length = len(self.measured.source)
+        least = max(-(-length // _MOST_PIECES), _LEAST_ROWS_WITH_CELLS * self.measured.per_cell)
+        return _cut(range(length), -(-least // self._batch_rows) * self._batch_rows)
+
+    def sum_piece(self, piece: range) -> Arrays:
+        """The sums of one piece, on the calling thread."""
+        (sums,) = self.sum_pieces([piece], 0, lambda count: None)
+        return sums
+
+    def sum_pieces(
+        self, pieces: Sequence[range], threads: int, advance: Callable[[int], None]
+    ) -> Iterator[Arrays]:
+        """The sums of each piece in turn."""
+        batches = [_cut(piece, self._batch_rows) for piece in pieces]
+        threads = affordable_threads(threads, 2 * self._batch_rows * self._field.nbytes)
+        measure = functools.partial(self._measure_batch, pass_context(threads))
+        results = executors.on_threads(measure, itertools.chain(*batches), threads)
+        for own in batches:
+            sums: Arrays = {}
+            for rows, (found, values) in zip(own, results, strict=False):
+                _merge(sums, {"moments": found})
+                if values is not None:
+                    if "cells" not in sums:
+                        sums["cells"] = np.zeros(values.shape[1:])
+                        sums["counts"] = np.zeros(values.shape[1:], np.int32)
+                    flat = values.reshape(len(values), -1)
+                    _add_cells(flat, sums["cells"].reshape(-1), sums["counts"].reshape(-1))
+                advance(len(rows))
+            yield sums
+
+    def result(self, pieces: Iterator[Arrays]) -> Statistics:
+        """The statistics from the sums of every piece."""
+        sums: Arrays = {}
+        for piece in pieces:
+            _merge(sums, piece)
+        values, *change = sums["moments"]
+        present = np.where(values[:, moments.COUNT] > 0, 1.0, np.nan)
+        with np.errstate(invalid="ignore"):
+            time_mean = sums["cells"] / sums["counts"] if "cells" in sums else None
+        return Statistics(
+            mean=values[:, moments.MEAN] * present,
+            std=moments.deviation(values),
+            names=self.measured.names,
+            count=values[:, moments.COUNT].astype(np.int64),
+            minimum=values[:, moments.LOWEST] * present,
+            maximum=values[:, moments.HIGHEST] * present,
+            diff_std=moments.deviation(change[0]) if change else None,
+            time_mean=time_mean,
+        )
+
+    def _measure_batch(self, context: Context, rows: range) -> tuple[Array, Array | None]:
+        """The moments of some samples, and their values if those are summed at each cell."""
+        measured = self.measured
+        names = [measured.field, *([measured.change] if measured.change else [])]
+        batch, found = read_range(measured.source, rows, names, context), []
+        for values in batch.values():
+            if self._field.variable_axis is None:
+                each = self._moments(expanded_rows(self._field, values))
             else:
-                result[...] = [self._measure(row[None])[0] for row in batch[name]]
+                each = np.concatenate([self._moments(row[None]) for row in values])
+            found.append(moments.merged(each))
+        return np.stack(found), batch[measured.field] if measured.per_cell else None
 
-    def _measure(self, rows: Array) -> Array:
+    def _moments(self, rows: Array) -> Array:
         rows = rows[:, None] if self.axis is None else np.moveaxis(rows, self.axis + 1, 1)
         return moments.moments(rows.reshape(*rows.shape[:2], math.prod(rows.shape[2:])))
 
 
-class _CellMeans:
-    """The running mean over samples at each cell of a float32 field."""
+class _SavedSums:
+    """The sums of finished pieces, under a key that changes with the data and the options."""
 
-    def __init__(self, field: Field) -> None:
-        self._sums = np.zeros([size or 0 for size in field.shape])
-        self._counts = np.zeros(self._sums.shape, np.int32)
+    def __init__(self, folder: Path, key: str) -> None:
+        self._folder = folder / f"sums-1-{key}"
 
-    def add(self, rows: Array) -> None:
-        _add_cells(rows.reshape(len(rows), -1), self._sums.reshape(-1), self._counts.reshape(-1))
+    def path(self, piece: range) -> Path:
+        return self._folder / f"{piece.start}.npz"
 
-    def means(self) -> Array:
-        with np.errstate(invalid="ignore"):
-            return self._sums / self._counts
+    def save(self, piece: range, sums: Arrays) -> None:
+        with folders.writing(self.path(piece)) as file:
+            np.savez(file, allow_pickle=False, **sums)
+
+    def load(self, piece: range) -> Arrays | None:
+        try:
+            with self.path(piece).open("rb") as file, np.load(file) as saved:
+                return dict(saved)
+        except Exception:  # A zip archive checksums its members, and damage can be any error.
+            return None
+
+    def require(self, piece: range) -> Arrays:
+        if (sums := self.load(piece)) is None:
+            raise DataError(
+                "These sums are damaged. Run this again with no part.", self.path(piece)
+            )
+        return sums
+
+
+def _cut(rows: range, size: int) -> list[range]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def _merge(total: Arrays, sums: Arrays) -> None:
+    for name, values in sums.items():
+        if name not in total:
+            total[name] = values.copy()
+        elif name == "moments":
+            total[name] = moments.merged(np.stack([total[name], values]))
+        else:
+            total[name] += values
 
 
 @jit

@@ -13,7 +13,8 @@ from headrace.core.errors import listing
 from headrace.core.field import Field
 from headrace.core.fingerprint import digest_arrays, plain
 from headrace.core.order import Groups
-from headrace.core.request import Request
+from headrace.core.recipe import Recipe
+from headrace.core.request import Context, Request
 from headrace.core.source import Measured, Source
 from headrace.core.types import Array, Arrays, DType, Fingerprint
 from headrace.io.windows import Windows
@@ -125,7 +126,8 @@ class WeatherSource(Source):
                     self._write(name, out[name][row], own, area, request.rows(slice(row, row + 1)))
                 for column, field in enumerate((f"{name}_mean", f"{name}_std")):
                     if field in out:
-                        scores = packed_scores(stack, self._timeline.moments[own].tolist())
+                        moments = self._timeline.moments[own].tolist()
+                        scores = self._packed_scores(stack, moments, request.context)
                         out[field][row].flat = scores[:, column]
 
     def fingerprint(self) -> Fingerprint:
@@ -177,6 +179,19 @@ class WeatherSource(Source):
         steps = RawSteps([stack.frames for stack in plain_stacks], self._timeline, self._area)
         return Measured(steps, "frame", steps.names, "change", per_cell=True)
 
+    def _recipe(self) -> Recipe:
+        from headrace.weather.prepared import recipe  # It builds on this module.
+
+        return recipe(self)
+
+    def _packed_scores(self, stack: Stack, moments: Sequence[int], context: Context) -> Array:
+        return packed_scores(stack, moments)
+
+    def _write_packed(
+        self, stack: Stack, out: Array, moments: Sequence[int], area: Area, context: Context
+    ) -> None:
+        write_packed(stack, out, moments, area, context)
+
     def _areas(self, request: Request) -> list[Area]:
         augmentation = self._augmentation
         if augmentation.is_fixed and request.context.draws is None:
@@ -197,7 +212,7 @@ class WeatherSource(Source):
         is_in_place = dtype == out.dtype and not self._output.channels_last
         canvas = out.reshape(shape) if is_in_place else context.scratch(shape, dtype)
         if out.dtype == np.int16:
-            write_packed(stack, canvas, moments, area, context)
+            self._write_packed(stack, canvas, moments, area, context)
         else:
             dates = [(time, self.calendar or "") for time in timeline.times[steps].tolist()]
             stream = not is_reworked and out.nbytes >= STREAMING_BYTES

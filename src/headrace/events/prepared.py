@@ -1,0 +1,170 @@
+"""Prepared recordings: their frames, or their events if a transform of those is random."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.core.field import Field, empty_rows
+from headrace.core.recipe import Recipe, Table
+from headrace.core.request import Context, Request
+from headrace.core.source import Source
+from headrace.core.types import Array, Arrays, Fingerprint
+from headrace.events.layouts import Listing, Recording
+from headrace.events.pipeline import Pipeline
+from headrace.events.pixels import Augmentation, Frames, resize
+from headrace.events.reading import Naming
+from headrace.events.records import EVENT, Sensor
+from headrace.events.slicing import Slicing
+from headrace.events.source import EventSource, Output
+from headrace.events.transforms import fixed, random
+from headrace.events.transforms.base import Function
+from headrace.io.files import File
+from headrace.io.tables import StoredTable
+
+# A recording takes about as long to decode as this much takes to store, however small its frames.
+_LEAST_ROW_BYTES = 1 << 16
+
+
+def recipe(source: EventSource) -> Recipe:
+    """One row for each recording, after every transform that comes before the first random one."""
+    pipeline, recordings = source.pipeline, source.recordings
+    stored = tuple(itertools.takewhile(lambda step: not step.random, pipeline.transforms))
+    channels = source._channels
+    frames = None
+    if pipeline.representation != "events" and not pipeline.is_random:
+        shape = (pipeline.slicing.fixed_number, channels, *pipeline.size)
+        frames = Field(shape, np.float32, ("time", "channel", "y", "x"))
+    decoded = _Decoded(source, dataclasses.replace(pipeline, transforms=stored), frames)
+    row_bytes = _LEAST_ROW_BYTES if frames and frames.variable_axis is None else 0
+    names = "\0".join(recording.path[len(source._folder) :] for recording in recordings)
+    options = {field.name: getattr(pipeline, field.name) for field in dataclasses.fields(pipeline)}
+    return Recipe(
+        "events.source",
+        table=Table(decoded, decoded.inputs, row_bytes),
+        names=np.frombuffer(names.encode(errors="surrogatepass"), np.uint8),
+        spans={row: own.span for row, own in enumerate(recordings) if own.span is not None},
+        labels=source.labels(),
+        classes=source.classes,
+        pipeline={**options, "transforms": pipeline.transforms[len(stored) :]},
+        channels=channels,
+        output=source.output,
+        targets=source._targets,
+    )
+
+
+class _Decoded(Source):
+    """`frames` of their final size if that field is given, or else `events` and their `sensor`."""
+
+    def __init__(self, source: EventSource, pipeline: Pipeline, frames: Field | None) -> None:
+        self._recordings = source.recordings
+        self._pipeline = pipeline
+        events = {"events": Field((None,), EVENT), "sensor": Field((3,), np.int64)}
+        self.spec = events if frames is None else {"frames": frames}
+
+    def __len__(self) -> int:
+        return len(self._recordings)
+
+    def read(self, request: Request, out: Arrays) -> None:
+        for row, index in enumerate(request.indices.tolist()):
+            for name, values in self._make(self._recordings[index], request.context).items():
+                if name in out:
+                    out[name][row] = values
+
+    def fingerprint(self) -> Fingerprint:
+        return {"events": list(self.spec)}
+
+    def describe(self, index: int) -> str:
+        return self._recordings[index].path
+
+    def inputs(self) -> Iterator[object]:
+        """The options and every file."""
+        for field in dataclasses.fields(self._pipeline):
+            value = getattr(self._pipeline, field.name)
+            yield value.encode() if isinstance(value, str) else value
+        for recording in self._recordings:
+            yield File(recording.path), recording.span
+
+    def _make(self, recording: Recording, context: Context) -> dict[str, Any]:
+        if "events" in self.spec:
+            with Naming(recording.path):
+                events, sensor = self._pipeline.events(recording, 0, context)
+            return {"events": events, "sensor": sensor}
+        values = self._pipeline.frames(recording, 0, context).values
+        if values.dtype == np.float32:
+            return {"frames": values}
+        size = self._pipeline.size
+        resized = np.empty((*values.shape[:2], *size), np.float32)
+        resize(values.reshape(-1, *values.shape[2:]), resized.reshape(-1, *size))
+        return {"frames": resized}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _StoredPipeline(Pipeline):
+    """Takes events from a table, in which `rows` finds each recording."""
+
+    table: StoredTable
+    rows: dict[Recording, int]
+
+    def _decoded(self, recording: Recording, context: Context) -> tuple[Array, Sensor]:
+        events, sensor = (self.table.row(n, self.rows[recording], context) for n in self.table.spec)
+        return events.copy(), Sensor(*sensor.tolist())
+
+
+class _StoredEvents(EventSource):
+    pipeline: _StoredPipeline
+
+    def _samples(self, request: Request) -> list[Frames]:
+        table = self.pipeline.table
+        if "frames" not in table.spec:
+            return super()._samples(request)
+        rows = empty_rows(table.spec["frames"], len(request), request.context.scratch)
+        table.read(request, {"frames": rows})
+        return [Frames.of(row) for row in rows]
+
+    def _read_frames(self, request: Request, out: Array) -> None:
+        table, is_changed = (
+            self.pipeline.table,
+            self.output.augmentation.steps or not self._is_plain,
+        )
+        if is_changed or "frames" not in table.spec or self.output.dtype != np.float32:
+            super()._read_frames(request, out)
+        else:
+            table.read(request, {"frames": out})
+
+
+def _source(
+    table: StoredTable,
+    names: Array,
+    spans: dict[int, tuple[int, int]],
+    labels: Array,
+    classes: Sequence[str],
+    pipeline: dict[str, Any],
+    **unchanged: Any,
+) -> EventSource:
+    paths = names.tobytes().decode(errors="surrogatepass").split("\0")
+    recordings = [
+        Recording(path, label, span=spans.get(row))
+        for row, (path, label) in enumerate(zip(paths, labels.tolist(), strict=True))
+    ]
+    rows = {recording: row for row, recording in enumerate(recordings)}
+    pipeline["sensor"] = pipeline["sensor"] and Sensor(*pipeline["sensor"])
+    stored = _StoredPipeline(**pipeline, table=table, rows=rows)
+    return _StoredEvents(Listing("", tuple(classes), recordings), stored, **unchanged)
+
+
+_TRANSFORMS = (
+    *(fixed.CenterCrop, fixed.CropTime, fixed.Denoise, fixed.Downsample, fixed.FirstSaccade),
+    *(fixed.MergePolarities, fixed.Refractory, fixed.Stabilize, fixed.TimeAlignment),
+    *(random.DropEvent, random.DropEventByArea, random.DropEventByTime, random.EventDrop),
+    *(random.RandomCrop, random.RandomFlipLR, random.RandomFlipPolarity, random.RandomFlipUD),
+    *(random.RandomTimeReversal, random.SpatialJitter, random.TimeJitter, Function),
+)
+KINDS = {
+    "source": _source,
+    **{kind.__name__: kind for kind in (*_TRANSFORMS, Augmentation, Output, Slicing)},
+}

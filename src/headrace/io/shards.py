@@ -1,0 +1,272 @@
+"""One shard of prepared data: a `.npz` archive of blocks of rows. See docs/formats.md."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import io
+import math
+import struct
+from typing import BinaryIO, NamedTuple
+
+import deflate
+import numpy as np
+
+from headrace.core.errors import DataError
+from headrace.core.field import Spec, stored_shape
+from headrace.core.types import Array, DType
+from headrace.io.files import File
+
+# The columns of a shard's index.
+_OFFSET, _STORED_BYTES, _HEADER_BYTES, _HEADER_CRC, _CRC, _LENGTH = range(6)
+_COLUMNS = 6
+
+_MAGIC = b"headrace-shard-1 "
+# In hexadecimal after the magic: the key, the number, the index's offset and CRC, the file's CRC.
+_COMMENT = struct.Struct(">16sIQII")
+_COMMENT_BYTES = len(_MAGIC) + 2 * _COMMENT.size
+
+# The records of a ZIP64 archive, after PKWARE's APPNOTE.TXT, 4.3 and 4.5.3.
+_ENTRY = struct.Struct("<HHHHHIIIH")
+_DIRECTORY_TAIL = struct.Struct("<HHHHII")
+_END_64 = struct.Struct("<4sQHHIIQQQQ4sIQI")
+_END = struct.Struct("<4sHHHHIIH")
+_VERSION, _UTF8_NAMES, _DEFLATED = 45, 1 << 11, 8
+_SIZES_TAG, _PADDING_TAG = 1, 0xD935
+_SEE_ZIP64 = 0xFFFFFFFF
+# 1 January 1980, so that equal rows give equal files.
+_DATE = 1 << 5 | 1
+
+_ALIGNMENT = 64
+_DEFLATE_LEVEL = 3
+_MOST_DEFLATE_RATIO = 1040
+_CHECKED_AT_ONCE = 1 << 22
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """How the rows of a table are cut into shards, and those of a shard into blocks.
+
+    Attributes:
+        key: 32 hexadecimal digits that identify the rows and this layout, and name the folder.
+        block_rows: For each field, in the order of the index.
+    """
+
+    key: str
+    rows: int
+    spec: Spec
+    shard_rows: int
+    block_rows: dict[str, int]
+    compressed: bool
+
+    @property
+    def shards(self) -> int:
+        """How many there are."""
+        return -(-self.rows // self.shard_rows)
+
+    def name(self, number: int) -> str:
+        """A shard's path below the folder of the prepared data."""
+        return f"{self.key}/{number:06}.npz"
+
+    def rows_of(self, number: int) -> range:
+        """The table's rows that a shard holds."""
+        return range(self.rows)[number * self.shard_rows : (number + 1) * self.shard_rows]
+
+
+class Block(NamedTuple):
+    """Rows of one field as a `.npy` file, ready to be written.
+
+    Attributes:
+        content: The file's bytes in pieces, deflated if the shard is.
+        size: Before deflating.
+        facts: Its row of the index, from `_HEADER_BYTES` on.
+    """
+
+    content: list[Array]
+    size: int
+    facts: tuple[int, int, int, int]
+
+    @classmethod
+    def of(cls, values: Array, length: int, compressed: bool) -> Block:
+        """From (rows, *shape) values, whose variable axis has `length` if there is one."""
+        header = _npy_header(values.dtype, values.shape)
+        content = [np.frombuffer(header, np.uint8), _bytes_of(np.ascontiguousarray(values))]
+        header_crc = deflate.crc32(header)
+        facts = len(header), header_crc, deflate.crc32(content[1].data, header_crc), length
+        if compressed:
+            packed = deflate.deflate_compress(np.concatenate(content).data, _DEFLATE_LEVEL)
+            content = [np.frombuffer(packed, np.uint8)]
+        return cls(content, len(header) + values.nbytes, facts)
+
+
+class ShardWriter:
+    """Writes blocks as they come, each field's in order. Equal blocks give equal bytes."""
+
+    def __init__(self, file: BinaryIO, layout: Layout, number: int) -> None:
+        self._file = file
+        self._layout = layout
+        self._number = number
+        self._offset = self._crc = 0
+        self._directory: list[bytes] = []
+        self._index: dict[str, list[tuple[int, ...]]] = {name: [] for name in layout.block_rows}
+
+    def add(self, field: str, block: Block) -> None:
+        """Append the next block of a field."""
+        entries = self._index[field]
+        start = self._add_member(f"{field}/{len(entries):05}", block, self._layout.compressed)
+        entries.append((start, self._offset - start, *block.facts))
+
+    def finish(self) -> None:
+        """Write the index and the archive's directory."""
+        index = np.array([entry for entries in self._index.values() for entry in entries], "<i8")
+        self._add_member("index", Block.of(index, 0, False), False)
+        start, count = self._offset, len(self._directory)
+        self._write(b"".join(self._directory))
+        sizes = count, count, self._offset - start, start
+        end = (b"PK\6\6", 44, _VERSION, _VERSION, 0, 0, *sizes, b"PK\6\7", 0, self._offset, 1)
+        self._write(_END_64.pack(*end))
+        unknown = 0xFFFF, 0xFFFF, _SEE_ZIP64, _SEE_ZIP64
+        self._write(_END.pack(b"PK\5\6", 0, 0, *unknown, _COMMENT_BYTES))
+        place = start - index.nbytes, deflate.crc32(index.tobytes())
+        facts = _COMMENT.pack(bytes.fromhex(self._layout.key), self._number, *place, self._crc)
+        self._file.write(_MAGIC + facts.hex().encode())
+
+    def _add_member(self, stem: str, block: Block, compressed: bool) -> int:
+        """Returns the offset of its content."""
+        name = f"{stem}.npy".encode()
+        sizes = block.size, sum(map(len, block.content))
+        form = _VERSION, _UTF8_NAMES, _DEFLATED * compressed, 0, _DATE
+        entry = _ENTRY.pack(*form, block.facts[2], _SEE_ZIP64, _SEE_ZIP64, len(name))
+        extra = struct.pack("<HHQQQ", _SIZES_TAG, 24, *sizes, self._offset)
+        tail = _DIRECTORY_TAIL.pack(len(extra), 0, 0, 0, 0, _SEE_ZIP64)
+        self._directory.append(b"PK\1\2" + bytes([_VERSION, 0]) + entry + tail + name + extra)
+
+        def local_header(padding: int) -> bytes:
+            extra = struct.pack(f"<HHQQHH{padding}x", _SIZES_TAG, 16, *sizes, _PADDING_TAG, padding)
+            return b"PK\3\4" + entry + len(extra).to_bytes(2, "little") + name + extra
+
+        self._write(local_header(-(self._offset + len(local_header(0))) % _ALIGNMENT))
+        start = self._offset
+        for piece in block.content:
+            self._write(piece.data)
+        return start
+
+    def _write(self, data: bytes | memoryview) -> None:
+        self._file.write(data)
+        self._crc = deflate.crc32(data, self._crc)
+        self._offset += len(data)
+
+
+class Shard:
+    """A shard's index. Each block is checked against its CRC-32 the first time that it is read.
+
+    Blocks are counted within their field, and rows within the shard.
+    """
+
+    def __init__(self, file: File, layout: Layout, number: int) -> None:
+        self.file = file
+        self._layout = layout
+        self._rows = len(layout.rows_of(number))
+        counts = [-(-self._rows // size) for size in layout.block_rows.values()]
+        index, self._file_crc = self._read_index(number, sum(counts))
+        parts = np.split(index, np.cumsum(counts)[:-1])
+        self._index = dict(zip(layout.block_rows, parts, strict=True))
+        self._starts = {n: i[:, _OFFSET] + i[:, _HEADER_BYTES] for n, i in self._index.items()}
+        self._unchecked = {name: np.ones(len(index), bool) for name, index in self._index.items()}
+        self.nbytes = index.nbytes * 4 // 3
+
+    def check(self) -> None:
+        """Read the whole file, and raise `DataError` unless every byte is as it was written."""
+        crc, end = 0, self.file.size - _COMMENT_BYTES
+        for start in range(0, end, _CHECKED_AT_ONCE):
+            data = self.file.view(start, min(_CHECKED_AT_ONCE, end - start), mapped=False)
+            crc = deflate.crc32(data.data, crc)
+        if crc != self._file_crc:
+            raise self._damaged("its checksum is wrong")
+
+    def block(self, name: str, number: int, *, mapped: bool) -> Array:
+        """One block, read-only, as (rows, *shape). See `File.view` for `mapped`."""
+        field, rows = self._layout.spec[name], self._layout.block_rows[name]
+        entry = self._index[name][number].tolist()
+        shape = (min(rows, self._rows - number * rows), *stored_shape(field, entry[_LENGTH]))
+        size = math.prod(shape) * field.dtype.itemsize
+        if self._layout.compressed:
+            data = self._inflated(entry, size)
+        else:
+            data = self.file.view(entry[_OFFSET] + entry[_HEADER_BYTES], size, mapped=mapped)
+        if self._layout.compressed or self._unchecked[name][number]:
+            self._check_block(name, number, data)
+        values: Array = np.ndarray(shape, field.dtype, data)
+        values.flags.writeable = False
+        return values
+
+    def read_rows(self, name: str, rows: Array, out: Array) -> None:
+        """Fill the C-contiguous `out` with some rows of an uncompressed field of a fixed shape."""
+        block_rows, unchecked = self._layout.block_rows[name], self._unchecked[name]
+        blocks, within = np.divmod(rows, block_rows)
+        self.file.read_many(self._starts[name][blocks] + within * (out.nbytes // len(out)), out)
+        for row in unchecked[blocks].nonzero()[0].tolist():
+            number = int(blocks[row])
+            if block_rows == 1:
+                self._check_block(name, number, _bytes_of(out[row : row + 1]))
+            elif unchecked[number]:
+                self.block(name, number, mapped=False)
+
+    def _read_index(self, number: int, blocks: int) -> tuple[Array, int]:
+        file = self.file
+        comment = file.read(max(0, file.size - _COMMENT_BYTES)).tobytes()
+        try:
+            facts = _COMMENT.unpack(bytes.fromhex(comment.removeprefix(_MAGIC).decode()))
+        except (ValueError, struct.error):
+            raise self._damaged("it is cut short, or is no shard") from None
+        key, found_number, offset, index_crc, file_crc = facts
+        if (key.hex(), found_number) != (self._layout.key, number):
+            raise self._damaged("it holds other rows than its name says")
+        size = blocks * _COLUMNS * 8
+        if offset + size > file.size or deflate.crc32(data := file.read(offset, size)) != index_crc:
+            raise self._damaged("the checksum of its index is wrong")
+        return data.view("<i8").reshape(blocks, _COLUMNS), file_crc
+
+    def _inflated(self, entry: list[int], size: int) -> Array:
+        packed, total = (
+            self.file.read(entry[_OFFSET], entry[_STORED_BYTES]),
+            entry[_HEADER_BYTES] + size,
+        )
+        try:
+            data = deflate.deflate_decompress(packed, min(total, len(packed) * _MOST_DEFLATE_RATIO))
+        except (deflate.DeflateError, ValueError):
+            data = bytearray()
+        if len(data) != total:
+            raise self._damaged(f"the block at byte {entry[_OFFSET]:,} does not inflate")
+        return np.frombuffer(data, np.uint8)[entry[_HEADER_BYTES] :]
+
+    def _check_block(self, name: str, number: int, data: Array) -> None:
+        entry = self._index[name][number]
+        if deflate.crc32(data.data, int(entry[_HEADER_CRC])) != entry[_CRC]:
+            raise self._damaged(f"the checksum of block {number} of {name!r} is wrong")
+        self._unchecked[name][number] = False
+
+    def _damaged(self, fault: str) -> DataError:
+        return DataError(
+            f"This shard is damaged: {fault}. Run prepare again to rebuild it.", self.file.path
+        )
+
+
+def is_foreign(dtype: DType) -> bool:
+    """Whether NumPy's files have no name for a dtype, such as bfloat16."""
+    return dtype.kind == "V" and dtype.type is not np.void
+
+
+def _bytes_of(values: Array) -> Array:
+    return values.reshape(-1).view(np.uint8)
+
+
+@functools.lru_cache(maxsize=256)
+def _npy_header(dtype: DType, shape: tuple[int, ...]) -> bytes:
+    header = io.BytesIO()
+    described = np.lib.format.dtype_to_descr(
+        np.dtype(f"u{dtype.itemsize}") if is_foreign(dtype) else dtype
+    )
+    facts = {"descr": described, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, facts)
+    return header.getvalue()
