@@ -34,6 +34,8 @@ def through_h5py(path):
 
 
 def through_xarray(path):
+    # Its default cache would hold so small a file decompressed, which no real archive allows.
+    netCDF4.set_chunk_cache(1 << 20)
     data = xarray.open_dataset(path, cache=False)
 
     def read(start, stop):

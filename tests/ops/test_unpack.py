@@ -41,7 +41,10 @@ def test_unpacking_equals_numpy_bit_for_bit(stored_type, out_type):
                     (*stored.shape[:2], stored.shape[2] + margin), check_dtype(out_type)
                 )
                 out = canvas[:, :, margin:]
-                unpack_into(out, stored, packing, scores, nan=nan, stream=stream)
+                holes = np.zeros(len(out), bool)
+                unpack_into(out, stored, packing, scores, nan=nan, stream=stream, holes=holes)
+                is_missing = np.isnan(reference(stored, packing, None, np.nan))
+                assert np.array_equal(holes, is_missing.any((1, 2)))
                 expected = reference(stored, packing, scores, nan).astype(out.dtype)
                 np.testing.assert_array_equal(out.astype("f4"), expected.astype("f4"))
                 assert not canvas[:, :, :margin].any()

@@ -19,6 +19,7 @@ from headrace.core.source import Source
 DOMAINS = headrace._DOMAINS
 PREPARED = "prepared"
 
+_WORDS = {"true": True, "false": False, "none": None}
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
@@ -71,7 +72,7 @@ def parse_with_data(
     parser.epilog = f"Run '{parser.prog} DOMAIN --help' for a domain's options."
     domain = next((word for word in argv if word in domains), None)
     names = [] if domain in (None, PREPARED) else _add_open_flags(parser, str(domain), defaults)
-    arguments = parser.parse_args(argv)
+    arguments = parser.parse_args(_with_negative_values_joined(argv))
     given = vars(arguments)
     options = {name: given.pop(f"open:{name}") for name in names if f"open:{name}" in given}
     path = arguments.paths[0] if len(arguments.paths) == 1 else arguments.paths
@@ -91,6 +92,17 @@ def byte_count(text: str) -> int:
     number, prefix, binary = match.groups()
     unit = 1024 ** list(_UNITS).index(prefix) if binary else _UNITS[prefix]
     return int(float(number) * unit)
+
+
+def _with_negative_values_joined(argv: Sequence[str]) -> list[str]:
+    """argparse takes the value in `--latitude -30,30` for a flag."""
+    words: list[str] = []
+    for word in argv:
+        if words and re.fullmatch(r"--[\w-]+", words[-1]) and re.match(r"-\.?\d", word):
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return words
 
 
 def _opener(domain: str) -> Callable[..., Any]:
@@ -152,8 +164,8 @@ def _value_parser(hint: str) -> Callable[[str], Any]:
 
 
 def _literal(text: str) -> Any:
-    if text.lower() in ("true", "false"):
-        return text.lower() == "true"
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
     try:
         value = ast.literal_eval(text)
     except (ValueError, SyntaxError):

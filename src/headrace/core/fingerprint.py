@@ -17,8 +17,9 @@ def digest_arrays(arrays: Iterable[Array]) -> str:
     """A short digest of the dtypes, shapes and every value of some arrays."""
     state = hashlib.sha256()
     for array in arrays:
-        state.update(f"{array.dtype}{array.shape}".encode())
-        state.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        dtype = array.dtype.newbyteorder("=")
+        state.update(f"{dtype}{array.shape}".encode())
+        state.update(np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data)
     return state.hexdigest()[:16]
 
 

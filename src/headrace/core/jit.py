@@ -1,4 +1,4 @@
-"""The one decorator for compiled kernels."""
+"""The decorators for compiled kernels."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ from typing import Any, TypeVar, cast, overload
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import register_jitable
 
 from headrace.core.kernel_cache import KernelCache, closure_values
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_HELPER_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 @overload
@@ -44,6 +47,36 @@ def jit(function: Any = None, /, *, inline: bool = False, hold_gil: bool = False
         return cast("F", kernel)
 
     return decorate if function is None else decorate(function)
+
+
+@overload
+def lean_jit(function: F, /) -> F: ...
+@overload
+def lean_jit(*, inline: bool = False, hold_gil: bool = False) -> Callable[[F], F]: ...
+def lean_jit(function: Any = None, /, *, inline: bool = False, hold_gil: bool = False) -> Any:
+    """`jit` for a kernel that neither makes nor returns an array.
+
+    Numba counts a reference, atomically, whenever an array is passed to a helper. It removes
+    those counts from straight code but not from branching loops, where they can take most of
+    the time.
+    """
+
+    def decorate(python_function: F) -> F:
+        kernel = jit(inline=inline, hold_gil=hold_gil)(python_function)
+        getattr(kernel, "targetoptions", {})["_nrt"] = False  # Absent under NUMBA_DISABLE_JIT.
+        return kernel
+
+    return decorate if function is None else decorate(function)
+
+
+def helper(function: F) -> F:
+    """For a function that only kernels call, and that makes no array. It compiles faster."""
+    return cast("F", register_jitable(**_HELPER_OPTIONS)(function))
+
+
+def inline_helper(function: F) -> F:
+    """`helper`, with its code copied into each caller."""
+    return cast("F", register_jitable(forceinline=True, **_HELPER_OPTIONS)(function))
 
 
 def _renew_compiler_lock() -> None:

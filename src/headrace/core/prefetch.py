@@ -80,7 +80,7 @@ class Prefetcher:
         self._jobs: collections.deque[_Job] = collections.deque()
         self._next: Cursor | None = None
         self._abandoned = 0
-        self._kept_bytes = 0
+        self._kept_bytes = self._excused_bytes = 0
         self._workers = context.workers = Workers(threads, self._claim)
         self._workers.count_when_waiting = waiting_threads
         self._is_waiting = False
@@ -100,7 +100,7 @@ class Prefetcher:
                 self._next = None
             else:
                 queued = (len(self._jobs) + self._abandoned + 1) * self._batch_bytes
-                self._kept_bytes = max(0, self.maker.pool.used_bytes() - queued)
+                self._note_kept(max(0, self.maker.pool.used_bytes() - queued))
                 job = self._jobs[0] if self._jobs else self._queue_next()
         return self.make(cursor) if inline else self._wait_for(job)
 
@@ -137,6 +137,11 @@ class Prefetcher:
         self._context.cache.resize(0)
         self.maker.pool.retire()
         self._context.scratch_pool.retire()
+
+    def _note_kept(self, kept: int) -> None:
+        # A consumer that has just added a batch to those it keeps will probably keep this one too.
+        self._excused_bytes = kept + (self._batch_bytes if kept > self._kept_bytes else 0)
+        self._kept_bytes = kept
 
     def _wait_for(self, job: _Job) -> Made:
         self._workers.start()
@@ -229,7 +234,7 @@ class Prefetcher:
     def _has_room(self) -> bool:
         if self._next is None or len(self._jobs) >= self._batches - 1 or self._is_trivial():
             return False
-        in_use = self.maker.pool.used_bytes() - self._kept_bytes
+        in_use = self.maker.pool.used_bytes() - self._excused_bytes
         return not self._abandoned and in_use + self._batch_bytes <= self._batch_budget
 
     def _abandon(self) -> None:

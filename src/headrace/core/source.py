@@ -91,7 +91,11 @@ class Source(abc.ABC):
     def sample(self, index: int, *, seed: int = 0, epoch: int = 0) -> Sample:
         """One sample, with the random draws that a loader gives it at that seed and epoch."""
         rows = read_rows(self, self._one_index(index), self.spec, seed=seed, epoch=epoch)
-        return {name: expanded_rows(self.spec[name], rows[name])[0] for name in rows}
+        # The entries of a variable field may be the source's or a cache's own arrays.
+        return {
+            name: values[0].copy() if values.dtype == object else expanded_rows(field, values)[0]
+            for (name, field), values in zip(self.spec.items(), rows.values(), strict=True)
+        }
 
     def draws(self, index: int, *, seed: int = 0, epoch: int = 0) -> Sample:
         """The random parameters behind `sample(index, seed=seed, epoch=epoch)`, by name."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core.errors import DataError
+from headrace.core.jit import lean_jit
 from headrace.core.options import check_int, check_ints
 from headrace.core.types import Array
 from headrace.events.records import (
@@ -23,7 +24,6 @@ from headrace.events.records import (
     words_of,
 )
 from headrace.events.slicing import Slices, Slicing, slice_bounds
-from headrace.ops.lean import lean_jit
 from headrace.ops.words import unsigned
 
 MOST_FRAME_VALUES = 1 << 29

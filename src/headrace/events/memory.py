@@ -9,8 +9,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from headrace.core.jit import lean_jit
 from headrace.core.types import Array
-from headrace.ops.lean import lean_jit
 from headrace.ops.words import uint32_at, uint64_at, unsigned
 
 

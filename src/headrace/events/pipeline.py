@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core.errors import DataError
+from headrace.core.jit import lean_jit
 from headrace.core.random import generator
 from headrace.core.request import Context
 from headrace.core.types import Array
@@ -29,7 +30,6 @@ from headrace.events.records import (
 )
 from headrace.events.slicing import Slicing
 from headrace.events.transforms.base import EventTransform
-from headrace.ops.lean import lean_jit
 
 # Below this, malloc recycles memory itself, and faster than the pool does.
 _POOLED_BYTES = 1 << 18

@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import carray
 
-from headrace.core.jit import jit
+from headrace.core.jit import jit, lean_jit
 from headrace.core.types import Array, Arrays
 from headrace.events.memory import pointer_to
 from headrace.ops import geometry
 from headrace.ops.cast import narrowed, storage
 from headrace.ops.geometry import OUTSIDE, pixel_map
-from headrace.ops.lean import lean_jit
 
 STEPS = ("crop", "flip", "rotate")
 

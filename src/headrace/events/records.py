@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from headrace.core.errors import DataError
+from headrace.core.jit import lean_jit
 from headrace.core.types import Array
-from headrace.ops.lean import lean_jit
 from headrace.ops.words import unsigned
 
 # A wide p leaves no padding, whose bytes would differ from run to run.

@@ -7,10 +7,10 @@ import math
 from typing import Any, NamedTuple
 
 from headrace.core.errors import DataError, listing
+from headrace.core.jit import lean_jit
 from headrace.core.options import check_int, check_number
 from headrace.core.types import Array
 from headrace.events.records import time_of
-from headrace.ops.lean import lean_jit
 
 MODES = ("n_time_bins", "time_window", "n_event_bins", "event_count")
 

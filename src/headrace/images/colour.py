@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.jit import jit
+from headrace.core.jit import helper, inline_helper, jit
 from headrace.core.types import Array
-from headrace.images.helpers import helper, inline_helper
 from headrace.images.lanes import copy_span
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.jit import jit
+from headrace.core.jit import inline_helper, jit
 from headrace.core.types import Array
-from headrace.images.helpers import inline_helper
 from headrace.ops.cast import narrowed
 
 

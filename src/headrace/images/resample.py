@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.jit import jit
+from headrace.core.jit import helper, inline_helper, jit
 from headrace.core.types import Array
-from headrace.images.helpers import helper, inline_helper
 from headrace.images.lanes import RUN, SUM_LANES, WEIGHT_BITS, transpose_tile, weighted_rows
 
 # The columns of a table of taps, which has one row for each output pixel along an axis.

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from headrace.core.jit import jit
+from headrace.core.jit import helper, jit
 from headrace.core.types import Array
-from headrace.images.helpers import helper
 from headrace.images.lanes import RUN, copy_span, fill_span, reverse_run
 from headrace.ops.geometry import FRACTION_BITS, fixed_point_rotation, is_inside
 

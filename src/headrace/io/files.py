@@ -230,11 +230,23 @@ def read_file(path: PathLike, most: int) -> bytes:
         from headrace.io.remote.file import read_remote_file
 
         return read_remote_file(path, most)
-    with reading(path), open(path, "rb", buffering=0) as file:
-        size = os.fstat(file.fileno()).st_size
-        if size > most:
-            raise too_large(path, size, most)
-        return file.read()
+    # A file object would double the time that a small recording or picture takes.
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+        try:
+            size = os.fstat(descriptor).st_size
+            if size > most:
+                raise too_large(path, size, most)
+            content = os.pread(descriptor, size, 0)
+            while len(content) < size and (
+                rest := os.pread(descriptor, size - len(content), len(content))
+            ):
+                content += rest
+            return content
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise _unreadable(error, path) from error
 
 
 def fingerprint_files(files: Sequence[File]) -> Fingerprint:

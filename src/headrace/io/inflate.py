@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from headrace.core.jit import lean_jit
 from headrace.core.types import Array
-from headrace.ops.lean import lean_jit
 from headrace.ops.words import put_uint64, uint64_at, unsigned
 
 WINDOW_BYTES = 1 << 15

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.io.protobuf import BROKEN, FIXED32, SIZED, VARINT, next_field, tag, varint
 from headrace.motion import scene
 from headrace.motion.scene import AGENTS, FUTURE_STEPS, NOW, Scene, SceneError
-from headrace.ops.lean import lean_jit
 from headrace.ops.words import float32_at, uint64_at, unsigned
 
 MOST_NUMBERS = 1 << 23

@@ -9,8 +9,8 @@ import numpy.typing as npt
 from numba import types
 from numba.extending import intrinsic
 
+from headrace.core.jit import lean_jit
 from headrace.core.types import Array
-from headrace.ops.lean import lean_jit
 
 
 def to_world(points: npt.ArrayLike, shift: npt.ArrayLike, yaw: npt.ArrayLike) -> Array:

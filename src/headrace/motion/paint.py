@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.motion.scene import HISTORY_STEPS
 from headrace.ops.bits import finish_streaming
 from headrace.ops.cast import stream_copy
-from headrace.ops.lean import lean_jit
 from headrace.ops.words import unsigned
 
 ROAD_CHANNELS = 3

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from headrace.core.jit import lean_jit
 from headrace.core.request import Context
 from headrace.core.types import Array
 from headrace.motion import scene, shapes
@@ -20,7 +21,6 @@ from headrace.motion.paint import COLOUR_SHIFT, GROUP_PIXELS, Painter, collect_m
 from headrace.motion.scene import AGENTS, HISTORY_STEPS, NOW, Scene, X, Y
 from headrace.motion.shapes import Canvas
 from headrace.motion.stamps import Stamps, new_stamps, stamp_box
-from headrace.ops.lean import lean_jit
 from headrace.ops.words import unsigned
 
 # Colour numbers: 0 is the background, then come the road types from -1, and then the lights.

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.io.protobuf import FIXED32, FIXED64, SIZED, VARINT, next_field, tag
 from headrace.motion import scene
@@ -22,7 +23,6 @@ from headrace.motion.scene import (
     Scene,
     SceneError,
 )
-from headrace.ops.lean import lean_jit
 from headrace.ops.words import float32_at, float64_at, unsigned
 
 MOST_PARTS = 1 << 16

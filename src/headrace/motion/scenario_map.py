@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.io.protobuf import BROKEN, FIXED64, SIZED, VARINT, next_field, tag
 from headrace.motion.scene import CROSSWALK, DRIVEWAY, SPEED_BUMP, STOP_SIGN
-from headrace.ops.lean import lean_jit
 from headrace.ops.words import float64_at, unsigned
 
 _MOST_POINTS = 30_000

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from headrace.core.jit import lean_jit
 from headrace.core.types import Array
-from headrace.ops.lean import lean_jit
 from headrace.ops.words import unsigned
 
 AGENTS = 128

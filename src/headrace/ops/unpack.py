@@ -63,6 +63,7 @@ def unpack_into(
     *,
     nan: float = math.nan,
     stream: bool = False,
+    holes: Array | None = None,
 ) -> None:
     """Write the physical values of `stored` to `out`.
 
@@ -73,13 +74,13 @@ def unpack_into(
             rounded to float32 after the subtraction and again after the division.
         nan: Replaces NaN in the result.
         stream: Write past the cache, for outputs much larger than it.
+        holes: bool (channels,), set to True for each channel that has a missing value or NaN.
     """
     if stored.shape != out.shape or (out.shape[2] > 1 and out.strides[2] != out.itemsize):
         raise ValueError(f"Cannot unpack {stored.shape} into {out.shape}, strides {out.strides}.")
-    if stored.itemsize != packing.dtype.itemsize or (
-        scores is not None and len(scores) != len(out)
-    ):
-        raise ValueError("The packing or the scores do not belong to these values.")
+    lengths = {len(array) for array in (out, scores, holes) if array is not None}
+    if stored.itemsize != packing.dtype.itemsize or len(lengths) > 1:
+        raise ValueError("The packing, scores or holes do not belong to these values.")
     if packing.dtype.kind == "f" and stored.itemsize == 2:
         stored = stored.view(packing.dtype).astype(np.float32)
         packing = dataclasses.replace(packing, dtype=stored.dtype)
@@ -99,10 +100,12 @@ def unpack_into(
         (packing.scale, packing.offset, nan),
         packing.missing_bits,
         _NO_SCORES if scores is None else scores,
+        _NO_HOLES if holes is None else holes,
     )
 
 
 _NO_SCORES = np.empty((0, 2))
+_NO_HOLES = np.empty(0, bool)
 _FLOAT32_TYPE = np.zeros(1, np.float32)
 
 
@@ -128,6 +131,7 @@ def _unpack(
     numbers: Any,
     missing: Array,
     scores: Array,
+    holes: Array,
 ) -> None:
     swapped, single, stream = switches
     # Numba counts references to arrays with atomic instructions, each of which stalls until the
@@ -169,6 +173,8 @@ def _unpack(
                         for i in range(count):
                             # Choosing the value itself would compile to slow masked stores.
                             values[i] *= np.float32(np.nan) if raw[i] == mark else np.float32(1)
+                if holes.shape[0] and not holes[channel]:
+                    holes[channel] = has_nan(values)
                 results = _at(finished if stream else writing, count, target_type)
                 _finish(values, is_scored, score, nan, results)
                 if stream:
@@ -177,6 +183,15 @@ def _unpack(
                 writing += count * target_type.itemsize
                 left -= count
     finish_streaming()
+
+
+@jit(inline=True)
+def has_nan(values: Array) -> bool:
+    """Whether a 1-D float array holds NaN. It never stops early, so that it vectorises."""
+    count = np.int32(0)
+    for i in range(values.shape[0]):
+        count = np.int32(count + (values[i] != values[i]))
+    return bool(count)
 
 
 @jit(inline=True)
@@ -209,6 +224,6 @@ def _finish(values: Array, is_scored: bool, scores: Any, nan: float, out: Array)
 
 
 @jit(inline=True)
-def _at(address: int, count: int, like: Array) -> Any:
+def _at(address: Any, count: int, like: Array) -> Any:
     """The `count` values of `like`'s type that start at an address."""
     return numba.carray(pointer_to(address, like), count)

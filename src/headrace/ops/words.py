@@ -10,9 +10,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.ops.bits import float_of
-from headrace.ops.lean import lean_jit
 
 
 def _define(function: Any) -> Any:

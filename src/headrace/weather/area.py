@@ -30,6 +30,7 @@ class Area:
     columns: Array
 
     @classmethod
+    @functools.lru_cache(maxsize=8)
     def whole(cls, shape: tuple[int, int]) -> Area:
         """All of a grid."""
         return cls(range(shape[0]), np.arange(shape[1]))

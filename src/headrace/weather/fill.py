@@ -17,11 +17,6 @@ def fill_level(level: Array, previous: Array) -> None:
 
     Both are float32 (cells,). Means leave NaN out.
     """
-    missing = False
-    for cell in range(level.shape[0]):
-        missing |= level[cell] != level[cell]
-    if not missing:
-        return
     ratio = _mean(level) / _mean(previous)
     for cell in range(level.shape[0]):
         filled = np.float32(previous[cell] * ratio)

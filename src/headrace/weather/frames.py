@@ -13,7 +13,7 @@ import numpy as np
 from headrace.core.request import Context
 from headrace.core.types import Array
 from headrace.io.arrays import Box, relative
-from headrace.ops.unpack import unpack_into
+from headrace.ops.unpack import has_nan, unpack_into
 from headrace.weather.area import Area
 from headrace.weather.fill import fill_level
 from headrace.weather.tracks import Track
@@ -31,6 +31,7 @@ class Target(NamedTuple):
     Attributes:
         out: (channels, rows, columns).
         scores: float64 (channels, 2), or None for raw values.
+        holes: bool (channels,), in which to note the channels that have missing cells.
     """
 
     out: Array
@@ -39,6 +40,7 @@ class Target(NamedTuple):
     scores: Array | None = None
     nan: float = math.nan
     stream: bool = False
+    holes: Array | None = None
 
     def channels(self, span: slice) -> Target:
         """The target for some of the channels."""
@@ -64,7 +66,7 @@ class Frames:
             part = target.channels(span)
             if self._is_filled(variable):
                 yield functools.partial(_read_filled, variable, row, indices, part)
-            elif variable.axes.preliminary or len(target.area.column_runs) > _MOST_COLUMN_RUNS:
+            elif _is_indirect(variable, target.area):
                 yield functools.partial(_read_planes, variable, row, indices, part)
             else:
                 yield from _direct_jobs(variable, row, slice(indices[0], indices[-1] + 1), part)
@@ -91,8 +93,7 @@ class Frames:
             input, row = located[number]
             variable, index = self.tracks[number].archive.place(input, channel)
             if run is not None:
-                follows = index == run[2][-1] + 1 or self._is_filled(variable)
-                if run[0] is variable and follows:
+                if run[0] is variable and index == run[2][-1] + 1:
                     run[2].append(index)
                     continue
                 yield *run, slice(position - len(run[2]), position)
@@ -109,6 +110,11 @@ class Frames:
         return self.fill_levels and not variable.is_stack and len(variable.channels) > 1
 
 
+def _is_indirect(variable: Variable, area: Area) -> bool:
+    """Whether channels must be decoded whole before their area is taken from them."""
+    return bool(variable.axes.preliminary) or len(area.column_runs) > _MOST_COLUMN_RUNS
+
+
 def _direct_jobs(
     variable: Variable, row: int, channels: slice, target: Target, *, preliminary: bool = False
 ) -> Iterator[Job]:
@@ -119,16 +125,18 @@ def _direct_jobs(
         box = variable.box(row, channels, area.row_span, stored, preliminary=preliminary)
         for part in variable.array.parts(box):
             where = variable.planes_of(relative(part, box))
-            scores = None if target.scores is None else target.scores[where[0]]
-            yield functools.partial(
-                _copy, variable, part, out[:, :, delivered][where], scores, target
-            )
+            piece = out[:, :, delivered][where]
+            yield functools.partial(_copy, variable, part, piece, where[0], target)
 
 
-def _copy(variable: Variable, part: Box, out: Array, scores: Array | None, target: Target) -> None:
+def _copy(variable: Variable, part: Box, out: Array, channels: slice, target: Target) -> None:
     stored = variable.as_planes(variable.array.shared_view(part, target.context), part)
+    scores = None if target.scores is None else target.scores[channels]
+    holes = None if target.holes is None else target.holes[channels]
     with target.context.stage("convert"):
-        unpack_into(out, stored, variable.packing, scores, nan=target.nan, stream=target.stream)
+        unpack_into(
+            out, stored, variable.packing, scores, nan=target.nan, stream=target.stream, holes=holes
+        )
 
 
 def _decode(variable: Variable, row: int, index: int, context: Context) -> Array:
@@ -170,13 +178,29 @@ def _read_planes(variable: Variable, row: int, indices: list[int], target: Targe
 
 
 def _read_filled(variable: Variable, row: int, indices: list[int], target: Target) -> None:
-    """Each level needs the one before, whole, whether or not that is delivered."""
-    previous = None
-    for index in range(max(indices) + 1):
-        plane = _decode(variable, row, index, target.context)
-        if previous is not None:
-            with target.context.stage("fill levels"):
-                fill_level(plane.reshape(-1), previous.reshape(-1))
-        for position in (p for p, wanted in enumerate(indices) if wanted == index):
-            write_decoded(plane, target.channels(slice(position, position + 1)))
-        previous = plane
+    """Most levels lack no cell, so all are written in one pass and only the others again."""
+    context = target.context
+    holes = np.full(len(indices), _is_indirect(variable, target.area))
+    if not holes.any():
+        channels = slice(indices[0], indices[-1] + 1)
+        for job in _direct_jobs(variable, row, channels, target._replace(holes=holes)):
+            job()
+    latest: dict[int, Array] = {}
+    for position in np.flatnonzero(holes).tolist():
+        index = indices[position]
+        latest = {index: _filled(variable, row, index, latest, context)}
+        write_decoded(latest[index], target.channels(slice(position, position + 1)))
+
+
+def _filled(
+    variable: Variable, row: int, index: int, known: dict[int, Array], context: Context
+) -> Array:
+    """One whole level after the fill rule, which goes back as far as levels lack cells."""
+    if index in known:
+        return known[index]
+    plane = _decode(variable, row, index, context)
+    if index > 0 and has_nan(plane.reshape(-1)):
+        previous = _filled(variable, row, index - 1, known, context)
+        with context.stage("fill levels"):
+            fill_level(plane.reshape(-1), previous.reshape(-1))
+    return plane

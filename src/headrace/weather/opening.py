@@ -184,9 +184,10 @@ def open(
     timeline = Timeline(input_tracks, target_tracks, timing)
     windows, left_out = timeline.windows(input_steps, target_steps, stride, every)
     if left_out and timeline.is_dated:
+        gaps = timeline.gaps()
         warnings.warn(
             f"{left_out} samples are left out because a step that they need is missing. "
-            f"Gaps in the inputs: {listing(timeline.gaps(), 3)}.",
+            + (f"Gaps: {listing(gaps, 3)}." if gaps else "The channels cover different times."),
             DataWarning,
             stacklevel=2,
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.events.formats.base import (
     Content,
@@ -17,7 +18,6 @@ from headrace.events.formats.base import (
 from headrace.events.memory import read_i64
 from headrace.events.records import EventBuffer, place_of, put, time_of
 from headrace.ops.bits import byte_swapped
-from headrace.ops.lean import lean_jit
 
 _RECORD_BYTES = 8
 _TIME = 1  # In the cursor.

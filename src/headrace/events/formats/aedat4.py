@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from headrace.core.errors import DataError, import_extra
+from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.events.formats import lz4
 from headrace.events.formats.base import (
@@ -20,7 +21,6 @@ from headrace.events.formats.base import (
 from headrace.events.formats.lz4 import DAMAGED, NO_ROOM
 from headrace.events.memory import read_i32, read_i64, read_u16, read_u32
 from headrace.events.records import EVENT, EventBuffer, new_bytes, put
-from headrace.ops.lean import lean_jit
 
 MAGIC = b"#!AER-DAT4.0\r\n"
 COMPRESSIONS = {0: "none", 1: "lz4", 2: "lz4", 3: "zstd", 4: "zstd"}

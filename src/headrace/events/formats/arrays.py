@@ -11,6 +11,7 @@ import deflate
 import numpy as np
 
 from headrace.core.errors import DataError, listing
+from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.events.formats.base import OFFSET, Content, Decoder
 from headrace.events.records import (
@@ -21,7 +22,6 @@ from headrace.events.records import (
     write_columns,
 )
 from headrace.io import npy
-from headrace.ops.lean import lean_jit
 from headrace.ops.words import float64_at
 
 _MOST_NPY_HEADER_BYTES = 10_240

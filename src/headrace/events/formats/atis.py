@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.events.formats.base import Content, RecordDecoder
 from headrace.events.records import EventBuffer, place_of, put, time_of
-from headrace.ops.lean import lean_jit
 from headrace.ops.words import unsigned
 
 RECORD_BYTES = 5

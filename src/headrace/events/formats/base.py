@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from headrace.core.errors import DataError, DataWarning
+from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.events.records import Allocate, EventBuffer, new_bytes
 from headrace.io.files import File, read_file
-from headrace.ops.lean import lean_jit
 
 CURSOR_LENGTH = 8
 OFFSET = 0

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from headrace.core.errors import DataError
+from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.events.formats.base import (
     Content,
@@ -18,7 +19,6 @@ from headrace.events.formats.base import (
 )
 from headrace.events.memory import read_i64, read_u16, read_u32, trailing_zeros
 from headrace.events.records import LARGEST_COORDINATE, EventBuffer, put
-from headrace.ops.lean import lean_jit
 
 MARK = b"% "
 

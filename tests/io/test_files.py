@@ -1,0 +1,99 @@
+import os
+
+import numpy as np
+import pytest
+
+from headrace import DataError
+from headrace.io import paths
+from headrace.io.files import MOST_OPEN_FILES, File, fingerprint_files, read_file
+from headrace.io.index import saved_index
+
+CONTENT = np.random.default_rng(0).bytes(1 << 21)
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "données 1.bin").write_bytes(CONTENT)
+    return tmp_path / "données 1.bin"
+
+
+@pytest.mark.parametrize("mapped", [True, False])
+def test_views_are_read_only_and_exact(path, mapped):
+    view = File(path).view(4097, 1 << 20, mapped=mapped)
+    assert view.tobytes() == CONTENT[4097 : 4097 + (1 << 20)]
+    assert not view.flags.writeable
+
+
+def test_a_range_beyond_the_end_is_refused_before_allocating(path):
+    with pytest.raises(DataError, match="données 1.bin: The file is cut short"):
+        File(path).read(0, 1 << 60)
+    with pytest.raises(DataError, match="the limit is 10"):
+        read_file(path, 10)
+
+
+def test_a_file_cut_short_after_opening_gives_an_error_and_no_crash(path):
+    file = File(path)
+    file.head(1)
+    os.truncate(path, 1 << 20)
+    assert file.read(5, 5).tobytes() == CONTENT[5:10]
+    for read in (file.read, file.view):
+        with pytest.raises(DataError, match="has been cut short"):
+            read(1 << 19, 1 << 20)
+
+
+def test_a_rewritten_file_is_noticed_and_a_touched_one_is_not(path):
+    file = File(path)
+    file.head(1)
+    os.utime(path, (1, 1))
+    assert file.head(4) == CONTENT[:4]
+    path.write_bytes(CONTENT[::-1])
+    os.utime(path, (2, 2))
+    with pytest.raises(DataError, match="has been changed"):
+        file.head(4)
+
+
+def test_open_files_are_bounded(tmp_path):
+    before, views = len(os.listdir("/dev/fd")), []
+    for number in range(3 * MOST_OPEN_FILES):
+        with open(tmp_path / str(number), "wb") as file:
+            file.truncate(1 << 20)
+        views.append(File(tmp_path / str(number)).view(0, 1 << 20))
+    assert len(os.listdir("/dev/fd")) <= before + MOST_OPEN_FILES
+
+
+def test_a_fingerprint_follows_content_and_not_place(path, tmp_path):
+    (tmp_path / "copy").write_bytes(CONTENT)
+    (tmp_path / "other").write_bytes(CONTENT[::-1])
+    found = [fingerprint_files([File(p)]) for p in (path, tmp_path / "copy", tmp_path / "other")]
+    assert found[0] == found[1] != found[2]
+
+
+def test_finding_files(tmp_path):
+    folder = tmp_path / "run [1]"
+    (folder / "sub").mkdir(parents=True)
+    for name in ("a10.NC", "a2.nc", "sub/b.nc", "._a2.nc", ".DS_Store", "notes.txt"):
+        (folder / name).touch()
+    (folder / "sub" / "loop").symlink_to(folder)
+
+    def names(given):
+        return [os.path.basename(path) for path in paths.find_files(given, [".nc"])]
+
+    assert names(folder) == ["a2.nc", "a10.NC", "b.nc"]
+    assert names(str(tmp_path / "*" / "a*")) == ["a2.nc", "a10.NC"]
+    assert names([folder / "sub/b.nc", folder / "notes.txt"]) == ["b.nc", "notes.txt"]
+    with pytest.raises(DataError, match="no file ending in .h5. It holds: a10.NC"):
+        paths.find_files(folder, [".h5"])
+    with pytest.raises(DataError, match="No file matches"):
+        paths.find_files(tmp_path / "*.h5")
+
+
+def test_a_saved_index_is_rebuilt_when_stale_or_damaged(tmp_path, monkeypatch):
+    monkeypatch.setenv("HEADRACE_CACHE", str(tmp_path))
+    numbers = iter(range(9))
+
+    def index(stamp):
+        return saved_index("test-1", "data", stamp, lambda: {"n": np.array(next(numbers))})["n"]
+
+    assert [index(1), index(1), index(2)] == [0, 0, 1]
+    next(tmp_path.rglob("*.npz")).write_bytes(b"PK")
+    assert [index(2), index(2)] == [2, 2]
