@@ -23,7 +23,7 @@ from headrace.events.slicing import Slicing
 from headrace.events.source import EventSource, Output
 from headrace.events.transforms import fixed, random
 from headrace.events.transforms.base import Function
-from headrace.io.files import File
+from headrace.io.paths import listed_file
 from headrace.io.tables import StoredTable
 
 # A recording takes about as long to decode as this much takes to store, however small its frames.
@@ -87,7 +87,7 @@ class _Decoded(Source):
             value = getattr(self._pipeline, field.name)
             yield value.encode() if isinstance(value, str) else value
         for recording in self._recordings:
-            yield File(recording.path), recording.span
+            yield listed_file(recording.path), recording.span
 
     def _make(self, recording: Recording, context: Context) -> dict[str, Any]:
         if "events" in self.spec:

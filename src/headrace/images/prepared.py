@@ -20,7 +20,7 @@ from headrace.images.decode import Picture
 from headrace.images.folders import PictureFiles
 from headrace.images.singly import Pictures, Singly, _Callables, _Stage
 from headrace.images.source import Images, Relabel
-from headrace.io.files import File
+from headrace.io.paths import listed_file
 from headrace.io.tables import StoredTable
 
 
@@ -54,7 +54,7 @@ def _inputs(source: Singly) -> Iterator[object]:
     yield source._stages
     pictures = source.pictures
     if isinstance(pictures, PictureFiles):
-        yield from (File(pictures.describe(index)) for index in range(len(pictures)))
+        yield from (listed_file(pictures.describe(index)) for index in range(len(pictures)))
     else:
         yield pictures
 

@@ -34,6 +34,7 @@ from headrace.io.arrays import (
 from headrace.io.files import File
 from headrace.io.index import saved_index
 from headrace.io.remote.addresses import is_remote
+from headrace.io.remote.chunk_tree import ChunkTreeStream
 from headrace.io.remote.stream import collector_paused
 
 MOST_CHUNKS = 1 << 26
@@ -68,19 +69,19 @@ def open_hdf5(file: File, *, mapped: bool = True) -> Container:
 
 
 @contextlib.contextmanager
-def h5py_file(file: File, *, by_name: bool = False) -> Iterator[Any]:
+def h5py_file(file: File, *, by_name: bool = False, stream: Any = None) -> Iterator[Any]:
     """The file in h5py, whose many kinds of error become `DataError`.
 
     A file object spares HDF5's file locks, which fail on many cluster file systems. Only
-    `by_name` can follow references to other files.
+    `by_name` can follow references to other files. `stream` stands in for `file.open()`.
     """
     if by_name and is_remote(file.path):
         raise DataError("Virtual and external arrays are read only from a local copy.", file.path)
     try:
         with (
             collector_paused() if is_remote(file.path) else contextlib.nullcontext(),
-            file.open() as stream,
-            h5py.File(file.path if by_name else stream, "r") as root,
+            stream or file.open() as opened,
+            h5py.File(file.path if by_name else opened, "r") as root,
         ):
             yield root
     except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:
@@ -159,7 +160,7 @@ class _Hdf5Chunks(ChunkedArray):
         return self._table
 
     def _saved(self) -> Array:
-        """HDF5 scatters the list over the file, so that a remote one takes many requests."""
+        """HDF5 scatters the list over the file, so fetching it takes many requests."""
         name, stamp = f"{self.path}:{self.inner_path}", self.file.stamp
         return saved_index("hdf5-1", name, stamp, lambda: {"table": self._list_chunks()})["table"]
 
@@ -174,7 +175,8 @@ class _Hdf5Chunks(ChunkedArray):
             if all(index < count for index, count in zip(position, grid, strict=True)):
                 table[position] = chunk.byte_offset, chunk.size, chunk.filter_mask
 
-        with h5py_file(self.file) as root:
+        stream = ChunkTreeStream(self.file, len(self.shape)) if is_remote(self.path) else None
+        with h5py_file(self.file, stream=stream) as root:
             root[self.inner_path].id.chunk_iter(note)
         return table
 

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeAlias
 
 from headrace.core.errors import DataError, listing
 from headrace.core.types import PathLike
-from headrace.io.files import missing_file, reading
+from headrace.io.files import File, missing_file, reading
 from headrace.io.remote import folders
 from headrace.io.remote.addresses import Url, given_url, is_remote
 
@@ -62,6 +62,13 @@ def folder_stamp(folder: str) -> int:
         return folders.stamp(folder)
     with reading(folder):
         return os.stat(folder).st_mtime_ns
+
+
+def listed_file(path: str) -> object:
+    """What stands for one of a folder's many files in a digest. A bucket lists their versions."""
+    if not is_remote(path):
+        return File(path)
+    return ascii((os.path.basename(path), folders.version(path))).encode()
 
 
 def list_folder(folder: str) -> list[Entry]:

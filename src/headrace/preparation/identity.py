@@ -26,6 +26,8 @@ from headrace.core.transform import Transform
 from headrace.core.types import Array
 from headrace.core.wrap import ArraySource, DatasetSource
 from headrace.io.files import File
+from headrace.io.remote import folders as remote_folders
+from headrace.io.remote.addresses import Url
 from headrace.preparation.folder import is_our_folder
 
 _HASHED_AT_ONCE = 1 << 24
@@ -136,8 +138,11 @@ class _Digest:
             self._add_all("object", _state_of(value))
 
     def _add_text(self, text: str) -> None:
-        """Text that names a local file or folder stands for what is there."""
+        """Text that names a file or folder stands for what is there."""
         self._note(text)
+        if isinstance(text, Url) and text not in self._paths_seen:
+            self._paths_seen.add(text)
+            self._note(*remote_folders.versions(text))
         if not text.strip("./") or len(text) > _LONGEST_PATH or not os.path.exists(text):
             return
         if (path := os.path.realpath(text)) in self._paths_seen:

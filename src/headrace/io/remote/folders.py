@@ -39,16 +39,20 @@ def entries(folder: str) -> dict[str, bool]:
     return {name: mark == FOLDER for name, mark in _marks(to_url(folder)).items()}
 
 
+def version(path: str) -> str:
+    """A file's version. Its folder's are all learnt at once, for callers that go through them."""
+    parent, _, name = path.rpartition("/")
+    return _versions_in(Url(parent)).get(name) or _ask_version(path)
+
+
 def versions(path: str) -> Iterator[tuple[str, str]]:
     """The path and version of a file, or of each file below a folder, in a fixed order."""
     url = to_url(path)
     if kind(url) == "file":
-        yield url, _version(url)
+        yield url, _ask_version(url)
     elif kind(url) == "folder":
-        marks = {f"{url}/{name}": mark for name, mark in sorted(_marks(url).items())}
-        unknown = [inner for inner, mark in marks.items() if not mark]
-        marks.update(zip(unknown, client.concurrently(_version, unknown), strict=True))
-        for inner, mark in marks.items():
+        for name, mark in sorted(_versions_in(url).items()):
+            inner = f"{url}/{name}"
             yield from versions(inner) if mark == FOLDER else [(inner, mark)]
 
 
@@ -81,7 +85,17 @@ def _matches(folder: str, parts: list[str], depth: int) -> Iterator[str]:
             yield from _matches(f"{folder}/{name}", parts if part == "**" else rest, depth + 1)
 
 
-def _version(path: str) -> str:
+def _versions_in(folder: Url) -> dict[str, str]:
+    def ask() -> dict[str, str]:
+        marks = _marks(folder)
+        unknown = [name for name, mark in marks.items() if not mark]
+        found = client.concurrently(_ask_version, [f"{folder}/{name}" for name in unknown])
+        return marks | dict(zip(unknown, found, strict=True))
+
+    return _known.get((opened_at(), "versions", folder), ask)
+
+
+def _ask_version(path: str) -> str:
     try:
         return str(File(path).stamp[1:])
     except MissingFileError:  # A page may link to nothing.

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core.locks import ForkSafeLock
+from headrace.core.types import Array
 from headrace.io.files import File
 
 
@@ -50,7 +51,7 @@ class Stream(io.RawIOBase):
         out = np.frombuffer(buffer, np.uint8)[: max(0, self._file.size - self._position)]
         try:
             if len(out):
-                self._file.read_into(self._position, out)
+                self._fill(self._position, out)
         except BaseException as error:
             self._failure = error
             raise
@@ -59,6 +60,9 @@ class Stream(io.RawIOBase):
 
     def readall(self) -> bytes:
         return self.read(max(0, self._file.size - self._position))
+
+    def _fill(self, offset: int, out: Array) -> None:
+        self._file.read_into(offset, out)
 
 
 class _Pauses:
