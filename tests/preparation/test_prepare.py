@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import os
 import pickle
 import shutil
 import zipfile
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 import headrace as hr
 from headrace.core.random import uniforms
+from headrace.ops.gather import gather_rows
 from headrace.preparation import manifest
 from tests.preparation.support import (
     Rows,
@@ -80,6 +82,7 @@ def test_rows_of_any_size_cross_blocks_and_shards(tmp_path, compress, length, wi
     prepared = hr.prepare(source, tmp_path, compress=compress, shard_bytes=x.nbytes // 2)
     assert len(shards(tmp_path)) > 1
     assert_same_source(prepared, source, 500)
+    assert_same_source(hr.open_prepared(tmp_path, mmap=False), source, 500)
 
 
 def test_time_first_and_repeated_fields_keep_their_form(tmp_path):
@@ -178,12 +181,13 @@ def test_a_rerun_reads_only_what_is_missing(tmp_path):
     assert source.rows_read == 6
 
 
-@pytest.mark.parametrize("compress", [False, True])
-@pytest.mark.parametrize("width", [40_000, 300_000])
+@pytest.mark.parametrize(("compress", "mmap"), [(False, True), (False, False), (True, True)])
+@pytest.mark.parametrize("width", [40_000, 140_000])
 @pytest.mark.parametrize("damage", ["flip", "cut", "empty", "swap"])
-def test_a_damaged_shard_is_named_and_rebuilt(tmp_path, compress, width, damage):
+def test_a_damaged_shard_is_named_and_rebuilt(tmp_path, compress, mmap, width, damage):
     source, options = Rows(60, width), {"shard_bytes": 30 * (width + 8), "compress": compress}
-    prepared = hr.prepare(source, tmp_path, **options)
+    hr.prepare(source, tmp_path, **options)
+    prepared = hr.open_prepared(tmp_path, mmap=mmap)
     run(hr.Loader(prepared, 60, threads=0))
     sound, (first, path) = contents(tmp_path), shards(tmp_path)
     if damage == "flip":
@@ -198,6 +202,24 @@ def test_a_damaged_shard_is_named_and_rebuilt(tmp_path, compress, width, damage)
     hr.prepare(source, tmp_path, **options)
     assert (contents(tmp_path), stamps(tmp_path)[first]) == (sound, untouched)
     assert len(run(hr.Loader(prepared, 60, threads=0))) == 1
+
+
+def test_a_shard_that_is_cut_short_under_a_running_loader_is_named(tmp_path):
+    loader = hr.Loader(hr.prepare(Rows(), tmp_path), 8, threads=0)
+    run(loader)
+    os.truncate(shards(tmp_path)[0], 1000)
+    with pytest.raises(hr.DataError, match=r"000000\.npz.*cut short"):
+        run(loader)
+
+
+def test_gathering_rows_equals_indexing_and_stays_inside():
+    data, out = np.arange(50, dtype=np.uint8), np.zeros((3, 7), np.uint8)
+    data.flags.writeable = False
+    offsets, positions = np.array([43, 0]), np.array([2, 0])
+    assert gather_rows(data, offsets, out, positions)
+    np.testing.assert_array_equal(out, [data[:7], np.zeros(7), data[43:]])
+    assert not gather_rows(data, offsets + 1, out, positions)
+    assert not gather_rows(data, offsets - 1, out, positions)
 
 
 @pytest.fixture(scope="module", params=[False, True])

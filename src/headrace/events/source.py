@@ -15,6 +15,7 @@ from headrace.core.errors import listing
 from headrace.core.field import Field
 from headrace.core.fingerprint import plain, spread
 from headrace.core.random import fold_keys
+from headrace.core.recipe import Recipe
 from headrace.core.request import Request, shared_context
 from headrace.core.samples import first_readable
 from headrace.core.source import Source
@@ -122,6 +123,11 @@ class EventSource(Source):
             "sensor": "each file's own" if sensor is None else f"{sensor.width} × {sensor.height}",
             "augmentation": listing(self.output.augmentation.steps),
         }
+
+    def _recipe(self) -> Recipe:
+        from headrace.events.prepared import recipe  # It builds on this module.
+
+        return recipe(self)
 
     def _frames_field(self) -> Field:
         output, steps = self.output, self.pipeline.slicing.fixed_number

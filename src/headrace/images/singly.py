@@ -14,6 +14,7 @@ from headrace.core.errors import DataError, import_extra
 from headrace.core.field import Field, Spec
 from headrace.core.fingerprint import callable_name
 from headrace.core.random import fold_keys
+from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request, shared_context
 from headrace.core.samples import first_readable
 from headrace.core.source import Source
@@ -52,11 +53,15 @@ class Singly(Source):
 
     Args:
         dtype: For results of the user's callables that are floats.
+        first_stream: Of each key, for the first step's draws: how many steps are behind it.
     """
 
-    def __init__(self, pictures: Pictures, steps: Sequence[Step], dtype: DType) -> None:
+    def __init__(
+        self, pictures: Pictures, steps: Sequence[Step], dtype: DType, first_stream: int = 0
+    ) -> None:
         self.pictures = pictures
         self.classes = pictures.classes
+        self._first_stream = first_stream
         self._stages: list[_Stage | _Callables] = []
         for step in steps:
             if isinstance(step, Transform):
@@ -75,7 +80,8 @@ class Singly(Source):
             out["label"][...] = self.pictures.labels()[request.indices]
         if "image" not in out:
             return
-        keys = [fold_keys(request.keys, position) for position in range(len(self._stages))]
+        streams = range(self._first_stream, self._first_stream + len(self._stages))
+        keys = [fold_keys(request.keys, stream) for stream in streams]
         for row, index in enumerate(request.indices.tolist()):
             target = out["image"][row, ...]
             own_keys = [each[row : row + 1] for each in keys]
@@ -99,6 +105,11 @@ class Singly(Source):
 
     def labels(self) -> Array:
         return self.pictures.labels()
+
+    def _recipe(self) -> Recipe | Table:
+        from headrace.images.prepared import recipe  # It builds on this module.
+
+        return recipe(self)
 
     def _image_field(self, dtype: DType) -> Field:
         stages = [stage for stage in self._stages if isinstance(stage, _Stage)]

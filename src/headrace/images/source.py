@@ -10,6 +10,7 @@ import numpy as np
 
 from headrace.core.errors import listing
 from headrace.core.field import Field, Spec
+from headrace.core.recipe import Recipe
 from headrace.core.request import Request
 from headrace.core.source import Source
 from headrace.core.transform import Transform, Wrapper
@@ -74,6 +75,16 @@ class Images(Wrapper):
             "classes": f"{len(self.classes)}: {listing(self.classes, _CLASSES_SHOWN)}",
             "samples a class": f"{counts.min():,} to {counts.max():,}",
         }
+
+    def _recipe(self) -> Recipe:
+        steps, first = self._time
+        return Recipe(
+            "images.source",
+            chain=self.source,
+            title=self._title,
+            time_steps=steps,
+            time_first=first,
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

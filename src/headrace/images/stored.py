@@ -9,6 +9,7 @@ import numpy as np
 from headrace.core.errors import DataError
 from headrace.core.field import Field
 from headrace.core.fingerprint import digest_arrays, spread
+from headrace.core.recipe import Table
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
 from headrace.core.types import Array, Arrays, Fingerprint
@@ -68,6 +69,9 @@ class StoredPictures(Source):
 
     def labels(self) -> Array:
         return self._labels
+
+    def _recipe(self) -> Table:
+        return Table(self, lambda: [self._images])
 
 
 def check_labels(labels: Array, pictures: int, classes: int, path: str) -> Array:

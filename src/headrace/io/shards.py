@@ -7,6 +7,7 @@ import functools
 import io
 import math
 import struct
+from collections.abc import Sequence
 from typing import BinaryIO, NamedTuple
 
 import deflate
@@ -16,6 +17,8 @@ from headrace.core.errors import DataError
 from headrace.core.field import Spec, stored_shape
 from headrace.core.types import Array, DType
 from headrace.io.files import File
+from headrace.io.remote.addresses import is_remote
+from headrace.ops.gather import gather_rows
 
 # The columns of a shard's index.
 _OFFSET, _STORED_BYTES, _HEADER_BYTES, _HEADER_CRC, _CRC, _LENGTH = range(6)
@@ -40,7 +43,9 @@ _DATE = 1 << 5 | 1
 _ALIGNMENT = 64
 _DEFLATE_LEVEL = 3
 _MOST_DEFLATE_RATIO = 1040
-_CHECKED_AT_ONCE = 1 << 22
+_CHECKED_AT_ONCE = 1 << 20
+# Local blocks are checked one by one, while each is in the processor's cache.
+_REMOTE_BLOCKS_AT_ONCE = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -173,6 +178,8 @@ class Shard:
         self._index = dict(zip(layout.block_rows, parts, strict=True))
         self._starts = {n: i[:, _OFFSET] + i[:, _HEADER_BYTES] for n, i in self._index.items()}
         self._unchecked = {name: np.ones(len(index), bool) for name, index in self._index.items()}
+        self._row_bytes = {name: field.nbytes for name, field in layout.spec.items()}
+        self._blocks_at_once = _REMOTE_BLOCKS_AT_ONCE if is_remote(file.path) else 1
         self.nbytes = index.nbytes * 4 // 3
 
     def check(self) -> None:
@@ -184,33 +191,58 @@ class Shard:
         if crc != self._file_crc:
             raise self._damaged("its checksum is wrong")
 
-    def block(self, name: str, number: int, *, mapped: bool) -> Array:
-        """One block, read-only, as (rows, *shape). See `File.view` for `mapped`."""
+    def blocks(self, name: str, numbers: Sequence[int]) -> list[Array]:
+        """Some blocks, each read-only (rows, *shape). Remote ones are fetched together."""
+        contents = self.file.read_ranges([self._span(name, number) for number in numbers])
+        return [self._values(name, *pair) for pair in zip(numbers, contents, strict=True)]
+
+    def mapped_block(self, name: str, number: int, mapping: Array) -> Array:
+        """One block as a view of `mapping`, which is all the bytes of the file."""
+        return self._values(name, number, mapping[slice(*self._span(name, number))])
+
+    def read_rows(self, name: str, rows: Array, out: Array) -> None:
+        """Fill the C-contiguous `out` with some rows of an uncompressed field of a fixed shape."""
+        offsets, blocks, unchecked = self._locate(name, rows)
+        self.file.read_many(offsets, out)
+        if self._layout.block_rows[name] == 1:
+            for row in unchecked.nonzero()[0].tolist():
+                self._check_block(name, int(blocks[row]), _bytes_of(out[row : row + 1]))
+            return
+        numbers = sorted(set(blocks[unchecked].tolist()))
+        for start in range(0, len(numbers), self._blocks_at_once):
+            self.blocks(name, numbers[start : start + self._blocks_at_once])
+
+    def copy_rows(
+        self, name: str, rows: Array, mapping: Array, out: Array, positions: Array
+    ) -> None:
+        """`read_rows` from a mapping of the file, into `out[positions]`."""
+        offsets, blocks, unchecked = self._locate(name, rows)
+        for number in set(blocks[unchecked].tolist()):
+            self.mapped_block(name, number, mapping)
+        if not gather_rows(mapping, offsets, _bytes_of(out).reshape(len(out), -1), positions):
+            raise self._damaged("its index points outside it")
+
+    def _locate(self, name: str, rows: Array) -> tuple[Array, Array, Array]:
+        """Each row's offset, its block, and whether that has yet to be checked."""
+        blocks, within = np.divmod(rows, self._layout.block_rows[name])
+        offsets = self._starts[name][blocks] + within * self._row_bytes[name]
+        return offsets, blocks, self._unchecked[name][blocks]
+
+    def _span(self, name: str, number: int) -> tuple[int, int]:
+        offset, size, header = self._index[name][number, : _HEADER_BYTES + 1].tolist()
+        return offset + (0 if self._layout.compressed else header), offset + size
+
+    def _values(self, name: str, number: int, data: Array) -> Array:
         field, rows = self._layout.spec[name], self._layout.block_rows[name]
         entry = self._index[name][number].tolist()
         shape = (min(rows, self._rows - number * rows), *stored_shape(field, entry[_LENGTH]))
-        size = math.prod(shape) * field.dtype.itemsize
         if self._layout.compressed:
-            data = self._inflated(entry, size)
-        else:
-            data = self.file.view(entry[_OFFSET] + entry[_HEADER_BYTES], size, mapped=mapped)
+            data = self._inflated(data, entry, math.prod(shape) * field.dtype.itemsize)
         if self._layout.compressed or self._unchecked[name][number]:
             self._check_block(name, number, data)
         values: Array = np.ndarray(shape, field.dtype, data)
         values.flags.writeable = False
         return values
-
-    def read_rows(self, name: str, rows: Array, out: Array) -> None:
-        """Fill the C-contiguous `out` with some rows of an uncompressed field of a fixed shape."""
-        block_rows, unchecked = self._layout.block_rows[name], self._unchecked[name]
-        blocks, within = np.divmod(rows, block_rows)
-        self.file.read_many(self._starts[name][blocks] + within * (out.nbytes // len(out)), out)
-        for row in unchecked[blocks].nonzero()[0].tolist():
-            number = int(blocks[row])
-            if block_rows == 1:
-                self._check_block(name, number, _bytes_of(out[row : row + 1]))
-            elif unchecked[number]:
-                self.block(name, number, mapped=False)
 
     def _read_index(self, number: int, blocks: int) -> tuple[Array, int]:
         file = self.file
@@ -227,11 +259,8 @@ class Shard:
             raise self._damaged("the checksum of its index is wrong")
         return data.view("<i8").reshape(blocks, _COLUMNS), file_crc
 
-    def _inflated(self, entry: list[int], size: int) -> Array:
-        packed, total = (
-            self.file.read(entry[_OFFSET], entry[_STORED_BYTES]),
-            entry[_HEADER_BYTES] + size,
-        )
+    def _inflated(self, packed: Array, entry: list[int], size: int) -> Array:
+        total = entry[_HEADER_BYTES] + size
         try:
             data = deflate.deflate_decompress(packed, min(total, len(packed) * _MOST_DEFLATE_RATIO))
         except (deflate.DeflateError, ValueError):

@@ -11,17 +11,18 @@ import numpy as np
 
 from headrace.core.cache import Cache
 from headrace.core.errors import DataError
-from headrace.core.field import empty_rows
+from headrace.core.field import stored_shape
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
 from headrace.core.types import Array, Arrays, Fingerprint
 from headrace.io import paths
 from headrace.io.files import File, MissingFileError
+from headrace.io.remote.addresses import is_remote
 from headrace.io.shards import Layout, Shard
 
 _INDEX_CACHE_BYTES = 1 << 28
-# Rows this large are worth a call each; smaller ones are read together and then moved.
-_IN_PLACE_BYTES = 1 << 17
+# Rows this large are worth setting up a mapping's pages for, even if it is used only once.
+_MAPPED_ROW_BYTES = 1 << 19
 
 
 class StoredTable(Source):
@@ -37,6 +38,7 @@ class StoredTable(Source):
         folder: str,
         layout: Layout,
         *,
+        mmap: bool,
         labels: Array | None = None,
         classes: Sequence[str] | None = None,
         random_stages: int = 0,
@@ -53,6 +55,8 @@ class StoredTable(Source):
         self._shards = Cache(_INDEX_CACHE_BYTES)
         # A shard may have been rebuilt since another opening saw it.
         self._identity = uuid.uuid4().int
+        self._row_bytes = {name: field.nbytes for name, field in self.spec.items()}
+        self._may_map = mmap and not layout.compressed and not is_remote(folder)
         # Other fields are taken from whole blocks, which the reader's cache keeps.
         self._read_in_place = {
             name
@@ -68,22 +72,27 @@ class StoredTable(Source):
             return
         context = request.context
         numbers, rows = np.divmod(request.indices, self._layout.shard_rows)
-        large = sum(self.spec[name].nbytes for name in out) >= _IN_PLACE_BYTES
-        for number, chosen in _grouped(numbers, in_runs=large):
-            shard = self._shard(number, context)
+        for number, positions in _grouped(numbers):
+            shard, own = self._shard(number, context), rows[positions]
             for name, target in out.items():
-                self._read_field(shard, name, rows[chosen], target, chosen, context)
+                if name in self._read_in_place and self.spec[name].variable_axis is None:
+                    self._read_rows(shard, name, own, target, positions, context)
+                else:
+                    self._take_from_blocks(shard, name, own, target, positions, context)
 
-    def row(self, name: str, index: int, context: Context, *, mapped: bool = False) -> Array:
-        """One field of one row, read-only. With `mapped`, use it at once; see `File.view`."""
+    def row(self, name: str, index: int, context: Context) -> Array:
+        """One field of one row. It may be a view of a mapping: use it at once, and only read it."""
         number, row = divmod(index, self._layout.shard_rows)
         block, within = divmod(row, self._layout.block_rows[name])
         shard = self._shard(number, context)
-        if name not in self._read_in_place or self._layout.block_rows[name] == 1:
-            return self._block(shard, name, block, context, mapped)[within, ...]
-        out = empty_rows(self.spec[name], 1, context.scratch)
-        shard.read_rows(name, np.array([row]), out)
-        return out[0, ...]
+        if name in self._read_in_place:
+            if (mapping := self._mapping(shard, name, context)) is not None:
+                return shard.mapped_block(name, block, mapping)[within, ...]
+            if self.spec[name].variable_axis is None:
+                out = context.scratch((1, *stored_shape(self.spec[name])), self.spec[name].dtype)
+                shard.read_rows(name, np.array([row]), out)
+                return out[0, ...]
+        return self._blocks(shard, name, [block], context)[0][within, ...]
 
     def fingerprint(self) -> Fingerprint:
         return {"table": self._layout.key}
@@ -113,42 +122,58 @@ class StoredTable(Source):
             cause = "This shard is missing. Run prepare again to rebuild it."
             raise DataError(cause, error.path) from None
 
-    def _block(
-        self, shard: Shard, name: str, number: int, context: Context, mapped: bool = False
-    ) -> Array:
+    def _blocks(self, shard: Shard, name: str, numbers: list[int], context: Context) -> list[Array]:
         if name in self._read_in_place:
-            return shard.block(name, number, mapped=mapped)
-        key = (shard.file.stamp, name, number)
-        return context.cache.get(key, lambda: shard.block(name, number, mapped=False))
+            return shard.blocks(name, numbers)
+        keys = [(shard.file.stamp, name, number) for number in numbers]
+        return context.cache.get_many(keys, lambda new: shard.blocks(name, [k[2] for k in new]))
 
-    def _read_field(
-        self, shard: Shard, name: str, rows: Array, out: Array, chosen: Any, context: Context
+    def _mapping(self, shard: Shard, name: str, context: Context) -> Array | None:
+        """The whole shard in memory, if that beats reading: for large rows, or if it is kept."""
+        file, cache = shard.file, context.cache
+        is_kept = 2 * len(self) * sum(self._row_bytes.values()) <= cache.limit
+        is_variable = self.spec[name].variable_axis is not None
+        pays = (is_kept and not is_variable) or self._row_bytes[name] >= _MAPPED_ROW_BYTES
+        if not (self._may_map and pays):
+            return None
+        file.verify(file.size)
+        return cache.get(file.stamp, lambda: file.view(0, file.size))
+
+    def _read_rows(
+        self, shard: Shard, name: str, rows: Array, out: Array, positions: Array, context: Context
     ) -> None:
-        """Write a shard's `rows` to `out[chosen]`, where `chosen` is a slice or positions."""
-        field = self.spec[name]
-        if field.variable_axis is not None:
-            for position, row in zip(np.arange(len(out))[chosen], rows.tolist(), strict=True):
-                out[position] = self._block(shard, name, row, context)[0].copy()
-        elif name not in self._read_in_place:
-            blocks, within = np.divmod(rows, self._layout.block_rows[name])
-            positions = np.arange(len(out))[chosen]
-            for number, same in _grouped(blocks, in_runs=False):
-                out[positions[same]] = self._block(shard, name, number, context)[within[same]]
-        elif isinstance(chosen, slice) and out.flags.c_contiguous:
-            shard.read_rows(name, rows, out[chosen])
+        """Write a shard's `rows` to `out[positions]`, which are rising."""
+        is_contiguous = out.flags.c_contiguous
+        if is_contiguous and (mapping := self._mapping(shard, name, context)) is not None:
+            shard.copy_rows(name, rows, mapping, out, positions)
+        elif is_contiguous and positions[-1] - positions[0] == len(rows) - 1:
+            shard.read_rows(name, rows, out[positions[0] : positions[-1] + 1])
         else:
             values = context.scratch((len(rows), *out.shape[1:]), out.dtype)
             shard.read_rows(name, rows, values)
-            out[chosen] = values
+            out[positions] = values
+
+    def _take_from_blocks(
+        self, shard: Shard, name: str, rows: Array, out: Array, positions: Array, context: Context
+    ) -> None:
+        if self.spec[name].variable_axis is not None:
+            blocks = self._blocks(shard, name, rows.tolist(), context)
+            for position, block in zip(positions, blocks, strict=True):
+                out[position] = block[0]
+        elif self._is_one_block(name):
+            out[positions] = self._blocks(shard, name, [0], context)[0][rows]
+        else:
+            numbers, within = np.divmod(rows, self._layout.block_rows[name])
+            groups = dict(_grouped(numbers))
+            blocks = self._blocks(shard, name, list(groups), context)
+            for block, same in zip(blocks, groups.values(), strict=True):
+                out[positions[same]] = block[within[same]]
 
 
-def _grouped(numbers: Array, *, in_runs: bool) -> Iterator[tuple[int, slice | Array]]:
-    """Each number with its positions: as slices of neighbours, or else all of them at once."""
-    breaks = (numbers[1:] != numbers[:-1]).nonzero()[0]
-    order = None
-    if len(breaks) and not in_runs:
-        order = numbers.argsort(kind="stable")
-        numbers = numbers[order]
-        breaks = (numbers[1:] != numbers[:-1]).nonzero()[0]
-    for start, stop in itertools.pairwise([0, *(breaks + 1).tolist(), len(numbers)]):
-        yield int(numbers[start]), slice(start, stop) if order is None else order[start:stop]
+def _grouped(numbers: Array) -> Iterator[tuple[int, Array]]:
+    """Each number with all its positions, rising."""
+    order = numbers.argsort(kind="stable")
+    ascending = numbers[order]
+    breaks = (ascending[1:] != ascending[:-1]).nonzero()[0] + 1
+    for start, stop in itertools.pairwise([0, *breaks.tolist(), len(numbers)]):
+        yield int(ascending[start]), order[start:stop]

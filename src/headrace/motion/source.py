@@ -12,6 +12,7 @@ from headrace.core.fingerprint import plain
 from headrace.core.options import check_choice
 from headrace.core.order import Groups
 from headrace.core.progress import progress_bar
+from headrace.core.recipe import Table
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
 from headrace.core.types import Array, Arrays, Fingerprint
@@ -158,6 +159,9 @@ class MotionSource(Source):
         if self._faults:
             facts["left out"] = f"{self._faults:,} damaged records or files"
         return facts
+
+    def _recipe(self) -> Table:
+        return Table(self, lambda: [file.file for file in self._files])
 
     def _locate(self, indices: Array) -> list[tuple[RecordFile, int]]:
         """Each sample's file, and its record's number there."""

@@ -32,7 +32,8 @@ def recipe(source: Scans) -> Recipe:
     for scan in scans:
         for volume in _volumes(scan):
             kinds.setdefault((volume is scan.labels, _dtype(volume)), []).append(volume)
-    tables, places = [], {}
+    tables: list[Table] = []
+    places = {}
     for (is_labels, _), volumes in kinds.items():
         bricks = _Bricks(volumes, axes, None if is_labels else source.options.normalize)
         for volume, first in zip(volumes, bricks.starts.tolist(), strict=False):

@@ -14,6 +14,7 @@ from headrace.core.field import Field
 from headrace.core.fingerprint import digest_arrays, plain
 from headrace.core.order import Groups
 from headrace.core.random import uniforms
+from headrace.core.recipe import Recipe
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
 from headrace.core.types import Array, Arrays, Fingerprint
@@ -119,6 +120,11 @@ class Scans(Source):
         if repaired := [scan.lesions["box_repaired"] for scan in scans if scan.lesions]:
             facts["boxes"] = f"{sum(map(len, repaired))}, {sum(map(sum, repaired))} repaired"
         return facts
+
+    def _recipe(self) -> Recipe:
+        from headrace.mri.prepared import recipe  # It builds on this module.
+
+        return recipe(self)
 
     def _scan_numbers(self, indices: Array) -> Array:
         return np.asarray(np.searchsorted(self._edges, indices, side="right") - 1)

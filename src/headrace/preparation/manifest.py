@@ -98,7 +98,7 @@ def is_prepared(folder: str) -> bool:
     return paths.is_file(paths.join(folder, NAME)) or folders.is_our_folder(folder)
 
 
-def read_manifest(folder: str, code: Sequence[object]) -> Prepared:
+def read_manifest(folder: str, code: Sequence[object], mmap: bool) -> Prepared:
     """The source in a folder, with the user's `code` in its places."""
     path = paths.join(folder, NAME)
     if not paths.is_file(path):
@@ -108,10 +108,12 @@ def read_manifest(folder: str, code: Sequence[object]) -> Prepared:
             folder,
         )
     text = read_file(path, _MOST_MANIFEST_BYTES)
-    return restore(folder, {NAME: text}, code)
+    return restore(folder, {NAME: text}, code, mmap)
 
 
-def restore(folder: str, files: Mapping[str, bytes], code: Sequence[object]) -> Prepared:
+def restore(
+    folder: str, files: Mapping[str, bytes], code: Sequence[object], mmap: bool
+) -> Prepared:
     """The source that a manifest describes. What is not among `files` is read from `folder`."""
     path = paths.join(folder, NAME)
     content, checksum = _checked_content(files[NAME], path)
@@ -127,7 +129,7 @@ def restore(folder: str, files: Mapping[str, bytes], code: Sequence[object]) -> 
         if name != f"arrays-{_checksum(data)}.npz":
             raise _damaged("its checksum is wrong", paths.join(folder, name))
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-            decoder = _Decoder(folder, arrays, code)
+            decoder = _Decoder(folder, arrays, code, mmap)
             source, facts = decoder.decode(content["source"]), decoder.decode(content["facts"])
         return Prepared(source, checksum, **facts)
     except (LookupError, TypeError, ValueError, AttributeError, zipfile.BadZipFile) as error:
@@ -139,6 +141,7 @@ class _Decoder:
     folder: str
     arrays: Mapping[str, Array]
     code: Sequence[object]
+    mmap: bool
 
     def decode(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -166,7 +169,7 @@ class _Decoder:
             case "$make":
                 return maker(value)(**rest)
             case "$table":
-                table = StoredTable(self.folder, self.decode(value), **rest)
+                table = StoredTable(self.folder, self.decode(value), mmap=self.mmap, **rest)
                 table.lease = folders.lease(Path(table.path), create=False)
                 return table
         raise KeyError(tag)

@@ -105,14 +105,16 @@ def prepare(
     ).source
 
 
-def open_prepared(directory: PathLike, *, code: Sequence[object] = ()) -> Source:
+def open_prepared(directory: PathLike, *, code: Sequence[object] = (), mmap: bool = True) -> Source:
     """The source that `prepare` stored, with its augmentation. The original files are not needed.
 
     Args:
         code: Your own functions and transforms that run on top of the stored part, in the order
             in which they are applied. Code is never stored.
+        mmap: Map uncompressed shards into memory. False copies them, which is slower but
+            survives a shard that another program cuts short in mid-read.
     """
-    return read_manifest(paths.resolve(directory), code)
+    return read_manifest(paths.resolve(directory), code, bool(mmap))
 
 
 def run(
@@ -160,7 +162,7 @@ def run(
                         file.write(content)
             folders.remove_unused(folder, [*manifest.tables, *manifest.files])
     # From memory, because another job may already have replaced the manifest with its own.
-    prepared = None if missing else restore(str(folder), manifest.files, manifest.code)
+    prepared = None if missing else restore(str(folder), manifest.files, manifest.code, mmap=True)
     del leases
     return Outcome(prepared, written, len(own) - written, missing)
 

@@ -60,9 +60,7 @@ def _kinds(domain: str) -> Mapping[str, Callable[..., Any]]:
         return _CORE_KINDS
     if domain not in headrace._DOMAINS:
         raise KeyError(domain)
-    kinds: Mapping[str, Callable[..., Any]]
-    kinds = importlib.import_module(f"headrace.{domain}.prepared").KINDS
-    return kinds
+    return dict(importlib.import_module(f"headrace.{domain}.prepared").KINDS)
 
 
 def _is_worth_storing(source: Transformed) -> bool:

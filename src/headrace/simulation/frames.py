@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core.errors import DataError
-from headrace.core.field import Field
+from headrace.core.field import Field, stored_shape
 from headrace.core.fingerprint import digest_arrays
 from headrace.core.progress import progress_bar
 from headrace.core.request import Context, Request, shared_context
@@ -40,22 +40,25 @@ class Frames(Source):
     """
 
     def __init__(self, spans: Sequence[Span], channels: Sequence[int], dtype: DType) -> None:
-        self.spans = [span for span in spans if span.trajectories and span.frames]
         self.channels = tuple(channels)
         first = spans[0].run
         self.grid = first.grid
         self.names = tuple(first.names[channel] for channel in channels)
-        self.shape = (len(channels), *self.grid.shape)
-        self.dtype = dtype
-        field = Field(self.shape, dtype, (CHANNEL, *self.grid.axes))
+        field = Field((len(channels), *self.grid.shape), dtype, (CHANNEL, *self.grid.axes))
+        self._lay_out([span for span in spans if span.trajectories and span.frames], field)
+        self.files = list({f.path: f for span in self.spans for f in span.run.files}.values())
+        self._readers = [_readers(span.run.variables, channels, self.grid) for span in self.spans]
+
+    def _lay_out(self, spans: Sequence[Span], field: Field) -> None:
+        self.spans = spans
+        self.shape = stored_shape(field)
+        self.dtype = field.dtype
         self.spec = {"values": field, "change": field}
         self.frame_bytes = field.nbytes
-        self.files = list({f.path: f for span in self.spans for f in span.run.files}.values())
-        self._lengths = np.array([len(span.frames) for span in self.spans], np.int64)
-        self._counts = np.array([len(span.trajectories) for span in self.spans], np.int64)
+        self._lengths = np.array([len(span.frames) for span in spans], np.int64)
+        self._counts = np.array([len(span.trajectories) for span in spans], np.int64)
         self._starts = np.concatenate([[0], np.cumsum(self._lengths * self._counts)])
-        self._corners = np.array([(s.trajectories.start, s.frames.start) for s in self.spans])
-        self._readers = [_readers(span.run.variables, channels, self.grid) for span in self.spans]
+        self._corners = np.array([(span.trajectories.start, span.frames.start) for span in spans])
 
     def __len__(self) -> int:
         return int(self._starts[-1])

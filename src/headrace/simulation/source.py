@@ -12,6 +12,7 @@ from headrace.core.errors import DataError, listing
 from headrace.core.field import Field
 from headrace.core.fingerprint import plain
 from headrace.core.order import Groups
+from headrace.core.recipe import Recipe
 from headrace.core.request import Request
 from headrace.core.source import Measured, Source
 from headrace.core.types import Array, Arrays, Fingerprint
@@ -74,6 +75,7 @@ class Simulation(Source):
         self.normalizer = normalizer
         self.options = options
         self._frames = frames
+        self._frame = frame
         self._training = training
         self._windows = example_windows(frames, options)
         self._input_slots = np.arange(options.input_steps)[::-1].copy()
@@ -171,6 +173,11 @@ class Simulation(Source):
 
     def _measured(self) -> Measured:
         return Measured(self._frames, "values", self.variables, change="change")
+
+    def _recipe(self) -> Recipe:
+        from headrace.simulation.prepared import recipe  # It builds on this module.
+
+        return recipe(self)
 
     def _joined(self, frame: Field, count: int, ghost: int) -> Field:
         channels, *grid = self._frames.shape

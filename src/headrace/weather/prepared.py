@@ -151,7 +151,8 @@ class _StoredFrames(Frames):
 
     def stored(self, name: str, moment: int, context: Context) -> Array:
         """One field of a step. Use it at once."""
-        return self.table.row(name, int(self.steps.searchsorted(moment)), context, mapped=True)
+        row = int(self.steps.searchsorted(moment))
+        return self.table.row(name, row, context)
 
     def _write(self, moment: int, target: Target) -> None:
         write_decoded(self.stored("values", moment, target.context), target)
@@ -221,7 +222,8 @@ class _StoredWeather(WeatherSource):
 
 def _stored_stack(table: StoredTable, steps: Array, columns: Sequence[int], **rest: Any) -> Stack:
     channels: Any = range(table.spec["values"].shape[0] or 0)
-    return Stack(_StoredFrames(channels, (), table=table, steps=steps), slice(*columns), **rest)
+    frames = _StoredFrames(channels, (), table=table, steps=steps)
+    return Stack(frames, slice(*columns), **rest)
 
 
 KINDS = {"source": _StoredWeather, "Augmentation": Augmentation, "Output": Output}

@@ -1,0 +1,24 @@
+"""Rows copied from anywhere in a run of bytes."""
+
+from __future__ import annotations
+
+from numba import types
+
+from headrace.core.jit import jit
+from headrace.core.types import Array
+
+_memcpy = types.ExternalFunction("memcpy", types.uintp(types.uintp, types.uintp, types.uintp))
+
+
+@jit
+def gather_rows(data: Array, offsets: Array, out: Array, positions: Array) -> bool:
+    """Fill the rows `positions` of the C-contiguous uint8 (n, size) `out` from `data[offsets]` on.
+
+    Returns False, with some rows unwritten, if one would lie outside the uint8 `data`.
+    """
+    size = out.shape[1]
+    for row in range(offsets.shape[0]):
+        if not 0 <= offsets[row] <= data.shape[0] - size:
+            return False
+        _memcpy(out[positions[row]].ctypes.data, data[offsets[row] :].ctypes.data, size)
+    return True
