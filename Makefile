@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test test-heavy test-all lint clean
+.PHONY: demo test test-heavy test-all lint wheel clean
 
 demo: $(VENV)/.base
 	$(BIN)/headrace demo
@@ -21,6 +21,13 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
+
+wheel: $(VENV)/.base
+	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT \
+	&& $(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir "$$scratch" . \
+	&& $(PYTHON) -m venv "$$scratch/venv" && cd "$$scratch" \
+	&& venv/bin/python -m pip install --quiet headrace-*.whl \
+	&& HEADRACE_CACHE="$$scratch/cache" venv/bin/headrace demo
 
 clean:
 	rm -rf $(VENV) headrace-demo

@@ -72,7 +72,7 @@ def cosmo(folder: Path) -> Iterator[Comparison]:
     plain = peers.Windows(read, steps, statistics)
     _check(source, plain)
     with _loader(source, threads=0, memory=None) as loader:
-        measured = harness.rates({"ours": _ours(loader, 4), "plain": _theirs(plain)})
+        measured = harness.rates({"ours": _ours(loader, 4), "plain": _theirs(plain)}, rounds=3)
     name = "COSMO, 42 × 390 × 582, filled"
     yield Comparison(name, "netCDF4, NumPy, collate", measured["ours"], measured["plain"], 15)
 

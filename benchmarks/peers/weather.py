@@ -50,10 +50,8 @@ def through_netcdf4(paths, names):
 
     def read_step(path):
         with netCDF4.Dataset(path) as file:
-            file.set_auto_mask(False)  # Masked arrays are slower.
             for name in names:
-                levels = file[name][0].reshape(-1, *file[name].shape[-2:])
-                levels[levels == file[name]._FillValue] = np.nan
+                levels = file[name][0].filled(np.nan).reshape(-1, *file[name].shape[-2:])
                 for before, level in zip(levels, levels[1:], strict=False):  # noqa: RUF007
                     missing = np.isnan(level)
                     if missing.any():

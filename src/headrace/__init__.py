@@ -1,7 +1,7 @@
 """Raw scientific and sensor files to training batches.
 
-The public interface is what this module, each domain (such as `headrace.weather`) and
-`headrace.testing` list in `__all__`. Everything else may change between releases.
+The public interface is what this module, each domain (such as `headrace.weather`),
+`headrace.adapters` and `headrace.testing` list in `__all__`. The rest may change between releases.
 """
 
 import importlib

@@ -217,6 +217,20 @@ def test_the_fill_rule_equals_numpy_and_precedes_the_crop(tmp_path):
     )
 
 
+def test_the_fill_rule_when_other_levels_lack_cells_at_each_step():
+    data = dataset(range(5), levels=(100, 200, 300, 400, 500))[["t"]]
+    for step, levels in enumerate([[], [4], [2, 3], [0, 1, 4], [3]]):
+        data.t[step, levels, 1:3, step:] = np.nan
+    expected = data.t.values.copy()
+    for step in expected:
+        for level in range(1, 5):
+            ratio = np.nanmean(step[level]) / np.nanmean(step[level - 1])
+            step[level] = np.where(np.isnan(step[level]), step[level - 1] * ratio, step[level])
+    np.testing.assert_allclose(steps(data, fill_levels=True), expected, rtol=1e-5)
+    np.testing.assert_allclose(steps(data, fill_levels=True, levels=[400]), expected[:, 3:4], 1e-5)
+    check_source(hr.weather.open(data, fill_levels=True))
+
+
 def test_packed_values_can_travel_as_stored(tmp_path):
     for number, hours in enumerate(([0, 1], [2, 3])):
         generate.write_era5(tmp_path / f"{number}.nc", hours, service="old")

@@ -15,8 +15,6 @@ from collections.abc import Sequence
 
 import headrace
 from headrace.core.errors import DataError
-from headrace.io.remote.addresses import is_remote, to_url
-from headrace.io.remote.faults import RemoteError
 
 COMMANDS = {
     "demo": "write a small data set, stream it and save a picture",
@@ -44,11 +42,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary, add_help=False)
     parser.parse_args(argv[:1] or ["--help"])
+    return _run(argv[0], argv[1:])
+
+
+def _run(command: str, argv: Sequence[str]) -> int:
+    from headrace.io.remote.faults import RemoteError
+
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            words = [_without_credentials(word) for word in argv[1:]]
-            return importlib.import_module(f"headrace.cli.{argv[0]}").main(words) or 0
+            words = [_without_credentials(word) for word in argv]
+            return importlib.import_module(f"headrace.cli.{command}").main(words) or 0
     except BrokenPipeError:
         # As after `| head`. Python would complain again when it flushes stdout at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -56,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (DataError, RemoteError, ValueError, ImportError, OSError) as error:
         if os.environ.get("HEADRACE_TRACEBACK"):
             raise
-        print(f"headrace {argv[0]}: {error}", file=sys.stderr)
+        print(f"headrace {command}: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -64,6 +68,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _without_credentials(word: str) -> str:
     """Commands print and store their arguments, so a URL's secrets are taken out first."""
+    from headrace.io.remote.addresses import is_remote, to_url
+
     flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
     return f"{flag}{equals}{to_url(value)}" if is_remote(value) else word
 

@@ -12,7 +12,7 @@ from headrace.core.source import Source
 from headrace.core.storage import write_atomically
 
 # How many samples make a good picture.
-_SAMPLES = {"weather": 3, "simulation": 3, "motion": 4, "events": 4, "images": 24, "mri": 2}
+_SAMPLES = {"weather": 3, "simulation": 3, "motion": 6, "events": 4, "images": 24, "mri": 2}
 _DOTS_AN_INCH = 110
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from headrace.core.jit import jit
@@ -12,19 +14,25 @@ _LANES = 64
 
 
 @jit
-def fill_level(level: Array, previous: Array) -> None:
-    """Give the NaN cells of `level` those of `previous`, scaled by the ratio of their means.
+def fill_levels(levels: Array) -> None:
+    """Give each level's NaN cells those of the level before, times the ratio of their means.
 
-    Both are float32 (cells,). Means leave NaN out.
+    `levels` is float32 (levels, cells). Means leave NaN out; that of the level before is taken
+    once it has been filled.
     """
-    ratio = _mean(level) / _mean(previous)
-    for cell in range(level.shape[0]):
-        filled = np.float32(previous[cell] * ratio)
-        level[cell] = level[cell] if level[cell] == level[cell] else filled
+    for index in range(1, levels.shape[0]):
+        level, previous = levels[index], levels[index - 1]
+        mean, count = _mean(level)
+        if count < level.shape[0]:
+            ratio = mean / _mean(previous)[0]
+            for cell in range(level.shape[0]):
+                filled = np.float32(previous[cell] * ratio)
+                level[cell] = level[cell] if level[cell] == level[cell] else filled
 
 
 @jit
-def _mean(values: Array) -> float:
+def _mean(values: Array) -> tuple[Any, Any]:
+    """The mean of the values that are not NaN, and their number."""
     sums, counts = np.zeros(_LANES), np.zeros(_LANES, np.int32)
     for start in range(0, values.shape[0], _LANES):
         block = values[start : start + _LANES]
@@ -36,4 +44,4 @@ def _mean(values: Array) -> float:
     for lane in range(_LANES):
         total += sums[lane]
         count += counts[lane]
-    return total / count
+    return total / count, count

@@ -15,7 +15,7 @@ from headrace.core.types import Array
 from headrace.io.arrays import Box, relative
 from headrace.ops.unpack import has_nan, unpack_into
 from headrace.weather.area import Area
-from headrace.weather.fill import fill_level
+from headrace.weather.fill import fill_levels
 from headrace.weather.tracks import Track
 from headrace.weather.variable import Channel, Variable
 
@@ -65,7 +65,7 @@ class Frames:
         for variable, row, indices, span in self.runs(moment):
             part = target.channels(span)
             if self._is_filled(variable):
-                yield functools.partial(_read_filled, variable, row, indices, part)
+                yield functools.partial(self._read_filled, variable, row, indices, part)
             elif _is_indirect(variable, target.area):
                 yield functools.partial(_read_planes, variable, row, indices, part)
             else:
@@ -106,6 +106,28 @@ class Frames:
         numbers = {c: number for number, track in enumerate(self.tracks) for c in track.channels}
         return [(channel, numbers[channel]) for channel in self.channels]
 
+    @functools.cached_property
+    def _lowest_holes(self) -> dict[str, int]:
+        """By variable, the first level that has lacked cells. It changes only the speed."""
+        return {}
+
+    def _read_filled(
+        self, variable: Variable, row: int, indices: list[int], target: Target
+    ) -> None:
+        """Whole levels go straight to the output; the others are decoded and filled first."""
+        name, first, stop = variable.array.name, indices[0], indices[-1] + 1
+        split = first if _is_indirect(variable, target.area) else self._lowest_holes.get(name, stop)
+        split = min(max(split, first), stop)
+        holes = np.zeros(split - first, bool)
+        direct = target.channels(slice(0, len(holes)))._replace(holes=holes)
+        for job in _direct_jobs(variable, row, slice(first, split), direct):
+            job()
+        if holes.any():
+            split = self._lowest_holes[name] = first + int(holes.argmax())
+        if split < stop:
+            filled = _filled_levels(variable, row, split, stop, target.context)
+            write_decoded(filled, target.channels(slice(split - first, None)))
+
     def _is_filled(self, variable: Variable) -> bool:
         return self.fill_levels and not variable.is_stack and len(variable.channels) > 1
 
@@ -139,16 +161,14 @@ def _copy(variable: Variable, part: Box, out: Array, channels: slice, target: Ta
         )
 
 
-def _decode(variable: Variable, row: int, index: int, context: Context) -> Array:
-    """One whole channel as float32 (1, rows, columns), final values before preliminary ones."""
+def _decode(variable: Variable, row: int, channels: slice, context: Context) -> Array:
+    """Whole channels as float32 (channels, rows, columns), final values before preliminary ones."""
     whole = Area.whole(variable.grid.shape)
     planes = []
     for preliminary in (False, True)[: 2 if variable.axes.preliminary else 1]:
-        planes.append(context.scratch((1, *whole.shape), np.float32))
+        planes.append(context.scratch((channels.stop - channels.start, *whole.shape), np.float32))
         target = Target(planes[-1], whole, context)
-        for job in _direct_jobs(
-            variable, row, slice(index, index + 1), target, preliminary=preliminary
-        ):
+        for job in _direct_jobs(variable, row, channels, target, preliminary=preliminary):
             job()
     if len(planes) == 2:
         np.copyto(planes[0], planes[1], where=np.isnan(planes[0]))
@@ -173,34 +193,16 @@ def write_decoded(planes: Array, target: Target) -> None:
 
 def _read_planes(variable: Variable, row: int, indices: list[int], target: Target) -> None:
     for position, index in enumerate(indices):
-        plane = _decode(variable, row, index, target.context)
+        plane = _decode(variable, row, slice(index, index + 1), target.context)
         write_decoded(plane, target.channels(slice(position, position + 1)))
 
 
-def _read_filled(variable: Variable, row: int, indices: list[int], target: Target) -> None:
-    """Most levels lack no cell, so all are written in one pass and only the others again."""
-    context = target.context
-    holes = np.full(len(indices), _is_indirect(variable, target.area))
-    if not holes.any():
-        channels = slice(indices[0], indices[-1] + 1)
-        for job in _direct_jobs(variable, row, channels, target._replace(holes=holes)):
-            job()
-    latest: dict[int, Array] = {}
-    for position in np.flatnonzero(holes).tolist():
-        index = indices[position]
-        latest = {index: _filled(variable, row, index, latest, context)}
-        write_decoded(latest[index], target.channels(slice(position, position + 1)))
-
-
-def _filled(
-    variable: Variable, row: int, index: int, known: dict[int, Array], context: Context
-) -> Array:
-    """One whole level after the fill rule, which goes back as far as levels lack cells."""
-    if index in known:
-        return known[index]
-    plane = _decode(variable, row, index, context)
-    if index > 0 and has_nan(plane.reshape(-1)):
-        previous = _filled(variable, row, index - 1, known, context)
-        with context.stage("fill levels"):
-            fill_level(plane.reshape(-1), previous.reshape(-1))
-    return plane
+def _filled_levels(variable: Variable, row: int, start: int, stop: int, context: Context) -> Array:
+    """Whole levels after the fill rule, which needs every level back to one that lacks no cell."""
+    base = max(start - 1, 0)
+    planes = _decode(variable, row, slice(base, stop), context)
+    if base > 0 and has_nan(planes[0].reshape(-1)):
+        base, planes = 0, _decode(variable, row, slice(0, stop), context)
+    with context.stage("fill levels"):
+        fill_levels(planes.reshape(len(planes), -1))
+    return planes[start - base :]
