@@ -293,6 +293,27 @@ def test_a_cut_zarr_chunk_or_a_deleted_store_is_an_error(tmp_path, name, chunk):
         everything(source)
 
 
+def test_a_store_changed_in_place_is_read_afresh_when_opened_again(tmp_path):
+    path = write(tmp_path, "zstd.zarr")
+    assert hr.weather.open(path, variables="t")[0]["x"][0, 0, 0] == 500
+    zarr.open_array(path / "t", mode="r+")[0] = 7
+    assert hr.weather.open(path, variables="t")[0]["x"][0, 0, 0] == 7
+
+
+def test_the_end_of_a_full_size_year(tmp_path):
+    with open(tmp_path / "probe", "wb") as probe:
+        probe.truncate(1 << 20)
+    if (tmp_path / "probe").stat().st_blocks:
+        pytest.skip("The file system has no sparse files, and the year would take 127 GB.")
+    last = generate.frame(0, 21, (721, 1440))
+    with h5py.File(tmp_path / "2018.h5", "w") as file:
+        file.create_dataset("fields", (1460, *last.shape), np.float32)[-1] = last
+    source = hr.weather.open(tmp_path)
+    assert len(source) == 1459
+    assert np.array_equal(source[-1]["y"], last[:20, :720])
+    (tmp_path / "2018.h5").unlink()
+
+
 def test_a_zarr_store_is_never_unpickled(tmp_path):
     metadata = write(tmp_path, "blosc.zarr") / "t/.zarray"
     metadata.write_text(

@@ -127,8 +127,12 @@ def test_precipitation_is_aligned_by_a_stated_offset(years, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*cover different times")
 def test_precipitation_is_aligned_by_time(tmp_path):
-    dataset(range(20)).rename(sp="tp").to_netcdf(tmp_path / "rain.nc")
-    source = hr.weather.open(dataset([6, 12, 18]), precipitation=tmp_path, precipitation_eps=1)
+    rain = dataset(range(20)).rename(sp="tp")
+    rain.tp[:, 1, 1] = np.nan
+    rain.to_netcdf(tmp_path / "rain.nc")
+    options = {"precipitation": tmp_path, "precipitation_eps": 1, "fill_nan": 5}
+    source = hr.weather.open(dataset([6, 12, 18]), **options)
+    assert source[0]["y"][0, 1, 1] == 5
     np.testing.assert_allclose(np.expm1(everything(source)["y"][:, 0, 0, 0]), [12, 18], rtol=1e-6)
 
 

@@ -8,6 +8,7 @@ import json
 import math
 import operator
 import struct
+import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -179,7 +180,8 @@ def _describe(folder: str, name: str, container: Container) -> None:
             container.attrs[name] = dict(attrs)
             return
         name = name or "data"
-        common = {"path": folder, "name": name, "identity": file.stamp, "metadata": file}
+        # Chunks can be rewritten without a trace in the metadata, so each opening caches its own.
+        common = {"path": folder, "name": name, "identity": uuid.uuid4(), "metadata": file}
         common.update(folder=folder, shape=_sizes(metadata["shape"]))
         describe = _version_3 if marker == "zarr.json" else _version_2
         if (array := describe(metadata, dict(attrs), common)) is not None:

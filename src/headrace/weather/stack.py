@@ -64,9 +64,10 @@ class Stack:
         """
         width = len(self.frames.channels)
         target = Target(out, area, context, None, self.nan, stream)
+        values = target._replace(scores=self.scores, nan=math.nan if self.log_floor else self.nan)
         jobs: list[Job] = []
         for frame, moment in enumerate(moments):
-            part = target._replace(out=out[frame * width : (frame + 1) * width], scores=self.scores)
+            part = values._replace(out=out[frame * width : (frame + 1) * width])
             jobs += self.frames.jobs(moment, part)
         # Threads whose samples share chunks start at different ones, so none waits for another.
         first = int(moments[0] * _GOLDEN_RATIO % 1 * len(jobs))
@@ -76,6 +77,7 @@ class Stack:
         if self.log_floor is not None:
             np.divide(out[:written], np.float32(self.log_floor), out=out[:written])
             np.log1p(out[:written], out=out[:written])
+            out[:written][np.isnan(out[:written])] = self.nan
         if self.static is not None:
             write_decoded(self.static, target.channels(slice(written, written + len(self.static))))
             written += len(self.static)
