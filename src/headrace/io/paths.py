@@ -10,17 +10,20 @@ import contextvars
 import glob
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from headrace.core.errors import DataError, listing
 from headrace.core.types import PathLike
 from headrace.io.files import File, missing_file, reading
-from headrace.io.remote import folders
+from headrace.io.remote import client, folders
 from headrace.io.remote.addresses import Url, given_url, is_remote
+
+T = TypeVar("T")
 
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
+_OPENED_AT_ONCE = 16
 _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir", "lost+found"}
 _hidden: contextvars.ContextVar[Collection[str]] = contextvars.ContextVar("hidden", default=())
 
@@ -110,6 +113,13 @@ def walk(
             yield from walk(entry.path, is_item, _above | {real})
         else:
             yield entry.path
+
+
+def open_each(function: Callable[[str], T], paths: Sequence[str]) -> Iterator[T]:
+    """`map(function, paths)`, where the waits for remote files overlap."""
+    for first in range(0, len(paths), _OPENED_AT_ONCE):
+        some = paths[first : first + _OPENED_AT_ONCE]
+        yield from (client.concurrently if is_remote(some[0]) else map)(function, some)
 
 
 def natural_key(text: str) -> list[str | int]:

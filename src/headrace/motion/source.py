@@ -17,7 +17,7 @@ from headrace.core.request import Context, Request
 from headrace.core.source import Source
 from headrace.core.types import Array, Arrays, Fingerprint
 from headrace.io.files import fingerprint_files
-from headrace.io.paths import Paths, find_files
+from headrace.io.paths import Paths, find_files, open_each
 from headrace.io.tfrecord import RecordFile
 from headrace.motion.options import METRES_PER_PIXEL, SIZE, Options
 from headrace.motion.records import Targets, read_scene, report_faults
@@ -98,11 +98,16 @@ class MotionSource(Source):
         self.options = options
         self._files: list[RecordFile] = []
         targets = []
+
+        def index(path: str) -> tuple[RecordFile, Targets]:
+            file = RecordFile(path)
+            return file, Targets(file, options)
+
         with progress_bar("Indexing", len(paths)) as advance:
-            for path in paths:
-                self._files.append(RecordFile(path))
-                targets.append(Targets(self._files[-1], options))
-                report_faults(path, targets[-1].faults, skip_damaged, "on_error='skip'")
+            for file, own in open_each(index, paths):
+                self._files.append(file)
+                targets.append(own)
+                report_faults(file.file.path, own.faults, skip_damaged, "on_error='skip'")
                 advance(1)
         self._first_records = np.cumsum([0, *map(len, self._files)])
         self._first_samples = np.cumsum(np.concatenate([[0], *(one.counts for one in targets)]))

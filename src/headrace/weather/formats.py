@@ -12,8 +12,6 @@ from headrace.io import netcdf3, paths
 from headrace.io.arrays import Container
 from headrace.io.files import File
 from headrace.io.hdf5 import is_hdf5, open_hdf5
-from headrace.io.remote.addresses import is_remote
-from headrace.io.remote.client import concurrently
 from headrace.io.zarr import is_zarr, open_zarr
 from headrace.weather import stacks
 from headrace.weather.cf import cf_variables
@@ -80,7 +78,7 @@ def find_inputs(given: Any) -> list[Input]:
             inputs.append(Input(xarray_name(item), dataset=item))
             continue
         found = paths.find_files(item, SUFFIXES, is_item=is_zarr)
-        inputs += (concurrently if is_remote(found[0]) else map)(_input_at, found)
+        inputs += paths.open_each(_input_at, found)
     return inputs
 
 
