@@ -205,6 +205,17 @@ def test_a_data_set_whose_first_file_is_missing_can_be_skipped(tmp_path):
     assert run(hr.Loader(source, 3, on_error="skip"))[0]["valid"].tolist() == [False, True, True]
 
 
+@pytest.mark.heavy
+def test_pytorchs_own_loader_stacks_variable_axes_and_text():
+    import torch
+
+    source = hr.from_arrays({"v": RAGGED, "text": [["a", "b"]] * 4, "label": np.arange(4)})
+    batch = next(iter(torch.utils.data.DataLoader(source, 4, num_workers=1)))
+    for name in ("v", "v_length", "label"):
+        assert np.array_equal(batch[name].numpy(), column(source, name))
+    assert [list(texts) for texts in batch["text"]] == [["a"] * 4, ["b"] * 4]
+
+
 def test_arrays_of_unequal_length_are_refused():
     with pytest.raises(ValueError, match="equal lengths"):
         hr.from_arrays({"a": [1, 2], "b": [1]})

@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from headrace.core.errors import DataError, listing
-from headrace.core.field import Spec, empty_rows, expanded_rows
+from headrace.core.field import Spec, empty_rows, expanded_rows, padded_rows
 from headrace.core.order import Groups, sample_keys
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request, shared_context
@@ -138,6 +138,19 @@ class Source(abc.ABC):
 
     def __getitem__(self, index: int) -> Sample:
         return self.sample(index)
+
+    def __getitems__(self, indices: Iterable[int]) -> list[Sample]:
+        """Samples that PyTorch's `DataLoader` can stack: padded, and with text in lists."""
+        samples = [self[index] for index in indices]
+        for name, field in self.spec.items():
+            values: Any = [sample[name] for sample in samples]
+            if field.variable_axis is not None:
+                values, lengths = padded_rows(field, values, np.empty)
+                for sample, length in zip(samples, lengths, strict=True):
+                    sample[f"{name}_length"] = length
+            for sample, value in zip(samples, values, strict=True):
+                sample[name] = value.tolist() if field.dtype.kind in "US" else value
+        return samples
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
