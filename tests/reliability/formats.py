@@ -276,3 +276,11 @@ FORMATS = {
     for listed in (_weather, _simulation, _motion, _events, _images, _mri, _prepared)
     for name, one in listed()
 }
+OF_EACH_DOMAIN = (
+    "weather/hdf5",
+    "simulation/well",
+    "motion/scenario",
+    "events/dvsgesture",
+    "images/baseline.jpg",
+    "mri/skm",
+)

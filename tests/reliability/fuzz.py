@@ -44,7 +44,7 @@ class Fuzzer:
     def __init__(self, folder, seconds=CASE_SECONDS):
         self.folder = Path(folder).absolute()
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._seconds = seconds
+        self.seconds = seconds
         self._log = self.folder / "worker.log"
         self._worker = None
         self._checked = set()
@@ -53,7 +53,7 @@ class Fuzzer:
         return self
 
     def __exit__(self, *_):
-        self._stop()
+        self.stop()
 
     def case(self, name, seed):
         """The outcome of the damage that `seed` draws."""
@@ -62,14 +62,19 @@ class Fuzzer:
         outcome = self.attempt(name, copy)
         return outcome._replace(detail=f"{name}, seed {seed}: {path}: {kind}\n{outcome.detail}")
 
+    def original(self, name):
+        """The folder of a format's sound files, which are written once."""
+        original = self.folder / "originals" / name
+        if not original.exists():
+            original.mkdir(parents=True)
+            with warnings.catch_warnings(action="ignore"):
+                FORMATS[name].write(original)
+        return original
+
     def copy(self, name):
         """A new folder with the format's sound files."""
-        original = self.folder / "originals" / name
+        original = self.original(name)
         if name not in self._checked:
-            if not original.exists():
-                original.mkdir(parents=True)
-                with warnings.catch_warnings(action="ignore"):
-                    FORMATS[name].write(original)
             outcome = self._ask(name, original, _COMPILING_SECONDS)
             assert outcome.kind == "read", f"The sound files of {name} gave {outcome}."
             self._checked.add(name)
@@ -78,7 +83,7 @@ class Fuzzer:
 
     def attempt(self, name, copy):
         """The outcome of reading a damaged copy."""
-        outcome = self._ask(name, copy, self._seconds)
+        outcome = self._ask(name, copy, self.seconds)
         if not outcome.is_fault:
             shutil.rmtree(copy)
         return outcome
@@ -89,9 +94,9 @@ class Fuzzer:
         if reply := self._worker.stdout.readline():
             outcome = Outcome(*json.loads(reply))
             if outcome.kind == "memory":  # Its peak would hide the next one.
-                self._stop()
+                self.stop()
             return outcome
-        ending = -self._stop()
+        ending = -self.stop()
         kind = "hang" if ending in (signal.SIGPROF, signal.SIGALRM) else "crash"
         log = self._log.read_text(errors="replace").partition("Extension modules")[0]
         return Outcome(kind, f"{log[-2500:]}\nEnded by signal {ending}.")
@@ -111,7 +116,8 @@ class Fuzzer:
                 text=True,
             )
 
-    def _stop(self):
+    def stop(self):
+        """Let the worker end, and return its exit status."""
         worker, self._worker = self._worker, None
         if worker is None:
             return 0

@@ -32,6 +32,7 @@ from headrace.io.arrays import (
     relative,
 )
 from headrace.io.files import File
+from headrace.io.hdf5_heaps import HeapChecking
 from headrace.io.index import saved_index
 from headrace.io.remote.addresses import is_remote
 from headrace.io.remote.chunk_tree import ChunkTreeStream
@@ -81,7 +82,7 @@ def h5py_file(file: File, *, by_name: bool = False, stream: Any = None) -> Itera
         with (
             collector_paused() if is_remote(file.path) else contextlib.nullcontext(),
             stream or file.open() as opened,
-            h5py.File(file.path if by_name else opened, "r") as root,
+            h5py.File(file.path if by_name else HeapChecking(opened, file.size), "r") as root,
         ):
             yield root
     except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:

@@ -24,6 +24,7 @@ from headrace.io.arrays import ChunkedArray, MemoryArray
 from headrace.io.files import File
 from headrace.ops.unpack import FLOAT32
 from headrace.weather.cf import MOST_COORDINATES
+from headrace.weather.grib_sections import check_messages
 from headrace.weather.grid import Grid
 from headrace.weather.variable import Axes, Channel, Variable, chosen_index
 
@@ -101,6 +102,8 @@ def grib_variables(file: File, select: Mapping[str, Any]) -> list[Variable]:
     grids: dict[str, tuple[Grid, _Scan]] = {}
     starts = set()
     with _stream(file, 0, file.size) as (stream, _):
+        with File(stream.path).open() as local:
+            check_messages(local)
         for key, message in stream.items():
             place = key if isinstance(key, tuple) else (key, 0)
             starts.add(place[0])

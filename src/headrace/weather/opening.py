@@ -195,7 +195,8 @@ def open(
     scores = None if stats is None else channel_scores(stats, archive, inputs, inputs + outputs)
     static, static_labels = _static_channels(grid, orography, stored_grid, area)
     if zenith and timeline.calendar is None:
-        raise ValueError("zenith needs times, which the files do not have.")
+        first = archive.inputs[0].path
+        raise MismatchError("zenith needs times, which the files do not have.", first)
     stacks = {
         "x": Stack(
             Frames(inputs, timeline.inputs, fill_levels),

@@ -1,0 +1,142 @@
+"""What file systems and their users do to data, in every format."""
+
+import importlib
+import json
+import os
+import shutil
+
+import pytest
+
+import headrace as hr
+from headrace.cli.arguments import DOMAINS
+from headrace.cli.main import main
+from tests.reliability.formats import FORMATS, OF_EACH_DOMAIN
+from tests.sources import assert_same_batches
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+every_format = pytest.mark.parametrize("name", FORMATS)
+APPLE_DOUBLE = b"\x00\x05\x16\x07\x00\x02\x00\x00Mac OS X        " + bytes(100)
+
+
+@pytest.fixture
+def folder(fuzzer, name, tmp_path):
+    return shutil.copytree(fuzzer.original(name), tmp_path / "data")
+
+
+def batches(name, folder):
+    with hr.Loader(FORMATS[name].open(folder), 1, threads=0) as loader:
+        return list(loader)
+
+
+@pytest.fixture
+def expected(fuzzer, name):
+    return batches(name, fuzzer.original(name))
+
+
+def delete(path):
+    path.unlink()
+
+
+def shorten(path):
+    os.truncate(path, path.stat().st_size // 2)
+
+
+def overwrite(path):
+    path.write_bytes(path.read_bytes()[::-1])
+
+
+def replace(path):
+    (other := path.with_name("new")).write_bytes(path.read_bytes()[::-1])
+    other.replace(path)
+
+
+@every_format
+@pytest.mark.parametrize("accident", [delete, shorten, overwrite, replace])
+def test_files_that_change_mid_epoch_give_the_old_values_or_an_error(
+    name, folder, expected, accident
+):
+    for path in FORMATS[name].files(folder):
+        os.utime(path, (0, 0))  # Or the accident might fall within the same tick of the clock.
+    found, blamed = [], None
+    # Two epochs, because some of these data sets have one sample.
+    with hr.Loader(FORMATS[name].open(folder), 1, threads=0) as loader:
+        wanted = expected + [loader.batch(1, step) for step in range(len(expected))]
+    with hr.Loader(FORMATS[name].open(folder), 1, threads=0) as loader:
+        try:
+            for batch in (batch for _ in range(2) for batch in loader):
+                if not found:
+                    for path in FORMATS[name].files(folder):
+                        accident(path)
+                found.append(batch)
+        except hr.DataError as error:
+            blamed = error.path
+    assert_same_batches(found, wanted[: len(found)])
+    assert len(found) == len(wanted) or blamed.startswith(str(folder))
+
+
+@every_format
+def test_spaces_accents_and_brackets_in_the_path(name, folder, expected, tmp_path):
+    (parent := tmp_path / "mes données [2024] #1 100% ü e\u0301 数据").mkdir()
+    assert_same_batches(batches(name, folder.rename(parent / "jeu d'été")), expected)
+
+
+@every_format
+def test_stray_files_from_a_mac(name, folder, expected):
+    for path in [folder, *folder.rglob("*")]:
+        path.with_name(f"._{path.name}").write_bytes(APPLE_DOUBLE)
+        if path.is_dir():
+            (path / ".DS_Store").write_bytes(b"\0\0\0\1Bud1" + bytes(100))
+    assert_same_batches(batches(name, folder), expected)
+
+
+@every_format
+def test_links_to_files_and_to_folders(name, folder, expected, tmp_path):
+    files = shutil.copytree(folder, tmp_path / "files", copy_function=os.symlink)
+    (entries := tmp_path / "entries").mkdir()
+    for entry in folder.iterdir():
+        (entries / entry.name).symlink_to(entry)
+    (whole := tmp_path / "whole").symlink_to(folder)
+    for linked in (files, entries, whole):
+        assert_same_batches(batches(name, linked), expected)
+
+
+@every_format
+def test_inputs_are_never_written_to(name, folder):
+    def state():
+        found = {path: path.stat() for path in [folder, *folder.rglob("*")]}
+        return {path: (s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in found.items()}
+
+    for path in state():
+        os.utime(path, (0, 0))
+    before = state()
+    with hr.Loader(FORMATS[name].open(folder), 2, threads=2) as loader:
+        for batch in loader:
+            for values in batch.values():  # A batch that was a view of a file would write to it.
+                values[...] = 0
+    assert state() == before
+
+
+def inspect(capsys, *words):
+    status = main(["inspect", *map(str, words), "--json"])
+    printed = capsys.readouterr()
+    assert printed.out, printed.err
+    return status, json.loads(printed.out)
+
+
+@pytest.mark.parametrize("domain", DOMAINS)
+def test_inspect_recognises_the_demo(domain, tmp_path, capsys):
+    generate = importlib.import_module(f"headrace.{domain}.generate")
+    source = generate.demo(tmp_path)
+    status, found = inspect(capsys, tmp_path)
+    assert (status, found["domain"]) == (0, domain)
+    assert (found["samples"] > 0, list(found["fields"])) == (True, list(source.spec))
+
+
+@pytest.mark.parametrize("name", [*OF_EACH_DOMAIN, "prepared/events"])
+def test_check_lists_a_damaged_file(name, folder, capsys):
+    assert inspect(capsys, folder, "--check")[1]["damaged"] == {}
+    victim = max(FORMATS[name].files(folder), key=lambda path: path.stat().st_size)
+    overwrite(victim)
+    status, found = inspect(capsys, folder, "--check")
+    assert (status, list(found["damaged"])) == (1, [str(victim)])

@@ -1,0 +1,30 @@
+"""Damage that once gave something other than a `DataError`."""
+
+import pytest
+
+
+def at(marker, distance, new):
+    """Overwrites the bytes that lie `distance` after the start of the first `marker`."""
+
+    def change(data):
+        start = data.index(marker) + distance
+        return data[:start] + new + data[start + len(new) :]
+
+    return change
+
+
+FINDINGS = {
+    "an empty heap object": ("weather/plain.nc", "*.nc", at(b"GCOL", 16, bytes(16))),
+    "an empty section": ("weather/grib2", "*.grib", at(b"GRIB", 16, bytes(4))),
+    "zenith without times": ("weather/era5-netcdf3", "*.nc", at(b"hours since", 6, b"x")),
+}
+
+
+@pytest.mark.parametrize("finding", FINDINGS)
+def test_it_is_refused(fuzzer, finding):
+    name, pattern, change = FINDINGS[finding]
+    copy = fuzzer.copy(name)
+    path = min(copy.rglob(pattern))
+    path.write_bytes(change(path.read_bytes()))
+    outcome = fuzzer.attempt(name, copy)
+    assert outcome.kind == "refused", outcome.detail
