@@ -56,7 +56,9 @@ def inflate(source: Array, state: Array, out: Array, position: int) -> tuple[int
 
 
 @lean_jit
-def _inflate(source: Array, state: Array, out: Array, position: int, tables: Array) -> Any:
+def _inflate(
+    source: Array, state: Array, out: Array, position: int, tables: Array
+) -> tuple[int, int]:
     lengths, literals, distances = state[_LENGTHS:], tables[0], tables[1]
     while True:
         if state[_KIND] == _BETWEEN_BLOCKS:
@@ -173,9 +175,8 @@ def _read_lengths(source: Array, state: Array, table: Array) -> bool:
         if stop > total:
             return False
         for code in range(done, stop):
-            lengths[code if code < literal_count else code - literal_count + _LITERAL_CODES] = (
-                length
-            )
+            place = code if code < literal_count else code - literal_count + _LITERAL_CODES
+            lengths[place] = length
         done = stop
     state[BIT] = bit
     return True

@@ -2,110 +2,150 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 
+from headrace.core.buffers import aligned_bytes
 from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.motion.scene import HISTORY_STEPS
-from headrace.ops.bits import finish_streaming
 from headrace.ops.cast import stream_copy
-from headrace.ops.words import unsigned
+from headrace.ops.words import put_uint64, unsigned
 
 ROAD_CHANNELS = 3
 CHANNELS = ROAD_CHANNELS + 2 * HISTORY_STEPS
 
 # A pixel of the canvas holds one bit for each box channel, and a colour number above them.
 COLOUR_SHIFT = 24
-_BOX_BITS = np.uint32((1 << COLOUR_SHIFT) - 1)
+_BOX_BITS = (1 << COLOUR_SHIFT) - 1
 
 GROUP_PIXELS = 64
 """A canvas's length must be a multiple of this."""
 
-_POSITION, _WORD = range(2)
-
 # For each channel. All channels of a strip then fit in the first-level cache.
 _STRIP_BYTES = 512
+# For each value of eight bits, a word with a byte of 0 or 255 for each bit.
+_SPREAD = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little") * np.uint8(255)
+_SPREAD = _SPREAD.view(np.uint64)
 
 
-class Painter:
-    """Writes rasters whose road colours are the uint8 (n, 3) `colours`, of which 0 is white."""
+class Brush(NamedTuple):
+    """What `paint` needs. Its types are the same for every dtype. For one thread at a time.
 
-    def __init__(self, colours: Array, dtype: str, *, interleaved: bool) -> None:
-        values = colours if dtype == "uint8" else colours.astype(np.float32) / np.float32(255)
-        self._palette = _as_bits(values.astype(dtype))
-        self._interleaved = interleaved
-        blank = np.zeros((CHANNELS, _STRIP_BYTES // self._palette.itemsize), self._palette.dtype)
-        blank[:ROAD_CHANNELS] = self._palette[0, 0]
-        self._blank = (blank.T if interleaved else blank).flatten()
+    Attributes:
+        palette: uint32 (colours, 3): the bits of each road colour's values.
+        blank: The bytes of a strip of pixels with nothing on them.
+        strip, strip_16, strip_32: The strip that is being painted, as unsigned integers.
+    """
 
-    def paint(self, marks: Array, edges: Array, out: Array) -> None:
-        """Fill `out[i]` from the rows `edges[i]` up to `edges[i + 1]` of `marks`."""
-        flat = _as_bits(out).reshape(len(out), -1)
-        strip = self._blank.copy()
-        _paint(marks, edges, self._palette, self._interleaved, self._blank, strip, flat)
+    palette: Array
+    itemsize: int
+    is_interleaved: bool
+    blank: Array
+    strip: Array
+    strip_16: Array
+    strip_32: Array
 
 
-def _as_bits(values: Array) -> Array:
-    return values.view(f"u{values.itemsize}")
+def new_brush(colours: Array, dtype: str, *, is_interleaved: bool) -> Brush:
+    """For rasters whose roads have the (n, 3) `colours`, from 0 to 255. The first is white."""
+    values = colours if dtype == "uint8" else colours.astype(np.float32) / np.float32(255)
+    itemsize = np.dtype(dtype).itemsize
+    palette = values.astype(dtype).view(f"u{itemsize}")
+    planes = np.zeros((CHANNELS, _STRIP_BYTES // itemsize), palette.dtype)
+    planes[:ROAD_CHANNELS] = palette[0, 0]
+    blank, strip = aligned_bytes(2 * planes.nbytes).reshape(2, -1)
+    blank[:] = strip[:] = (planes.T if is_interleaved else planes).flatten().view(np.uint8)
+    strips = strip, strip.view(np.uint16), strip.view(np.uint32)
+    return Brush(palette.astype(np.uint32), itemsize, is_interleaved, blank, *strips)
 
 
 @lean_jit
-def collect_marks(words: Array, marks: Array) -> int:
-    """Move a canvas's marked pixels to rows (position, word) of `marks`, and count them."""
-    count = 0
-    for first in range(0, len(words), GROUP_PIXELS):
-        marked: Any = 0
-        for step in range(GROUP_PIXELS):
-            marked |= np.int64(words[unsigned(first + step)] != 0) << step
+def paint(words: Array, brush: Brush, out: Array) -> None:
+    """Fill the bytes `out` of one raster from a canvas's `words`, and clear those.
+
+    It marks a blank strip of pixels, sends it to memory past the cache, and blanks it again.
+    Call `finish_streaming` afterwards.
+    """
+    strip, blank = brush.strip, brush.blank
+    pixels, width = len(out) // (CHANNELS * brush.itemsize), _STRIP_BYTES // brush.itemsize
+    runs = 1 if brush.is_interleaved else CHANNELS
+    pixel_bytes = brush.itemsize * CHANNELS // runs
+    for first in range(0, pixels, width):
+        is_marked = _mark_strip(words[first : first + width], brush)
+        size = min(width, pixels - first) * pixel_bytes
+        for run in range(runs):
+            start = (run * pixels + first) * pixel_bytes
+            stream_copy(strip[run * _STRIP_BYTES :], out[start : start + size])
+        if is_marked:
+            for place in range(len(strip)):
+                strip[place] = blank[place]
+
+
+@lean_jit(inline=True)
+def _mark_strip(words: Array, brush: Brush) -> bool:
+    """Move the marked words to the brush's strip. Returns whether there were any."""
+    is_marked = False
+    for group in range(0, len(words), GROUP_PIXELS):
+        marked = _marked_in_group(words, group)
+        is_marked |= marked != 0
         while marked:
-            position = unsigned(first + trailing_zeros(marked))
-            marks[unsigned(count), _POSITION] = position
-            marks[unsigned(count), _WORD] = words[position]
-            words[position] = 0
+            pixel = group + trailing_zeros(marked)
+            word = np.int64(words[unsigned(pixel)])
+            words[unsigned(pixel)] = 0
+            if brush.itemsize == 1:
+                _mark_pixel(brush, pixel, word, brush.strip)
+            elif brush.itemsize == 2:
+                _mark_pixel(brush, pixel, word, brush.strip_16)
+            else:
+                _mark_pixel(brush, pixel, word, brush.strip_32)
             marked &= marked - 1
-            count += 1
-    return count
+    return is_marked
 
 
-@lean_jit
-def _paint(
-    marks: Array,
-    edges: Array,
-    palette: Array,
-    interleaved: bool,
-    blank: Array,
-    strip: Array,
-    out: Array,
-) -> None:
-    """Mark a blank strip of pixels, send it to memory past the cache, and blank it again."""
-    pixels, width = out.shape[1] // CHANNELS, len(strip) // CHANNELS
-    pixel_step, channel_step = (CHANNELS, 1) if interleaved else (1, width)
-    runs = 1 if interleaved else CHANNELS
-    full = palette[0, 0]
-    for sample in range(len(out)):
-        mark = edges[sample]
-        for first in range(0, pixels, width):
-            stop, first_mark = min(first + width, pixels), mark
-            while mark < edges[sample + 1] and marks[unsigned(mark), _POSITION] < stop:
-                place = (marks[unsigned(mark), _POSITION] - first) * pixel_step
-                word: Any = np.int64(marks[unsigned(mark), _WORD])
-                for channel in range(ROAD_CHANNELS):
-                    value = palette[unsigned(word >> COLOUR_SHIFT), channel]
-                    strip[unsigned(place + channel * channel_step)] = value
-                word &= _BOX_BITS
-                while word:
-                    channel = ROAD_CHANNELS + trailing_zeros(word)
-                    strip[unsigned(place + channel * channel_step)] = full
-                    word &= word - 1
-                mark += 1
-            size = (stop - first) * pixel_step
-            for run in range(runs):
-                start = run * pixels + first * pixel_step
-                stream_copy(strip[run * width :], out[sample, start : start + size])
-            if mark > first_mark:
-                for place in range(len(strip)):
-                    strip[place] = blank[place]
-    finish_streaming()
+@lean_jit(inline=True)
+def _mark_pixel(brush: Brush, pixel: int, word: Any, strip: Array) -> None:
+    place = pixel * CHANNELS if brush.is_interleaved else pixel
+    step = 1 if brush.is_interleaved else len(strip) // CHANNELS
+    for channel in range(ROAD_CHANNELS):
+        value = brush.palette[unsigned(word >> COLOUR_SHIFT), channel]
+        strip[unsigned(place + channel * step)] = value
+    if brush.is_interleaved and brush.itemsize == 1:
+        # Eight channels at a time, with no branch to mispredict. The last eight overlap.
+        for channel in (ROAD_CHANNELS, ROAD_CHANNELS + 8, CHANNELS - 8):
+            bits = word >> (channel - ROAD_CHANNELS) & 0xFF
+            put_uint64(brush.strip, place + channel, _SPREAD[unsigned(bits)])
+        return
+    word &= _BOX_BITS
+    while word:
+        channel = ROAD_CHANNELS + trailing_zeros(word)
+        strip[unsigned(place + channel * step)] = brush.palette[0, 0]
+        word &= word - 1
+
+
+def _nonzero_words(typing_context: Any, words: Any, first: Any) -> Any:
+    """An int64 whose bit i tells whether the uint32 `words[first + i]` is set.
+
+    From a loop, LLVM would make shifts and sums that take several times as long as this comparison.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, start = context.make_array(words)(context, builder, arguments[0]), arguments[1]
+        if context.enable_boundscheck:
+            last = builder.add(start, start.type(GROUP_PIXELS - 1))
+            cgutils.do_boundscheck(context, builder, last, array.nitems)
+        group = ir.VectorType(ir.IntType(32), GROUP_PIXELS)
+        pointer = builder.bitcast(builder.gep(array.data, [start]), group.as_pointer())
+        is_set = builder.icmp_unsigned("!=", builder.load(pointer, align=4), group(None))
+        return builder.bitcast(is_set, ir.IntType(GROUP_PIXELS))
+
+    return types.int64(words, types.intp), generate
+
+
+_marked_in_group: Any = intrinsic(_nonzero_words)

@@ -10,18 +10,19 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import carray
 
-from headrace.core.jit import lean_jit
-from headrace.core.request import Context
+from headrace.core.buffers import aligned_bytes
+from headrace.core.jit import jit, lean_jit
 from headrace.core.types import Array
 from headrace.motion import scene, shapes
 from headrace.motion.geometry import turned
 from headrace.motion.options import Options
-from headrace.motion.paint import COLOUR_SHIFT, GROUP_PIXELS, Painter, collect_marks
+from headrace.motion.paint import COLOUR_SHIFT, GROUP_PIXELS, Brush, new_brush, paint
 from headrace.motion.scene import AGENTS, HISTORY_STEPS, NOW, Scene, X, Y
 from headrace.motion.shapes import Canvas
 from headrace.motion.stamps import Stamps, new_stamps, stamp_box
-from headrace.ops.words import unsigned
+from headrace.ops.bits import finish_streaming, pointer_to
 
 # Colour numbers: 0 is the background, then come the road types from -1, and then the lights.
 _FIRST_ROAD_COLOUR = 2
@@ -45,8 +46,7 @@ _FIRST_SCALE = np.float32(3)
 _FARTHEST = 2.0**31 - 1
 # For the rounding of a box's corners.
 _MARGIN_PIXELS = 2
-# About 4 ms of work. More would push the scenes out of the processor's cache.
-_SAMPLES_AT_ONCE = 24
+_HISTORY_SHAPE = (scene.QUANTITIES, AGENTS, HISTORY_STEPS)
 
 
 class _View(NamedTuple):
@@ -74,133 +74,112 @@ class Rasteriser:
             is_subpixel=options.road_rule == "subpixel",
             draws_stop_signs="stop_signs" in options.fixes,
         )
-        self._size = options.size
-        self._is_transposed = options.layout == "CWH"
-        self._idle_stamps: list[Stamps] = []
-        self._steps = (self._size[0], 1) if self._is_transposed else (1, self._size[1])
-        colours = np.array(_COLOURS)
-        if "driveways" in options.fixes:
-            colours[_FIRST_ROAD_COLOUR + scene.DRIVEWAY] = _DRIVEWAY_BLUE
-        self._painter = Painter(colours, options.dtype, interleaved=options.layout == "HWC")
+        self._options = options
+        self._idle_tools: list[_Tools] = []
 
-    def draw(self, scenes: Sequence[Scene], rows: Array, out: Array, context: Context) -> None:
+    def draw(self, scenes: Sequence[Scene], rows: Array, out: Array) -> None:
         """Fill `out[i]` with `scenes[i]` around the agent in its row `rows[i]`."""
-        for start in range(0, len(rows), _SAMPLES_AT_ONCE):
-            some = slice(start, start + _SAMPLES_AT_ONCE)
-            self._draw(scenes[some], rows[some], out[some], context)
-
-    def _draw(self, scenes: Sequence[Scene], rows: Array, out: Array, context: Context) -> None:
-        height, width = self._size
-        words = np.zeros(height * width + -(height * width) % GROUP_PIXELS, np.uint32)
-        canvas = Canvas(words, width, height, *self._steps)
-        marks = context.scratch((len(rows) * height * width, 2), np.uint32)
-        edges = np.zeros(len(rows) + 1, np.int64)
-        with context.stage("draw"):
-            stamps = self._take_stamps()
-            work = _new_work(max(one.roads.points.shape[1] for one in scenes), stamps)
-            _draw_batch(canvas, self._view, _gather(scenes, rows), work, marks, edges)
-            self._idle_stamps.append(stamps)
-        with context.stage("paint"):
-            self._painter.paint(marks, edges, out)
-
-    def _take_stamps(self) -> Stamps:
-        """A set that no other thread is using."""
         try:
-            return self._idle_stamps.pop()
+            tools = self._idle_tools.pop()
         except IndexError:
-            return new_stamps(self._is_transposed)
+            tools = _new_tools(self._options)
+        per_point = np.empty((5, max(one.roads.points.shape[1] for one in scenes)), np.int32)
+        rasters = out.reshape(len(out), -1).view(np.uint8)
+        _draw_batch(self._view, _gather(scenes, rows), tools, per_point, rasters)
+        self._idle_tools.append(tools)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_idle_stamps": []}
+        return {**vars(self), "_idle_tools": []}
 
 
-class _Work(NamedTuple):
-    """Scratch memory for one sample at a time."""
+class _Tools(NamedTuple):
+    """What one thread draws with. The canvas is blank between samples."""
 
-    points: Array
-    plan: Array
+    canvas: Canvas
+    stamps: Stamps
+    brush: Brush
     box: Array
     pending_box: Array
-    stamps: Stamps
 
 
-def _new_work(points: int, stamps: Stamps) -> _Work:
+def _new_tools(options: Options) -> _Tools:
+    height, width = options.size
+    is_transposed = options.layout == "CWH"
+    words = aligned_bytes(4 * (height * width + -(height * width) % GROUP_PIXELS)).view(np.uint32)
+    words[:] = 0
+    canvas = Canvas(words, width, height, *((height, 1) if is_transposed else (1, width)))
+    colours = np.array(_COLOURS)
+    if "driveways" in options.fixes:
+        colours[_FIRST_ROAD_COLOUR + scene.DRIVEWAY] = _DRIVEWAY_BLUE
+    brush = new_brush(colours, options.dtype, is_interleaved=options.layout == "HWC")
     box, pending_box = np.empty((2, 4, 2), np.int64)
-    per_point = np.empty((5, points), np.int32)
-    return _Work(per_point[:2], per_point[2:], box, pending_box, stamps)
+    return _Tools(canvas, new_stamps(is_transposed), brush, box, pending_box)
 
 
 class _Batch(NamedTuple):
-    """Several samples and their scenes, in a form that one kernel call can take.
+    """Several samples, in a form that one kernel call can take. Their scenes must outlive it.
 
     Attributes:
-        owners, rows: int64 (samples,): each target's scene, and its row there.
+        order: int64 (samples,). It brings those of one scene together, while that is in the cache.
+        rows: int64 (samples,): each target's row in its scene.
         cos, sin: float32 (samples,), of each target's yaw.
         box_cos, box_sin: float32 (samples, 128, 11), of its yaw minus each agent's at each step.
-        history, ids: The scenes' own, stacked.
-        points, lines: The scenes' own, end to end. The points are flattened.
-        edges: int64 (scenes + 1, 2): where each scene's points and lines start.
+        scenes: int64 (samples, 6), from `_addresses`.
     """
 
-    owners: Array
+    order: Array
     rows: Array
     cos: Array
     sin: Array
     box_cos: Array
     box_sin: Array
-    history: Array
-    ids: Array
-    points: Array
-    lines: Array
-    edges: Array
+    scenes: Array
 
 
 def _gather(scenes: Sequence[Scene], rows: Array) -> _Batch:
-    distinct = list({id(one): one for one in scenes}.values())
-    numbers = {id(one): number for number, one in enumerate(distinct)}
-    owners = np.array([numbers[id(one)] for one in scenes])
-    history = _joined([one.history for one in distinct]).reshape(-1, *scenes[0].history.shape)
-    roads = [one.roads for one in distinct]
-    yaws = history[owners, scene.YAW, rows, NOW]
+    addresses = np.array([_addresses(one) for one in scenes], np.int64)
+    all_yaws = np.array([one.history[scene.YAW] for one in scenes])
+    yaws = all_yaws[np.arange(len(rows)), rows, NOW]
     # NumPy's float32 cosine is MotionCNN's; the C library's can differ in the last bit.
     with np.errstate(all="ignore"):
-        angles = yaws[:, None, None] - history[owners, scene.YAW]
+        angles = yaws[:, None, None] - all_yaws
         return _Batch(
-            owners=owners,
+            order=np.argsort(addresses[:, 0]),
             rows=rows.astype(np.int64),
             cos=np.cos(yaws),
             sin=np.sin(yaws),
             box_cos=np.cos(angles),
             box_sin=np.sin(angles),
-            history=history,
-            ids=np.array([one.ids for one in distinct]),
-            points=_joined([one.points for one in roads]),
-            lines=_joined([one.lines for one in roads]).reshape(-1, scene.LINE_COLUMNS),
-            edges=np.cumsum([(0, 0), *((one.points.size, len(one.lines)) for one in roads)], 0),
+            scenes=addresses,
         )
 
 
-def _joined(arrays: list[Any]) -> Array:
-    """Flat and end to end. Unlike `np.concatenate`, this does not give up the GIL for each."""
-    return np.frombuffer(b"".join(arrays), arrays[0].dtype)
+def _addresses(one: Scene) -> tuple[int, ...]:
+    """Where a scene's arrays lie, and the map's sizes. Copying them would take a tenth longer."""
+    points, lines = one.roads
+    arrays = (one.history, one.ids, points, lines)
+    return *(array.ctypes.data for array in arrays), points.shape[1], len(lines)
 
 
-@lean_jit
-def _draw_batch(
-    canvas: Canvas, view: _View, batch: _Batch, work: _Work, marks: Array, mark_edges: Array
-) -> None:
-    for sample in range(len(batch.rows)):
-        owner, row = batch.owners[sample], batch.rows[sample]
-        history, first, stop = batch.history[owner], batch.edges[owner], batch.edges[owner + 1]
+@jit
+def _draw_batch(view: _View, batch: _Batch, tools: _Tools, per_point: Array, out: Array) -> None:
+    floats, integers = batch.cos, batch.rows
+    for sample in batch.order:
+        history_at, ids_at, points_at, lines_at, point_count, line_count = batch.scenes[sample]
+        history = carray(pointer_to(history_at, floats), _HISTORY_SHAPE)
+        ids = carray(pointer_to(ids_at, floats), AGENTS)
+        points = carray(pointer_to(points_at, floats), (2, point_count))
+        lines = carray(pointer_to(lines_at, integers), (line_count, scene.LINE_COLUMNS))
+        row = batch.rows[sample]
         x, y = _scaled(view, history[X, row, NOW]), _scaled(view, history[Y, row, NOW])
         pose = (x, y, batch.cos[sample], batch.sin[sample])
-        points, lines = batch.points[first[0] : stop[0]], batch.lines[first[1] : stop[1]]
-        xs, ys = work.points[X][: len(points) // 2], work.points[Y][: len(points) // 2]
+        xs, ys = per_point[X][:point_count], per_point[Y][:point_count]
         _project_points(view, pose, points, xs, ys)
-        _draw_roads(canvas, view, lines, xs, ys, work.plan)
-        _draw_agents(canvas, view, pose, batch, sample, work)
-        done = mark_edges[sample]
-        mark_edges[sample + 1] = done + collect_marks(canvas.words, marks[done:])
+        _draw_roads(tools.canvas, view, lines, xs, ys, per_point[2:])
+        turns = batch.box_cos[sample], batch.box_sin[sample]
+        _draw_agents(tools, view, pose, history, ids, row, turns)
+        paint(tools.canvas.words, tools.brush, out[sample])
+    finish_streaming()
 
 
 @lean_jit(inline=True)
@@ -232,10 +211,8 @@ def _road_mark(road_type: int, light_bits: int) -> Any:
 
 @lean_jit
 def _project_points(view: _View, pose: Any, points: Array, xs: Array, ys: Array) -> None:
-    """`points` is flat: every x, and then every y."""
-    count = len(xs)
-    for point in range(count):
-        x, y = _projected(view, pose, points[point], points[unsigned(count + point)])
+    for point in range(len(xs)):
+        x, y = _projected(view, pose, points[X, point], points[Y, point])
         is_drawable = _is_drawable(x, y)
         xs[point] = np.int32(x if is_drawable else shapes.NOWHERE)
         ys[point] = np.int32(y if is_drawable else shapes.NOWHERE)
@@ -258,11 +235,10 @@ def _draw_roads(
 
 @lean_jit
 def _draw_agents(
-    canvas: Canvas, view: _View, pose: Any, batch: _Batch, sample: int, work: _Work
+    tools: _Tools, view: _View, pose: Any, history: Array, ids: Array, target: int, turns: Any
 ) -> None:
-    owner, target = batch.owners[sample], batch.rows[sample]
-    history, ids = batch.history[owner], batch.ids[owner]
-    cos, sin = batch.box_cos[sample], batch.box_sin[sample]
+    canvas, stamps, _, box, pending_box = tools
+    cos, sin = turns
     unit, half = 1 << shapes.FRACTION_BITS, np.float32(0.5)
     for agent in range(AGENTS):
         is_drawn = view.draws_agent_zero if ids[agent] == 0 else ids[agent] > 0 or agent == target
@@ -279,17 +255,17 @@ def _draw_agents(
             is_near = -reach < x < right and -reach < y < bottom
             if not (is_near and history[scene.VALID, agent, step] > 0):
                 continue
-            if not _find_corners(x, y, ahead, aside, cos[agent, step], sin[agent, step], work.box):
+            if not _find_corners(x, y, ahead, aside, cos[agent, step], sin[agent, step], box):
                 continue
-            if pending and _differ(work.box, work.pending_box):
-                stamp_box(canvas, work.pending_box, np.uint32(pending), work.stamps)
+            if pending and _differ(box, pending_box):
+                stamp_box(canvas, pending_box, np.uint32(pending), stamps)
                 pending = 0
             pending |= 1 << (step if agent == target else HISTORY_STEPS + step)
             for corner in range(4):
-                work.pending_box[corner, X] = work.box[corner, X]
-                work.pending_box[corner, Y] = work.box[corner, Y]
+                pending_box[corner, X] = box[corner, X]
+                pending_box[corner, Y] = box[corner, Y]
         if pending:
-            stamp_box(canvas, work.pending_box, np.uint32(pending), work.stamps)
+            stamp_box(canvas, pending_box, np.uint32(pending), stamps)
 
 
 @lean_jit(inline=True)

@@ -67,7 +67,8 @@ class SampleMaker:
         """
         targets = list(zip(scenes, rows.tolist(), strict=True))
         if "raster" in out:
-            self._rasteriser.draw(scenes, rows, out["raster"], context)
+            with context.stage("draw"):
+                self._rasteriser.draw(scenes, rows, out["raster"])
         if "vector_data" in out:
             with context.stage("vectors"):
                 for sample, (scene, row) in enumerate(targets):

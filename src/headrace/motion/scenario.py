@@ -209,11 +209,8 @@ def _read_tracks(data: Array, ranges: Array, tracks: Array, history: Array, futu
             valid = valid and agent_type != 0
             tracks[track, _VALID_STEPS] += valid
             if step == NOW:
-                tracks[track, _VALID_NOW], tracks[track, _X_NOW], tracks[track, _Y_NOW] = (
-                    valid,
-                    x,
-                    y,
-                )
+                tracks[track, _VALID_NOW] = valid
+                tracks[track, _X_NOW], tracks[track, _Y_NOW] = x, y
             if valid and step > NOW:
                 future[track, step - HISTORY_STEPS, scene.X] = x
                 future[track, step - HISTORY_STEPS, scene.Y] = y
@@ -222,9 +219,8 @@ def _read_tracks(data: Array, ranges: Array, tracks: Array, history: Array, futu
                 history[scene.X, track, step] = x
                 history[scene.Y, track, step] = y
                 history[scene.YAW, track, step] = heading
-                history[scene.VELOCITY_YAW, track, step] = math.atan2(
-                    np.float64(vy), np.float64(vx)
-                )
+                course = math.atan2(np.float64(vy), np.float64(vx))
+                history[scene.VELOCITY_YAW, track, step] = course
                 history[scene.SPEED, track, step] = math.sqrt(vx * vx + vy * vy)
                 history[scene.LENGTH, track, step] = length
                 history[scene.WIDTH, track, step] = width
@@ -247,10 +243,8 @@ def _make_absent(history: Array, future: Array) -> None:
 def _state(data: Array, position: int, end: int) -> Any:
     if _is_usual_state(data, position, end):
         x, y = float64_at(data, position + _X_AT), float64_at(data, position + _Y_AT)
-        length, width = (
-            float32_at(data, position + _LENGTH_AT),
-            float32_at(data, position + _WIDTH_AT),
-        )
+        length = float32_at(data, position + _LENGTH_AT)
+        width = float32_at(data, position + _WIDTH_AT)
         vx, vy = float32_at(data, position + _VX_AT), float32_at(data, position + _VY_AT)
         heading, valid = float32_at(data, position + _HEADING_AT), data[unsigned(end - 1)] != 0
         return x, y, length, width, heading, vx, vy, valid, True

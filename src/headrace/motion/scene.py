@@ -49,7 +49,7 @@ class Roads(NamedTuple):
 
 
 class Scene(NamedTuple):
-    """Absent and invalid entries hold -1.
+    """Absent and invalid entries hold -1. Every array is C-contiguous.
 
     Attributes:
         ids, types: float32 (128,).

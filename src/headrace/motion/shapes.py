@@ -41,7 +41,7 @@ def pixel_of(position: Any) -> Any:
 
 
 @lean_jit(inline=True)
-def _position(canvas: Canvas, x: int, y: int) -> Any:
+def _position(canvas: Canvas, x: Any, y: Any) -> Any:
     return x * canvas.x_step + y * canvas.y_step
 
 
@@ -126,22 +126,31 @@ def plan_segments(canvas: Canvas, xs: Array, ys: Array, is_subpixel: bool, plan:
     """For `draw_polyline`: fill column i of the int32 (3, n) `plan` for points i and i + 1.
 
     Nearly all segments of a map are out of sight or have at most three pixels. This loop has no
-    branches, so it finds those pixels for many segments at a time.
+    branches, so it finds those pixels for many segments at a time. Each value is cut to int32, so
+    that a vector holds twice as many.
     """
+    right, bottom = np.int32(canvas.width - 1), np.int32(canvas.height - 1)
     for point in range(len(xs) - 1):
-        x0, y0 = pixel_of(xs[point]), pixel_of(ys[point])
-        x1, y1 = pixel_of(xs[point + 1]), pixel_of(ys[point + 1])
-        is_hidden = _is_beyond(x0, y0, x1, y1, canvas.width - 1, canvas.height - 1)
+        x0, y0 = _narrow_pixel_of(xs[point]), _narrow_pixel_of(ys[point])
+        x1, y1 = _narrow_pixel_of(xs[point + 1]), _narrow_pixel_of(ys[point + 1])
+        low_x, high_x, low_y, high_y = min(x0, x1), max(x0, x1), min(y0, y1), max(y0, y1)
+        is_hidden = (min(high_x, high_y) < 0) | (low_x > right) | (low_y > bottom)
         is_hidden |= min(xs[point], xs[point + 1]) == NOWHERE
-        is_short = (max(abs(x1 - x0), abs(y1 - y0)) <= 2) & (not is_subpixel)
-        is_short &= _is_inside(canvas, x0, y0) & _is_inside(canvas, x1, y1)
+        is_short = max(np.int32(high_x - low_x), np.int32(high_y - low_y)) <= 2
+        is_short &= (min(low_x, low_y) >= 0) & (high_x <= right) & (high_y <= bottom)
         # Half way between two rows or columns, the end in the lower column decides.
         rounds_up = (y0 > y1) == (x0 <= x1)
-        middle_x, middle_y = (x0 + x1) >> 1, (y0 + y1 + rounds_up) >> 1
-        first = _position(canvas, x0, y0) if is_short else _LONG
+        middle_x, middle_y = np.int32(x0 + x1) >> 1, np.int32(y0 + y1 + rounds_up) >> 1
+        first = _position(canvas, x0, y0) if is_short & (not is_subpixel) else _LONG
         plan[0, point] = _HIDDEN if is_hidden else first
         plan[1, point] = _position(canvas, middle_x, middle_y)
         plan[2, point] = _position(canvas, x1, y1)
+
+
+@lean_jit(inline=True)
+def _narrow_pixel_of(position: Any) -> Any:
+    """`pixel_of` from int32 to int32, with no sum that could overflow."""
+    return np.int32(np.int32((position >> (FRACTION_BITS - 1)) + 1) >> 1)
 
 
 @lean_jit

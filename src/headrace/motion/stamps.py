@@ -62,9 +62,8 @@ def stamp_box(canvas: Canvas, corners: Array, mark: Any, stamps: Stamps) -> None
     first, line_step = left * canvas.x_step + top * canvas.y_step, max(canvas.x_step, canvas.y_step)
     while pattern:
         bit = trailing_zeros(pattern)
-        canvas.words[unsigned(first + (bit >> _SIDE_BITS) * line_step + (bit & (_SIDE - 1)))] |= (
-            mark
-        )
+        line, along = bit >> _SIDE_BITS, bit & (_SIDE - 1)
+        canvas.words[unsigned(first + line * line_step + along)] |= mark
         pattern &= pattern - 1
 
 
