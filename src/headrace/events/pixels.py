@@ -84,10 +84,19 @@ def write_rows(samples: Sequence[Frames], draws: Arrays, out: Array) -> None:
 @jit
 def resize(frames: Array, out: Array) -> None:
     """Bilinear, with corners aligned, from (planes, height, width) into float32 `out`."""
-    rows, columns = _taps(frames.shape[1], out.shape[1]), _taps(frames.shape[2], out.shape[2])
-    between = np.empty((out.shape[1], frames.shape[2]), np.float32)
+    resizing = _resizing(frames.shape[1], frames.shape[2], out.shape[1], out.shape[2])
+    turned = np.empty((out.shape[2], out.shape[1]), np.float32)
     for plane in range(len(frames)):
-        _resize_plane(frames[plane], rows, columns, between, out[plane])
+        _resize_plane(frames[plane], resizing, turned)
+        _transpose(turned, out[plane])
+
+
+@jit
+def _resizing(source_height: int, source_width: int, height: int, width: int) -> Any:
+    """The taps and the scratch memory that `_resize_plane` needs."""
+    between = np.empty((height, source_width), np.float32)
+    turned = np.empty((source_width, height), np.float32)
+    return _taps(source_height, height), _taps(source_width, width), between, turned
 
 
 @jit
@@ -104,21 +113,29 @@ def _taps(source: int, target: int) -> tuple[Array, Array]:
 
 
 @lean_jit
-def _resize_plane(plane: Array, rows: Any, columns: Any, between: Array, out: Array) -> None:
-    (row_places, row_weights), (column_places, column_weights) = rows, columns
+def _resize_plane(plane: Array, resizing: Any, out: Array) -> None:
+    """`out` is transposed, (width, height). Both passes then mix whole rows, as vectors."""
+    rows, columns, between, turned = resizing
+    _mix_rows(plane, rows, between)
+    _transpose(between, turned)
+    _mix_rows(turned, columns, out)
+
+
+@lean_jit
+def _mix_rows(source: Array, taps: Any, out: Array) -> None:
+    places, weights = taps
     for y in range(out.shape[0]):
-        above, below, weight = row_places[y, 0], row_places[y, 1], row_weights[y]
+        above, below, weight = places[y, 0], places[y, 1], weights[y]
         rest = np.float32(1) - weight
-        for x in range(plane.shape[1]):
-            between[y, x] = rest * np.float32(plane[above, x]) + weight * np.float32(
-                plane[below, x]
-            )
-    # Column by column, so that the taps stay in registers.
-    for x in range(out.shape[1]):
-        left, right, weight = column_places[x, 0], column_places[x, 1], column_weights[x]
-        rest = np.float32(1) - weight
-        for y in range(out.shape[0]):
-            out[y, x] = rest * between[y, left] + weight * between[y, right]
+        for x in range(out.shape[1]):
+            out[y, x] = rest * np.float32(source[above, x]) + weight * np.float32(source[below, x])
+
+
+@lean_jit
+def _transpose(source: Array, out: Array) -> None:
+    for y in range(out.shape[0]):
+        for x in range(out.shape[1]):
+            out[y, x] = source[x, y]
 
 
 @jit
@@ -128,7 +145,11 @@ def _write_rows(entries: Array, moves: Array, target: tuple[int, ...], like: Arr
     picks = np.empty((height, width), np.int32)
     # One plane, and a zero for the pixels that come from outside it.
     padded = np.zeros(size + 1, np.float32)
-    plane = carray(pointer_to(np.int64(padded.ctypes.data)), (height, width), np.float32)
+    turned = carray(pointer_to(np.int64(padded.ctypes.data)), (width, height), np.float32)
+    turned_places = np.empty(size, np.uint32)
+    for y in range(height):
+        for x in range(width):
+            turned_places[y * width + x] = x * height + y
     places = np.empty(size, np.uint32)
     for row in range(len(entries)):
         address, itemsize, steps, channels, source_height, source_width = entries[row]
@@ -136,19 +157,22 @@ def _write_rows(entries: Array, moves: Array, target: tuple[int, ...], like: Arr
         pixel_map((height, width), int(top), int(left), flip != 0, angle, picks)
         for y in range(height):
             for x in range(width):
-                places[y * width + x] = size if picks[y, x] == OUTSIDE else picks[y, x]
+                pick = picks[y, x]
+                if pick == OUTSIDE:
+                    places[y * width + x] = size
+                else:
+                    places[y * width + x] = turned_places[pick] if itemsize == 1 else pick
         shape = (steps * channels, source_height, source_width)
         counts = carray(pointer_to(address), shape, np.uint8)
         values = carray(pointer_to(address), (steps * channels, size), np.float32)
-        rows, columns = _taps(source_height, height), _taps(source_width, width)
-        between = np.empty((height, source_width), np.float32)
+        resizing = _resizing(source_height, source_width, height, width)
         for step in range(steps):
             step_address = first_address + row * row_stride + step * step_stride
             out = carray(pointer_to(step_address), (channels, size), like.dtype)
             for channel in range(channels):
                 number = step * channels + channel
                 if itemsize == 1:
-                    _resize_plane(counts[number], rows, columns, between, plane)
+                    _resize_plane(counts[number], resizing, turned)
                 else:
                     _copy(values[number], padded)
                 _pick(padded, places, out[channel])
