@@ -51,23 +51,28 @@ def memcpy(batch_bytes: int) -> Callable[[], float]:
     return work
 
 
-def beside_memcpy(title: str, source: hr.Source, folder: Path, size: int) -> Iterator[Comparison]:
+def beside_memcpy(
+    title: str, source: hr.Source, peer: str, folder: Path, size: int
+) -> Iterator[Comparison]:
     """Shuffled epochs: the first one after opening, which checks every block, and later ones."""
 
     def loader(stored: hr.Source) -> hr.Loader:
         return hr.Loader(stored, size, shuffle=True, threads=0)
 
     running = loader(prepared(source, folder))
+    original = loader(source)
     batch_bytes = size * sum(field.nbytes for field in source.spec.values())
     found = harness.rates(
         {
             "later": lambda: epoch_bytes(running),
             "first": lambda: epoch_bytes(loader(hr.open_prepared(folder))),
             "memcpy": memcpy(batch_bytes),
+            "original": lambda: epoch_bytes(original),
         }
     )
     yield Comparison(title, "memcpy", found["later"], found["memcpy"], 0.5, "GB/s")
     yield Comparison("… first epoch", "memcpy", found["first"], found["memcpy"], None, "GB/s")
+    yield Comparison("… later epochs", peer, found["later"], found["original"], None, "GB/s")
 
 
 def rows(folder: Path) -> Iterator[Comparison]:
@@ -76,7 +81,8 @@ def rows(folder: Path) -> Iterator[Comparison]:
     for title, width, size in [("3 kB", 3072, 256), ("150 kB", 150_528, 32), ("4 MB", 4 << 20, 4)]:
         x = values[: len(values) // width * width].reshape(-1, width)
         source = hr.from_arrays({"x": x, "label": np.arange(len(x))})
-        yield from beside_memcpy(f"Rows of {title}, batch {size}", source, folder / title, size)
+        label = f"Rows of {title}, batch {size}"
+        yield from beside_memcpy(label, source, "arrays in memory", folder / title, size)
 
 
 def forecasts(folder: Path) -> Iterator[Comparison]:
@@ -84,13 +90,14 @@ def forecasts(folder: Path) -> Iterator[Comparison]:
     if not (folder / "years").exists():
         weather.write_fourcastnet(folder / "years", {2015: 9})
     source = hr.weather.open(folder / "years", stats=weather.climate(21))
-    yield from beside_memcpy("ERA5 pairs, normalised, batch 1", source, folder / "prepared", 1)
+    title = "ERA5 pairs, normalised, batch 1"
+    yield from beside_memcpy(title, source, "uncompressed HDF5", folder / "prepared", 1)
 
 
 def beside_original(
     title: str, source: hr.Source, folder: Path, size: int, target: float | None = None, **loading
 ) -> Iterator[Comparison]:
-    """New loaders on newly opened shards, so that checking the blocks counts."""
+    """The first epoch of a new loader on newly opened shards, so checking the blocks counts."""
     prepared(source, folder / "plain")
     prepared(source, folder / "compressed", compress=True)
 
@@ -126,7 +133,9 @@ def rasters(folder: Path) -> Iterator[Comparison]:
     """Driving scenes, which are parsed and drawn."""
     if not (folder / "scenes").exists():
         motion.write_scenes(folder / "scenes", 32)
-    yield from beside_original("Motion rasters", hr.motion.open(folder / "scenes"), folder, 16)
+    source = hr.motion.open(folder / "scenes")
+    yield from beside_memcpy("Motion rasters, batch 16", source, "unprepared", folder / "plain", 16)
+    yield from beside_original("Motion rasters, first epoch", source, folder, 16)
 
 
 def photographs(folder: Path) -> Iterator[Comparison]:

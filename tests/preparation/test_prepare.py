@@ -212,12 +212,13 @@ def test_a_shard_that_is_cut_short_under_a_running_loader_is_named(tmp_path):
         run(loader)
 
 
-def test_gathering_rows_equals_indexing_and_stays_inside():
-    data, out = np.arange(50, dtype=np.uint8), np.zeros((3, 7), np.uint8)
+@pytest.mark.parametrize("size", [7, 2_000_003])
+def test_gathering_rows_equals_indexing_and_stays_inside(size):
+    data, out = np.arange(43 + size).astype(np.uint8), np.zeros((3, size), np.uint8)
     data.flags.writeable = False
     offsets, positions = np.array([43, 0]), np.array([2, 0])
     assert gather_rows(data, offsets, out, positions)
-    np.testing.assert_array_equal(out, [data[:7], np.zeros(7), data[43:]])
+    np.testing.assert_array_equal(out, [data[:size], np.zeros(size), data[43:]])
     assert not gather_rows(data, offsets + 1, out, positions)
     assert not gather_rows(data, offsets - 1, out, positions)
 

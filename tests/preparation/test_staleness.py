@@ -133,6 +133,16 @@ def test_files_of_a_dataset_count_and_prepared_data_beside_them_does_not(tmp_pat
     assert hr.prepare(source, folder)[11]["x"] == 2
 
 
+def test_a_file_that_a_source_names_counts_though_its_fingerprint_misses_it(tmp_path):
+    (tmp_path / "input").write_text("1")
+    source = Rows(note=str(tmp_path / "input"))
+    before = digest([source])
+    source[0]
+    assert digest([source]) == before
+    (tmp_path / "input").write_text("22")
+    assert digest([source]) != before
+
+
 def test_a_changed_option_replaces_the_shards_and_leaves_other_files(tmp_path):
     for name in ("notes.txt", f"{'a' * 32}/mine.npz"):
         (tmp_path / name).parent.mkdir(exist_ok=True)

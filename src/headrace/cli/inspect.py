@@ -23,6 +23,7 @@ from headrace.core.request import Request
 from headrace.core.source import Source
 from headrace.core.transform import Wrapper
 from headrace.core.types import Arrays, Fingerprint
+from headrace.events.detect import describe_recording
 from headrace.io import paths
 from headrace.preparation.manifest import is_prepared
 
@@ -39,6 +40,11 @@ def main(argv: Sequence[str]) -> int:
     detected: dict[str, Any] = {}
     domains = (*DOMAINS, PREPARED)
     if words and (words[0] not in domains or len(words) == 1) and "--help" not in argv:
+        if (facts := describe_recording(paths.resolve(words[0]))) is not None:
+            python = f"events = hr.events.read({words[0]!r})"
+            recording = {"domain": "events", "fields": {}, "summary": facts, "python": python}
+            print_result("--json" in argv, recording, _text(recording))
+            return 0
         domain, detected = _detect(words[0])
         argv = [domain, *argv]
     arguments, data = parse_with_data(parser, argv, detected, domains)
@@ -133,16 +139,13 @@ def _python_line(data: Data) -> str:
 
 def _text(values: dict[str, Any]) -> str:
     lines = []
-    if "samples" in values:
-        facts = {
-            "domain": values["domain"],
-            "samples": f"{values['samples']:,}",
-            **values["summary"],
-        }
+    if "python" in values:
+        samples = {"samples": f"{values['samples']:,}"} if "samples" in values else {}
+        facts = {"domain": values["domain"], **samples, **values["summary"]}
         width = max(map(len, [*facts, *values["fields"]]))
-        lines += [f"{title:<{width}}  {text}" for title, text in facts.items()]
-        lines += ["", *(f"{name:<{width}}  {text}" for name, text in values["fields"].items())]
-        lines += ["", "import headrace as hr", values["python"], ""]
+        for table in filter(None, (facts, values["fields"])):
+            lines += [*(f"{title:<{width}}  {text}" for title, text in table.items()), ""]
+        lines += ["import headrace as hr", values["python"], ""]
     if "damaged" in values:
         damaged = values["damaged"]
         lines += [f"{len(damaged)} damaged file(s):" if damaged else "Every sample can be read."]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import copyreg
+import dataclasses
 import functools
 import hashlib
 import mmap
@@ -37,7 +38,6 @@ _LIBRARY_FOLDERS = tuple(
     sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")
 )
 _SCALARS = (type(None), type(...), bool, int, float, complex, bytes, range, slice, np.dtype)
-_INPUTS = (File, os.PathLike, Source, Transform)
 
 
 def digest(values: Iterable[object]) -> str:
@@ -73,7 +73,17 @@ def _source_inputs(source: Source) -> Iterator[object]:
         yield type(source)
         for value in vars(source).values():
             items = value if isinstance(value, list | tuple) else [value]
-            yield from (item for item in items if isinstance(item, _INPUTS) or callable(item))
+            yield from (item for item in items if _is_input(item))
+
+
+def _is_input(value: object) -> bool:
+    if isinstance(value, str):
+        return _names_a_path(value)
+    return isinstance(value, File | os.PathLike | Source | Transform) or callable(value)
+
+
+def _names_a_path(text: str) -> bool:
+    return bool(text.strip("./")) and len(text) <= _LONGEST_PATH and os.path.exists(text)
 
 
 class _Text(str):
@@ -118,12 +128,12 @@ class _Digest:
         elif isinstance(value, np.ndarray):
             self._add_all("objects", value.flat)
         elif type(value) is dict:
-            self._add_all("dict", (x for key, item in value.items() for x in (_key(key), item)))
+            self._add_all("dict", (x for key, item in value.items() for x in (_no_path(key), item)))
         elif isinstance(value, set | frozenset):
             self._note("set", sorted(digest([item]) for item in value))
         elif isinstance(value, types.CodeType):
             self._note(value.co_code, value.co_names, value.co_argcount)
-            self._add_all("constants", map(_key, value.co_consts))
+            self._add_all("constants", map(_no_path, value.co_consts))
         elif isinstance(value, types.ModuleType):
             self._note("module", value.__name__)
         elif isinstance(value, types.FunctionType | type):
@@ -143,9 +153,7 @@ class _Digest:
         if isinstance(text, Url) and text not in self._paths_seen:
             self._paths_seen.add(text)
             self._note(*remote_folders.versions(text))
-        if not text.strip("./") or len(text) > _LONGEST_PATH or not os.path.exists(text):
-            return
-        if (path := os.path.realpath(text)) in self._paths_seen:
+        if not _names_a_path(text) or (path := os.path.realpath(text)) in self._paths_seen:
             return
         self._paths_seen.add(path)
         for name in _files_below(path) if os.path.isdir(path) else [path]:
@@ -187,7 +195,7 @@ class _Digest:
             self._add_all("function", [*parts, *_globals_used(value)])
 
 
-def _key(value: object) -> object:
+def _no_path(value: object) -> object:
     return _Text(value) if isinstance(value, str) else value
 
 
@@ -249,7 +257,9 @@ def _is_behaviour(name: str, value: object) -> bool:
 def _state_of(value: Any) -> Iterator[object]:
     """An object's class and what pickling would keep of it."""
     yield type(value)
-    if isinstance(value, property):
+    if type(value).__module__.startswith("headrace.") and dataclasses.is_dataclass(value):
+        yield from (_no_path(getattr(value, field.name)) for field in dataclasses.fields(value))
+    elif isinstance(value, property):
         yield value.fget
     elif isinstance(value, functools.cached_property):
         yield value.func
