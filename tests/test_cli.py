@@ -70,6 +70,15 @@ def test_inspect_prints_the_line_that_opens_the_data(data, result):
     assert len(names["source"]) == 9
 
 
+def test_inspect_describes_a_single_recording(tmp_path, result):
+    events = np.array([(t, t % 5 + 2, 7, t % 4 == 0) for t in range(100, 200)])
+    np.savez(tmp_path / "a.npz", **dict(zip("txyp", events.T, strict=True)))
+    found = result("inspect", str(tmp_path / "a.npz"))
+    assert found["summary"]["events"] == "100, 25% of them ON"
+    assert found["summary"]["pixels"] == "x 2 to 6, y 7 to 7"
+    assert found["python"].startswith("events = hr.events.read(")
+
+
 def test_check_lists_every_damaged_file(tmp_path, result):
     for day in range(4):
         generate.write_era5(tmp_path / f"{day}.nc", [2 * day, 2 * day + 1])

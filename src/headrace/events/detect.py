@@ -44,6 +44,23 @@ def recognise(path: str) -> dict[str, Any] | None:
     return None
 
 
+def describe_recording(path: str) -> dict[str, str] | None:
+    """Facts about one recording, which is no data set, by title; None if `path` is not one."""
+    if not (paths.is_file(path) and path.lower().endswith(SUFFIXES) and _is_recording(path)):
+        return None
+    count = on = 0
+    extremes = []
+    for piece in read_pieces(path):
+        count, on = count + len(piece), on + int(np.count_nonzero(piece["p"]))
+        extremes += [[int(find(piece[name])) for name in "txy"] for find in (np.min, np.max)]
+    (start, left, top), (end, right, bottom) = np.min(extremes, 0), np.max(extremes, 0)
+    return {
+        "events": f"{count:,}, {on / count:.0%} of them ON",
+        "time": f"{start:,} to {end:,} µs ({(end - start) / 1e6:.3f} s)",
+        "pixels": f"x {left} to {right}, y {top} to {bottom}",
+    }
+
+
 def _some_files(folder: str, depth: int) -> Iterator[str]:
     """The first file with a recording's suffix in each of a few folders."""
     entries = paths.list_folder(folder)
