@@ -19,6 +19,9 @@ from headrace.weather import generate as weather
 from tests.preparation.support import assert_same_source, shards, stamps
 from tests.sources import assert_same_batches, run
 
+# The ERA5 file has a gap on purpose.
+pytestmark = pytest.mark.filterwarnings("ignore::headrace.DataWarning")
+
 E, P = hr.events, hr.images
 STATS = hr.Statistics(np.arange(1, 5), np.arange(2, 6))
 
@@ -129,7 +132,6 @@ def keys(source):
     return list(Manifest(source, 1 << 28, False).tables)
 
 
-@pytest.mark.filterwarnings("ignore::headrace.DataWarning")
 @pytest.mark.parametrize(("number", "case"), list(enumerate(CASES)), ids=lambda c: str(c)[:20])
 def test_batches_are_the_same_without_the_original_files(written, tmp_path, number, case):
     domain, data, options = case
@@ -141,7 +143,7 @@ def test_batches_are_the_same_without_the_original_files(written, tmp_path, numb
     prepared = hr.open_prepared(tmp_path / "out")
     assert_same_source(prepared, source)
     assert prepared.summary() == source.summary()
-    assert str(prepared.draws(1, seed=3)).endswith(str(source.draws(1, seed=3))[-30:])
+    np.testing.assert_equal(prepared.draws(1, seed=3), source.draws(1, seed=3))
     assert list(getattr(prepared, "classes", None) or ()) == list(
         getattr(source, "classes", None) or ()
     )
@@ -152,7 +154,6 @@ def test_batches_are_the_same_without_the_original_files(written, tmp_path, numb
     assert stamps(tmp_path / "out") == before
 
 
-@pytest.mark.filterwarnings("ignore::headrace.DataWarning")
 @pytest.mark.parametrize("data", [name for name in WRITERS if name != "cifar"])
 def test_every_file_that_is_read_counts(written, data):
     domain, _, options = next(case for case in CASES if case[1] == data)
