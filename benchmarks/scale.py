@@ -203,7 +203,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="DATA", help=", ".join(DATA))
     parser.add_argument("--minutes", type=float, default=20, help="of the soak; default 20")
     parser.add_argument("--data", type=Path, help="keep generated files here between runs")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.names) - set(DATA):
         parser.error(f"no such data: {', '.join(unknown)}")
     names = arguments.names or list(DATA)

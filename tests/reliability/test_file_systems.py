@@ -13,8 +13,6 @@ from headrace.cli.main import main
 from tests.reliability.formats import FORMATS, OF_EACH_DOMAIN
 from tests.sources import assert_same_batches
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
 every_format = pytest.mark.parametrize("name", FORMATS)
 APPLE_DOUBLE = b"\x00\x05\x16\x07\x00\x02\x00\x00Mac OS X        " + bytes(100)
 
@@ -39,7 +37,9 @@ def delete(path):
 
 
 def shorten(path):
-    os.truncate(path, path.stat().st_size // 2)
+    """Cuts off about half, and inside a record: a recording may end after any whole one."""
+    size = path.stat().st_size
+    os.truncate(path, max(0, size - 40 * (size // 80) - 3))
 
 
 def overwrite(path):
@@ -52,8 +52,9 @@ def replace(path):
 
 
 @every_format
+@pytest.mark.filterwarnings("error:.*cut short:headrace.DataWarning")
 @pytest.mark.parametrize("accident", [delete, shorten, overwrite, replace])
-def test_files_that_change_mid_epoch_give_the_old_values_or_an_error(
+def test_files_that_change_mid_epoch_give_the_old_values_or_name_the_file(
     name, folder, expected, accident
 ):
     for path in FORMATS[name].files(folder):
@@ -69,8 +70,8 @@ def test_files_that_change_mid_epoch_give_the_old_values_or_an_error(
                     for path in FORMATS[name].files(folder):
                         accident(path)
                 found.append(batch)
-        except hr.DataError as error:
-            blamed = error.path
+        except (hr.DataError, hr.DataWarning) as error:
+            blamed = str(error)
     assert_same_batches(found, wanted[: len(found)])
     assert len(found) == len(wanted) or blamed.startswith(str(folder))
 
@@ -135,8 +136,11 @@ def test_inspect_recognises_the_demo(domain, tmp_path, capsys):
 
 @pytest.mark.parametrize("name", [*OF_EACH_DOMAIN, "prepared/events"])
 def test_check_lists_a_damaged_file(name, folder, capsys):
-    assert inspect(capsys, folder, "--check")[1]["damaged"] == {}
+    # With its only file destroyed, a folder can no longer be recognised.
+    dataset = FORMATS[name].options.get("dataset")
+    words = [FORMATS[name].domain, folder, "--check", *(["--dataset", dataset] if dataset else [])]
+    assert inspect(capsys, *words)[1]["damaged"] == {}
     victim = max(FORMATS[name].files(folder), key=lambda path: path.stat().st_size)
     overwrite(victim)
-    status, found = inspect(capsys, folder, "--check")
+    status, found = inspect(capsys, *words)
     assert (status, list(found["damaged"])) == (1, [str(victim)])

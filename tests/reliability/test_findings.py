@@ -16,6 +16,7 @@ def at(marker, distance, new):
 FINDINGS = {
     "an empty heap object": ("weather/plain.nc", "*.nc", at(b"GCOL", 16, bytes(16))),
     "an empty section": ("weather/grib2", "*.grib", at(b"GRIB", 16, bytes(4))),
+    "no unit of time": ("weather/grib2", "*.grib", at(b"\0\0\0\x22\x04", 17, b"\xff")),
     "zenith without times": ("weather/era5-netcdf3", "*.nc", at(b"hours since", 6, b"x")),
 }
 

@@ -31,6 +31,7 @@ from headrace.weather.variable import Axes, Channel, Variable, chosen_index
 _SIGNATURE_WITHIN_BYTES = 1024  # A bulletin's heading may come first.
 _HECTOPASCALS = {"isobaricInhPa": 1.0, "isobaricInPa": 0.01}
 _PRESSURE = "pressure"
+_STEP_UNITS = (*range(16), 254)
 _MISSING = float(np.finfo(np.float32).max)
 
 # cfgrib flips a process-wide ecCodes switch around each read.
@@ -185,6 +186,9 @@ def _upward(series: _Series) -> float:
 
 
 def _valid_time(message: Any) -> int:
+    # Given any other unit, ecCodes counts days for ever.
+    if (unit := message.message_get("stepUnits", int, 1)) not in _STEP_UNITS:
+        raise ValueError(f"its step has the unknown unit {unit}")
     text = f"{message['validityDate']:08d}{message['validityTime']:04d}+0000"
     return int(datetime.datetime.strptime(text, "%Y%m%d%H%M%z").timestamp())
 
