@@ -46,7 +46,7 @@ def decode_times(array: StoredArray, values: Array) -> tuple[Array, str]:
     """The seconds and the calendar of a time coordinate, which holds `values`."""
     try:
         if values.dtype.kind == "M":
-            nearest = np.timedelta64(500, "ms") if values.dtype > np.dtype("M8[s]") else 0
+            nearest = np.timedelta64(500 * (values.dtype > np.dtype("M8[s]")), "ms")
             seconds, calendar = (values + nearest).astype("M8[s]").view(np.int64), "standard"
         else:
             named = str(array.attrs.get("calendar", "standard")).strip().lower()
