@@ -17,6 +17,8 @@ FINDINGS = {
     "an empty heap object": ("weather/plain.nc", "*.nc", at(b"GCOL", 16, bytes(16))),
     "an empty section": ("weather/grib2", "*.grib", at(b"GRIB", 16, bytes(4))),
     "no unit of time": ("weather/grib2", "*.grib", at(b"\0\0\0\x22\x04", 17, b"\xff")),
+    "deep metadata": ("weather/zstd.zarr", "zarr.json", lambda data: b"[" * 100_000),
+    "deep statistics": ("weather/statistics", "statistics.json", lambda data: b"[" * 100_000),
     "zenith without times": ("weather/era5-netcdf3", "*.nc", at(b"hours since", 6, b"x")),
 }
 

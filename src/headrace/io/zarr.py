@@ -296,4 +296,7 @@ def _sizes(values: Any) -> tuple[int, ...]:
 
 
 def _read_json(path: str) -> Any:
-    return json.loads(read_file(path, _MOST_METADATA_BYTES))
+    try:
+        return json.loads(read_file(path, _MOST_METADATA_BYTES))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
