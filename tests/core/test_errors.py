@@ -1,3 +1,4 @@
+import gc
 import logging
 import pickle
 
@@ -38,6 +39,17 @@ def test_skipping_substitutes_logs_and_keeps_the_step_count(caplog):
     assert sorted(index[valid]) == sorted(set(range(21)) - {3, 4, 20})
     assert np.array_equal(value[:, 0], index)
     assert_same_batches(run(loader(threads=0)), batches)
+
+
+def test_a_skipped_sample_does_not_keep_its_batch_from_reuse():
+    source = Noisy(200, width=1 << 15, damaged=range(0, 200, 4))
+    loader = hr.Loader(source, 4, on_error="skip", threads=0, memory=0)
+    gc.disable()
+    try:
+        assert sum(len(batch["index"]) for batch in loader) == 200
+    finally:
+        gc.enable()
+    assert loader.report().pool_bytes == 2 * 4 * 4 << 15
 
 
 def test_skipping_stops_past_its_budget_which_each_epoch_renews():

@@ -121,20 +121,19 @@ class BatchMaker:
             self._read(draft, start, stop)
             return
         except Exception as error:
-            failure = error
-        if stop - start > 1:
-            # Only reading the rows singly shows which sample is at fault.
-            skipped = False
-            for row in range(start, stop):
-                self._fill(draft, row, row + 1)
-                skipped |= row in draft.skipped
-            if not skipped and not isinstance(failure, DataError):
-                raise failure
-            return
-        name_sample(failure, self.source, int(draft.request.indices[start]))
-        if not (self._skip_errors and isinstance(failure, DataError)):
-            raise failure
-        self._substitute(draft, start, failure)
+            if stop - start == 1:
+                name_sample(error, self.source, int(draft.request.indices[start]))
+                if not (self._skip_errors and isinstance(error, DataError)):
+                    raise
+                self._substitute(draft, start, error)
+                return
+            # A name for it here would form a cycle that keeps the batch's memory from reuse.
+            unexplained = [] if isinstance(error, DataError) else [error]
+        # Only reading the rows singly shows which sample is at fault.
+        for row in range(start, stop):
+            self._fill(draft, row, row + 1)
+        if unexplained:
+            raise unexplained.pop()
 
     def _read(self, draft: Draft, start: int, stop: int) -> None:
         if stop - start == len(draft.valid):

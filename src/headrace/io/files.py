@@ -258,13 +258,21 @@ def fingerprint_files(files: Sequence[File]) -> Fingerprint:
     return {"count": len(files), "bytes": total, "content": state.hexdigest()[:16]}
 
 
-@contextlib.contextmanager
-def reading(path: PathLike) -> Iterator[None]:
-    """Turn the operating system's errors about `path` into `DataError`."""
-    try:
-        yield
-    except OSError as error:
-        raise _unreadable(error, path) from error
+class reading:  # noqa: N801  (used like a function, as `contextlib.suppress` is)
+    """Turn the operating system's errors about `path` into `DataError`.
+
+    A generator would, on Python 3.13, leave its callers' frames in a cycle with the error.
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError):
+            raise _unreadable(error, self._path) from error
 
 
 def missing_file(path: PathLike) -> MissingFileError:
