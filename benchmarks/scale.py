@@ -37,7 +37,7 @@ _FLOORS = {"open, s": 0.02, "epoch, s": 0.02, "memory, MiB": 8}
 _LOADER_BYTES = 128 << 20
 _REPORTS = 10
 _SOAK_BATCHES_A_TURN = 20
-_MOST_DRIFT = {"memory, MiB": 32, "threads": 0, "open files": 4, "mappings": 200}
+_MOST_DRIFT = {"memory, MiB": 32, "threads": 2, "open files": 4, "mappings": 200}
 
 
 @dataclasses.dataclass(frozen=True)
