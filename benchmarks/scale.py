@@ -122,12 +122,16 @@ def _costs(name: str, folder: Path, warm_up: Path) -> tuple[int, dict[str, float
                 pass
 
     epoch(DATA[name].open(warm_up))
+    # The kernels are loaded by now, and no index from an earlier run may help.
+    cache = tempfile.TemporaryDirectory()
+    os.environ["HEADRACE_CACHE"] = cache.name
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     resident, start = _status("VmRSS"), time.process_time()
     source = DATA[name].open(folder)
     opened = time.process_time()
     epoch(source)
     costs = opened - start, time.process_time() - opened, (_status("VmHWM") - resident) / 1024
+    cache.cleanup()
     return len(source), dict(zip(_FLOORS, costs, strict=True))
 
 

@@ -19,6 +19,7 @@ FINDINGS = {
     "no unit of time": ("weather/grib2", "*.grib", at(b"\0\0\0\x22\x04", 17, b"\xff")),
     "deep metadata": ("weather/zstd.zarr", "zarr.json", lambda data: b"[" * 100_000),
     "deep statistics": ("weather/statistics", "statistics.json", lambda data: b"[" * 100_000),
+    "no channels": ("simulation/npy", "*.npy", at(b"(4, 3,", 4, b"0")),
     "zenith without times": ("weather/era5-netcdf3", "*.nc", at(b"hours since", 6, b"x")),
 }
 

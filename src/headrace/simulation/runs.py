@@ -150,6 +150,8 @@ class Run:
 
 def check_channel_count(count: int, path: str) -> int:
     """Refuse more channels than the limit, before anything is made for each."""
+    if count == 0:
+        raise DataError("Its frames have no channels. Write the file again.", path)
     if count > MOST_CHANNELS:
         raise DataError(
             f"It seems to have {count:,} channels; the limit is {MOST_CHANNELS:,}. If the axes of "
