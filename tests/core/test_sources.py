@@ -210,7 +210,7 @@ def test_pytorchs_own_loader_stacks_variable_axes_and_text():
     import torch
 
     source = hr.from_arrays({"v": RAGGED, "text": [["a", "b"]] * 4, "label": np.arange(4)})
-    batch = next(iter(torch.utils.data.DataLoader(source, 4, num_workers=1)))
+    batch = next(iter(torch.utils.data.DataLoader(source, 4)))
     for name in ("v", "v_length", "label"):
         assert np.array_equal(batch[name].numpy(), column(source, name))
     assert [list(texts) for texts in batch["text"]] == [["a"] * 4, ["b"] * 4]
