@@ -7,15 +7,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from headrace.core.jit import lean_jit
 from headrace.core.types import Array
+from headrace.ops.bits import define_intrinsic
 from headrace.ops.words import uint32_at, uint64_at, unsigned
-
-
-def _define(function: Any) -> Any:
-    return intrinsic(function)
 
 
 # These give int64, because Numba makes a float of any sum of signed and unsigned 64-bit numbers.
@@ -43,7 +39,7 @@ def read_i64(data: Array, offset: Any) -> Any:
     return np.int64(uint64_at(data, offset))
 
 
-@_define
+@define_intrinsic
 def pointer_to(typing_context: Any, address: Any) -> Any:
     """An integer address as a pointer for `numba.carray`. The caller keeps the memory alive."""
 
@@ -53,7 +49,7 @@ def pointer_to(typing_context: Any, address: Any) -> Any:
     return types.voidptr(types.int64), generate
 
 
-@_define
+@define_intrinsic
 def trailing_zeros(typing_context: Any, value: Any) -> Any:
     """The position of the lowest set bit of an int64."""
 

@@ -11,7 +11,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from headrace.ops.bits import define_intrinsic
 
 RUN = 16
 SUM_LANES = 32
@@ -19,10 +20,6 @@ WEIGHT_BITS = 22
 
 _BYTE = ir.IntType(8)
 _WORD = ir.IntType(32)
-
-
-def _define(function: Any) -> Any:
-    return intrinsic(function)
 
 
 class _Memory:
@@ -65,7 +62,7 @@ def _words(values: list[int]) -> Any:
     return ir.Constant(ir.VectorType(_WORD, len(values)), values)
 
 
-@_define
+@define_intrinsic
 def copy_span(
     typing_context: Any, source: Any, start: Any, target: Any, place: Any, count: Any
 ) -> Any:
@@ -79,7 +76,7 @@ def copy_span(
     return types.void(source, types.intp, target, types.intp, types.intp), generate
 
 
-@_define
+@define_intrinsic
 def fill_span(typing_context: Any, target: Any, place: Any, count: Any, level: Any) -> Any:
     """`memset` of one or more bytes."""
 
@@ -90,7 +87,7 @@ def fill_span(typing_context: Any, target: Any, place: Any, count: Any, level: A
     return types.void(target, types.intp, types.intp, types.uint8), generate
 
 
-@_define
+@define_intrinsic
 def reverse_run(typing_context: Any, source: Any, start: Any, target: Any, place: Any) -> Any:
     """Copy `RUN` bytes from `start` in `source` to `place` in `target`, in reverse order."""
 
@@ -102,7 +99,7 @@ def reverse_run(typing_context: Any, source: Any, start: Any, target: Any, place
     return types.void(source, types.intp, target, types.intp), generate
 
 
-@_define
+@define_intrinsic
 def transpose_tile(
     typing_context: Any, source: Any, start: Any, stride: Any, target: Any, place: Any, step: Any
 ) -> Any:
@@ -128,7 +125,7 @@ def transpose_tile(
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
 
 
-@_define
+@define_intrinsic
 def weighted_rows(
     typing_context: Any,
     source: Any,

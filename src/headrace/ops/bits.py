@@ -15,18 +15,19 @@ LINE_BYTES = 64
 STREAMING_BYTES = 1 << 22
 
 
-def _define(function: Any) -> Any:
+def define_intrinsic(function: Any) -> Any:
+    """Numba's `intrinsic`, typed so that mypy lets kernels call it without the typing context."""
     return intrinsic(function)
 
 
-@_define
+@define_intrinsic
 def bits_of(typing_context: Any, value: Any) -> Any:
     """The bits of a float32 as uint32, or of a float64 as uint64."""
     result = {types.float32: types.uint32, types.float64: types.uint64}[value]
     return result(value), _bit_cast
 
 
-@_define
+@define_intrinsic
 def float_of(typing_context: Any, bits: Any) -> Any:
     """The float32 with the bits of a uint32, or the float64 with those of a uint64."""
     result = {types.uint32: types.float32, types.uint64: types.float64}[bits]
@@ -37,7 +38,7 @@ def _bit_cast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
     return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
 
 
-@_define
+@define_intrinsic
 def byte_swapped(typing_context: Any, value: Any) -> Any:
     """An integer of 1 to 8 bytes with its bytes reversed, in the same type."""
 
@@ -47,7 +48,7 @@ def byte_swapped(typing_context: Any, value: Any) -> Any:
     return value(value), generate
 
 
-@_define
+@define_intrinsic
 def stream_line(typing_context: Any, target: Any, source: Any) -> Any:
     """Copy 64 bytes between addresses, past the cache. `target` must be a multiple of 64.
 
@@ -63,7 +64,7 @@ def stream_line(typing_context: Any, target: Any, source: Any) -> Any:
     return types.void(types.intp, types.intp), generate
 
 
-@_define
+@define_intrinsic
 def finish_streaming(typing_context: Any) -> Any:
     """Make streamed lines visible to other threads."""
 
@@ -73,7 +74,7 @@ def finish_streaming(typing_context: Any) -> Any:
     return types.void(), generate
 
 
-@_define
+@define_intrinsic
 def keep_alive(typing_context: Any, array: Any) -> Any:
     """Count as a use of `array`. Numba frees an array after its last use, addresses or not."""
 
@@ -83,7 +84,7 @@ def keep_alive(typing_context: Any, array: Any) -> Any:
     return types.void(array), generate
 
 
-@_define
+@define_intrinsic
 def pointer_to(typing_context: Any, address: Any, like: Any) -> Any:
     """An address as a pointer to the element type of the array `like`, for `numba.carray`."""
     pointer = types.CPointer(like.dtype)
@@ -94,7 +95,7 @@ def pointer_to(typing_context: Any, address: Any, like: Any) -> Any:
     return pointer(types.intp, like), generate
 
 
-@_define
+@define_intrinsic
 def stack_memory(typing_context: Any, size: Any) -> Any:
     """The address of `size` bytes, a constant, that start on a cache line and last for the call."""
     if not isinstance(size, types.IntegerLiteral):
@@ -109,7 +110,7 @@ def stack_memory(typing_context: Any, size: Any) -> Any:
     return types.intp(size), generate
 
 
-@_define
+@define_intrinsic
 def prefetch(typing_context: Any, address: Any) -> Any:
     """Start loading the cache line at an address, which need not be a valid one."""
 

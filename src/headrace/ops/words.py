@@ -8,15 +8,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from headrace.core.jit import lean_jit
 from headrace.core.types import Array
-from headrace.ops.bits import float_of
-
-
-def _define(function: Any) -> Any:
-    return intrinsic(function)
+from headrace.ops.bits import define_intrinsic, float_of
 
 
 def _pointer(context: Any, builder: Any, signature: Any, arguments: Any, bits: int) -> Any:
@@ -34,19 +29,19 @@ def _load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.load(_pointer(context, builder, signature, arguments, bits), align=1)
 
 
-@_define
+@define_intrinsic
 def uint32_at(typing_context: Any, data: Any, position: Any) -> Any:
     """Bytes `position` to `position + 3`."""
     return types.uint32(data, position), _load
 
 
-@_define
+@define_intrinsic
 def uint64_at(typing_context: Any, data: Any, position: Any) -> Any:
     """Bytes `position` to `position + 7`."""
     return types.uint64(data, position), _load
 
 
-@_define
+@define_intrinsic
 def put_uint64(typing_context: Any, data: Any, position: Any, value: Any) -> Any:
     """Set bytes `position` to `position + 7`."""
 
