@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import headrace as hr
-from benchmarks.harness import Comparison
+from benchmarks.results import Comparison
 
 BATCH = 64
 LENGTH = 200_000

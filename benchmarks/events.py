@@ -15,8 +15,8 @@ from benchmarks import harness  # isort: skip
 import numpy as np
 
 import headrace as hr
-from benchmarks.harness import Comparison
 from benchmarks.peers import events as peers
+from benchmarks.results import Comparison
 from headrace.events import encode, generate
 from headrace.events.datasets import DATASETS
 

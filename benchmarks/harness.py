@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import dataclasses
-import json
 import os
 import statistics
 import tempfile
@@ -13,50 +11,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from benchmarks import results
+
 # Peers' maths libraries start a thread for each core unless told before they are imported.
 for _variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(_variable, "1")
 
 _ALL_CORES = sorted(os.sched_getaffinity(0))
-
-
-@dataclasses.dataclass(frozen=True)
-class Comparison:
-    """headrace beside one peer or limit, doing the same work in the same run.
-
-    Attributes:
-        ours, theirs: Rates, in `unit`.
-        target: The ratio that headrace aims for, if there is one.
-    """
-
-    workload: str
-    peer: str
-    ours: float
-    theirs: float
-    target: float | None = None
-    unit: str = "samples/s"
-    cores: int = 1
-    cache: str = "warm"
-
-    @property
-    def ratio(self) -> float:
-        return self.ours / self.theirs
-
-    def row(self) -> str:
-        """A line of the Markdown table that `HEADING` starts."""
-        target = "" if self.target is None else f"{self.target:g}×"
-        if self.target is not None and self.ratio < self.target:
-            target += " (missed)"
-        cells = [self.workload, self.peer, _figure(self.ours), _figure(self.theirs), self.unit]
-        cells += [f"{_figure(self.ratio)}×", target, str(self.cores), self.cache]
-        return "| " + " | ".join(cells) + " |"
-
-
-HEADING = (
-    "| Workload | Beside | headrace | Other | Unit | Ratio | Target | Cores | Page cache |\n"
-    "|---|---|--:|--:|---|--:|--:|--:|---|"
-)
-Workload = Callable[[Path], Iterable[Comparison]]
+Workload = Callable[[Path], Iterable[results.Result]]
 
 
 @contextlib.contextmanager
@@ -132,24 +94,26 @@ def main(workloads: Mapping[str, Workload]) -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(workloads):
         parser.error(f"no such workload: {', '.join(unknown)}")
-    results = []
-    print(HEADING)
+    measured = []
     with tempfile.TemporaryDirectory() as scratch, cores(1):
         for name in arguments.names or workloads:
             folder = (arguments.data or Path(scratch)) / name
             folder.mkdir(parents=True, exist_ok=True)
-            for comparison in workloads[name](folder):
-                print(comparison.row(), flush=True)
-                results.append(dataclasses.asdict(comparison))
+            for result in workloads[name](folder):
+                print(_line(result), flush=True)
+                measured.append(result)
     if arguments.json:
-        arguments.json.write_text(json.dumps(results, indent=1))
+        results.save(arguments.json, measured)
+
+
+def _line(result: results.Result) -> str:
+    if isinstance(result, results.Cost):
+        return f"{result.workload}: {result}"
+    rate = f"{results.rounded(result.ours)} {result.unit} on {result.cores} of the cores"
+    return f"{result.workload}: {rate}, {result}"
 
 
 def _pin(allowed: set[int]) -> None:
     for thread in os.listdir("/proc/self/task"):
         with contextlib.suppress(ProcessLookupError):
             os.sched_setaffinity(int(thread), allowed)
-
-
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -21,6 +21,7 @@ from benchmarks import harness  # isort: skip
 import numpy as np
 
 import headrace as hr
+from benchmarks.results import Comparison
 from headrace.images import generate
 
 SMALL_BATCH, PHOTO_BATCH = 256, 64
@@ -110,7 +111,7 @@ def small_pictures(name, title, targets, folder):
     works["memcpy of the batch"] = taking(lambda: np.copyto(copy, pictures) or copy, 200)
     rates = harness.rates(works, ROUNDS)
     for peer in list(rates)[1:]:
-        yield harness.Comparison(title, peer, rates["headrace"], rates[peer], targets.get(peer))
+        yield Comparison(title, peer, rates["headrace"], rates[peer], targets.get(peer))
 
 
 def imagenet(training, folder):
@@ -132,9 +133,9 @@ def imagenet(training, folder):
     title = "ImageNet training" if training else "ImageNet evaluation"
     targets = {**dict.fromkeys(batches, 1), USUAL: 3} if training else {USUAL: 1.7}
     for peer in peers:
-        yield harness.Comparison(title, peer, rates["headrace"], rates[peer], targets.get(peer))
+        yield Comparison(title, peer, rates["headrace"], rates[peer], targets.get(peer))
     if training:
-        yield harness.Comparison(f"{title}, `cache=True`", USUAL, rates["cached"], rates[USUAL], 10)
+        yield Comparison(f"{title}, `cache=True`", USUAL, rates["cached"], rates[USUAL], 10)
 
 
 def check_evaluation(root):
@@ -162,7 +163,7 @@ def two_cores(folder):
             threaded = ours(hr.images.open(root, dataset=name), batch_size, threads=2)
             rate = harness.rate(taking(threaded, counts[0]), 3)
             del threaded
-        yield harness.Comparison(title, f"{USUAL}, 2 workers", rate, theirs, cores=2)
+        yield Comparison(title, f"{USUAL}, 2 workers", rate, theirs, cores=2)
 
 
 def first_batch(folder):
@@ -196,7 +197,7 @@ def second_open(folder):
 
 
 def within(title, seconds, allowed):
-    return harness.Comparison(title, f"{allowed} s allowed", 1 / seconds, 1 / allowed, 1, "1/s")
+    return Comparison(title, f"{allowed} s allowed", 1 / seconds, 1 / allowed, 1, "1/s")
 
 
 WORKLOADS = {

@@ -14,8 +14,8 @@ from benchmarks import harness  # isort: skip
 import numpy as np
 
 import headrace as hr
-from benchmarks.harness import Comparison
 from benchmarks.peers import motion_opencv as peer
+from benchmarks.results import Comparison
 from headrace.cli.main import main as command
 from headrace.motion import generate
 

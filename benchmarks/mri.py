@@ -18,7 +18,7 @@ from benchmarks import harness  # isort: skip (it limits threads before NumPy is
 import numpy as np
 
 import headrace as hr
-from benchmarks.harness import Comparison
+from benchmarks.results import Comparison
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
 from headrace.core.request import Context

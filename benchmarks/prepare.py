@@ -14,7 +14,7 @@ from benchmarks import harness  # isort: skip (it limits threads before NumPy is
 import numpy as np
 
 import headrace as hr
-from benchmarks.harness import Comparison
+from benchmarks.results import Comparison
 from headrace.images import generate as images
 from headrace.motion import generate as motion
 from headrace.mri import generate as mri

@@ -21,7 +21,7 @@ import h5py
 import numpy as np
 
 import headrace as hr
-from benchmarks.harness import Comparison
+from benchmarks.results import Comparison
 from headrace.images.generate import write_class_folders
 from headrace.io import paths
 from headrace.io.remote import client

@@ -17,8 +17,8 @@ from benchmarks import harness
 import numpy as np
 
 import headrace as hr
-from benchmarks.harness import Comparison
 from benchmarks.peers import simulation as peers
+from benchmarks.results import Comparison
 from headrace.simulation import generate
 
 FRAMES, SIZE, BATCH = 2000, 90, 32

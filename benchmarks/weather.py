@@ -13,8 +13,8 @@ import torch
 import xarray
 
 import headrace as hr
-from benchmarks.harness import Comparison
 from benchmarks.peers import weather as peers
+from benchmarks.results import Comparison
 from headrace.weather import generate
 from headrace.weather.channels import COSMO_VARIABLES
 
