@@ -38,16 +38,21 @@ def rate(work: Callable[[], float], rounds: int = 5) -> float:
 
 
 def rates(
-    works: Mapping[str, Callable[[], float]], rounds: int = 5, pause: float = 0
+    works: Mapping[str, Callable[[], float]],
+    rounds: int = 5,
+    pause: float = 0,
+    before: Callable[[], object] = lambda: None,
 ) -> dict[str, float]:
     """`rate` for several contenders, taking turns so that a noisy moment hits them all.
 
     Args:
         pause: Untimed seconds after each turn, in which a loader's prefetching comes to rest.
+        before: Called, untimed, before each turn.
     """
     measured: dict[str, list[float]] = {name: [] for name in works}
     for _ in range(rounds + 1):
         for name, work in works.items():
+            before()
             start = time.perf_counter()
             done = work()
             measured[name].append(done / (time.perf_counter() - start))
@@ -108,7 +113,7 @@ def main(workloads: Mapping[str, Workload]) -> None:
 
 def _line(result: results.Result) -> str:
     if isinstance(result, results.Cost):
-        return f"{result.workload}: {result}"
+        return f"{result.workload}: {result.measure}: {result}"
     rate = f"{results.rounded(result.ours)} {result.unit} on {result.cores} of the cores"
     return f"{result.workload}: {rate}, {result}"
 

@@ -8,6 +8,9 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
+# Every workload aims at this ratio beside its fastest peer.
+PEER_GOAL = 1.5
+
 
 class Role(enum.StrEnum):
     """What headrace is compared with."""
@@ -41,9 +44,12 @@ class Comparison:
     def ratio(self) -> float:
         return self.ours / self.theirs
 
+    def brief(self) -> str:
+        return f"{rounded(self.ratio)}× {self.beside}"
+
     def __str__(self) -> str:
         goal = "" if self.target is None else _goal(f"{self.target:g}×", self.ratio >= self.target)
-        return f"{rounded(self.ratio)}× {self.beside}{goal}"
+        return self.brief() + goal
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,12 +58,14 @@ class Cost:
 
     Attributes:
         most: What headrace aims to stay under, if anything.
+        measure: Its column. Costs of one workload make one row of the table.
     """
 
     workload: str
     value: float
     unit: str
     most: float | None = None
+    measure: str = "Measured"
 
     def __str__(self) -> str:
         goal = "" if self.most is None else _goal(f"{self.most:g}", self.value <= self.most)
@@ -67,12 +75,46 @@ class Cost:
 Result = Comparison | Cost
 
 
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """One workload's comparisons by role, with the fastest peer first."""
+
+    workload: str
+    cores: int
+    ours: float
+    unit: str
+    peers: list[Comparison]
+    limits: list[Comparison]
+    others: list[Comparison]
+
+
+def rows(measured: Iterable[Result]) -> list[Row]:
+    """The comparisons among `measured`, gathered by workload."""
+    groups: dict[tuple[str, int], list[Comparison]] = {}
+    for result in measured:
+        if isinstance(result, Comparison):
+            groups.setdefault((result.workload, result.cores), []).append(result)
+    return [_row(group) for group in groups.values()]
+
+
+def _row(group: list[Comparison]) -> Row:
+    first = group[0]
+    if len({(one.ours, one.unit) for one in group}) > 1:
+        raise ValueError(f"{first.workload!r} has several rates; give each its own name.")
+    ranked = sorted(group, key=lambda one: one.ratio)
+    peers, limits, others = ([one for one in ranked if one.role == role] for role in Role)
+    if peers and peers[0].ratio < PEER_GOAL and (peers[0].target or 0) < PEER_GOAL:
+        peers[0] = dataclasses.replace(peers[0], target=PEER_GOAL)
+    return Row(first.workload, first.cores, first.ours, first.unit, peers, limits, others)
+
+
 def save(path: Path, results: Iterable[Result]) -> None:
-    path.write_text(json.dumps([dataclasses.asdict(result) for result in results], indent=1))
+    lines = ",\n".join(json.dumps(vars(result), ensure_ascii=False) for result in results)
+    path.write_text(f"[\n{lines}\n]\n", "utf-8")
 
 
 def load(path: Path) -> list[Result]:
-    stored = json.loads(path.read_text())
+    stored = json.loads(path.read_text("utf-8"))
     return [Comparison(**fields) if "beside" in fields else Cost(**fields) for fields in stored]
 
 
