@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import concurrent.futures
 import contextlib
 import os
 import statistics
@@ -18,6 +19,7 @@ for _variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(_variable, "1")
 
 _ALL_CORES = sorted(os.sched_getaffinity(0))
+Work = Callable[[], float]
 Workload = Callable[[Path], Iterable[results.Result]]
 
 
@@ -32,13 +34,13 @@ def cores(count: int) -> Iterator[None]:
         _pin(before)
 
 
-def rate(work: Callable[[], float], rounds: int = 5) -> float:
+def rate(work: Work, rounds: int = 5) -> float:
     """The median rate of `work`, which returns how many units it did, after one warm-up."""
     return rates({"": work}, rounds)[""]
 
 
 def rates(
-    works: Mapping[str, Callable[[], float]],
+    works: Mapping[str, Work],
     rounds: int = 5,
     pause: float = 0,
     before: Callable[[], object] = lambda: None,
@@ -77,14 +79,15 @@ def epoch_samples(loader: Iterable[Mapping[str, object]]) -> int:
     return sum(len(batch["index"]) for batch in loader)
 
 
-def memcpy(size: int, units: float) -> Callable[[], float]:
-    """Work for `rates`: one large copy of `size` bytes, which counts as `units`."""
+def memcpy(size: int, units: float, threads: int = 1) -> Work:
+    """Work for `rates`: a copy of `size` bytes, one part a thread, which counts as `units`."""
     import numpy as np
 
-    source, target = np.ones(size, np.uint8), np.ones(size, np.uint8)
+    sources, targets = (np.array_split(np.ones(size, np.uint8), threads) for _ in range(2))
+    each = map if threads == 1 else concurrent.futures.ThreadPoolExecutor(threads).map
 
     def work() -> float:
-        np.copyto(target, source)
+        list(each(np.copyto, targets, sources))
         return units
 
     return work
