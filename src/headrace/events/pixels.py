@@ -11,8 +11,8 @@ from numba import carray
 
 from headrace.core.jit import jit, lean_jit
 from headrace.core.types import Array, Arrays
-from headrace.events.memory import pointer_to
 from headrace.ops import geometry
+from headrace.ops.bits import pointer_to
 from headrace.ops.cast import narrowed, storage
 from headrace.ops.geometry import OUTSIDE, pixel_map
 
@@ -145,7 +145,7 @@ def _write_rows(entries: Array, moves: Array, target: tuple[int, ...], like: Arr
     picks = np.empty((height, width), np.int32)
     # One plane, and a zero for the pixels that come from outside it.
     padded = np.zeros(size + 1, np.float32)
-    turned = carray(pointer_to(np.int64(padded.ctypes.data)), (width, height), np.float32)
+    turned = carray(pointer_to(padded.ctypes.data, padded), (width, height))
     turned_places = np.empty(size, np.uint32)
     for y in range(height):
         for x in range(width):
@@ -163,12 +163,12 @@ def _write_rows(entries: Array, moves: Array, target: tuple[int, ...], like: Arr
                 else:
                     places[y * width + x] = turned_places[pick] if itemsize == 1 else pick
         shape = (steps * channels, source_height, source_width)
-        counts = carray(pointer_to(address), shape, np.uint8)
-        values = carray(pointer_to(address), (steps * channels, size), np.float32)
+        counts = carray(pointer_to(address, np.uint8), shape)
+        values = carray(pointer_to(address, np.float32), (steps * channels, size))
         resizing = _resizing(source_height, source_width, height, width)
         for step in range(steps):
             step_address = first_address + row * row_stride + step * step_stride
-            out = carray(pointer_to(step_address), (channels, size), like.dtype)
+            out = carray(pointer_to(step_address, like), (channels, size))
             for channel in range(channels):
                 number = step * channels + channel
                 if itemsize == 1:

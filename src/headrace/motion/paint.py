@@ -8,13 +8,13 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from headrace.core.buffers import aligned_bytes
 from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.motion.scene import HISTORY_STEPS
+from headrace.ops.bits import trailing_zeros
 from headrace.ops.cast import stream_copy
 from headrace.ops.words import put_uint64, unsigned
 

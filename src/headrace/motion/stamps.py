@@ -9,11 +9,11 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.motion.shapes import Canvas, draw_box
+from headrace.ops.bits import trailing_zeros
 from headrace.ops.words import unsigned
 
 _SIDE_BITS = 3

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
-from headrace.core.jit import jit
+from headrace.core.jit import jit, lean_jit
 from headrace.core.types import Array
-from headrace.ops.bits import LINE_BYTES, finish_streaming, keep_alive, pointer_to, stream_line
+from headrace.ops.bits import LINE_BYTES, finish_streaming, stream_line
 from headrace.ops.cast import narrowed, storage
 from headrace.ops.transpose import BLOCK, transpose_strip
 
@@ -68,6 +67,7 @@ def place(values: Array, target: Array, scaling: Scaling, *, streaming: bool = F
         (float(lowest), float(highest)),
         transposed,
         streaming,
+        _scratch(target, transposed),
     )
 
 
@@ -137,7 +137,18 @@ def _flat(array: Array, *, writeable: bool) -> tuple[Array, int, tuple[int, ...]
     return flat, -sum(reach for reach in reaches if reach < 0), steps
 
 
-@jit
+def _scratch(target: Array, transposed: bool) -> tuple[Array, Array, Array]:
+    """Room for a strip of a transposed plane, for that plane or one row, and for a stored row."""
+    _, rows, columns = target.shape
+    height = -(-rows // BLOCK) * BLOCK
+    # An odd number of cache lines a row, or all rows would compete for the same cache sets.
+    width = (-(-columns // BLOCK) | 1) * BLOCK
+    strip = np.empty((BLOCK, height), np.float32)
+    plane = np.empty((height if transposed else 1, width), np.float32)
+    return strip, plane, np.empty(columns, target.dtype)
+
+
+@lean_jit
 def _place(
     source: Array,
     source_start: int,
@@ -150,16 +161,10 @@ def _place(
     label_range: tuple[float, float],
     transposed: bool,
     streaming: bool,
+    scratch: tuple[Array, Array, Array],
 ) -> bool:
     planes, rows, columns = shape
-    height = -(-rows // BLOCK) * BLOCK
-    # An odd number of cache lines a row, or all rows would compete for the same cache sets.
-    width = (-(-columns // BLOCK) | 1) * BLOCK
-    strip_memory = np.empty((BLOCK, height), np.float32)
-    plane_memory = np.empty((height if transposed else 1, width), np.float32)
-    line_memory = np.empty(columns, target.dtype)
-    strip, plane, line = _borrowed(strip_memory), _borrowed(plane_memory), _borrowed(line_memory)
-    source, target = _borrowed(source), _borrowed(target)
+    strip, plane, line = scratch
     misfits = 0
     for index in range(planes):
         origin = source_start + index * source_steps[0]
@@ -179,19 +184,10 @@ def _place(
             start = target_start + index * target_steps[0] + row * target_steps[1]
             _store(plane, held, line, target, start, target_steps[2], streaming)
     finish_streaming()
-    keep_alive(strip_memory)
-    keep_alive(plane_memory)
-    keep_alive(line_memory)
     return misfits == 0
 
 
-@jit(inline=True)
-def _borrowed(array: Array) -> Any:
-    """`array` without a reference count, whose atomic updates would cost more than a row."""
-    return numba.carray(pointer_to(array.ctypes.data, array), array.shape)
-
-
-@jit(inline=True)
+@lean_jit(inline=True)
 def _load(
     source: Array,
     start: int,
@@ -217,7 +213,7 @@ def _load(
             out[row, i] = (out[row, i] - shift) / divisor
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def _round_labels(values: Array, row: int, count: int, label_range: tuple[float, float]) -> int:
     """Round a row to labels in range, and count the values that were far from any."""
     lowest, highest = np.float32(label_range[0]), np.float32(label_range[1])
@@ -232,7 +228,7 @@ def _round_labels(values: Array, row: int, count: int, label_range: tuple[float,
     return misfits
 
 
-@jit(inline=True)
+@lean_jit(inline=True)
 def _store(
     values: Array, row: int, line: Array, target: Array, start: int, step: int, streaming: bool
 ) -> None:

@@ -49,6 +49,16 @@ def byte_swapped(typing_context: Any, value: Any) -> Any:
 
 
 @define_intrinsic
+def trailing_zeros(typing_context: Any, value: Any) -> Any:
+    """The position of an integer's lowest set bit, in the same type."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(0))
+
+    return value(value), generate
+
+
+@define_intrinsic
 def stream_line(typing_context: Any, target: Any, source: Any) -> Any:
     """Copy 64 bytes between addresses, past the cache. `target` must be a multiple of 64.
 
@@ -86,7 +96,11 @@ def keep_alive(typing_context: Any, array: Any) -> Any:
 
 @define_intrinsic
 def pointer_to(typing_context: Any, address: Any, like: Any) -> Any:
-    """An address as a pointer to the element type of the array `like`, for `numba.carray`."""
+    """An address as a pointer, for `numba.carray`. The caller keeps the memory alive.
+
+    Args:
+        like: An array of the element type, or that type, such as `np.uint8`.
+    """
     pointer = types.CPointer(like.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

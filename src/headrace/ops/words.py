@@ -65,3 +65,28 @@ def float64_at(data: Array, position: int) -> Any:
 def unsigned(position: Any) -> Any:
     """An index that is known not to be negative, which spares Numba's test for wrapping round."""
     return np.uint64(position)
+
+
+# These give int64, because Numba makes a float of any sum of signed and unsigned 64-bit numbers.
+@lean_jit(inline=True)
+def read_u16(data: Array, offset: Any) -> Any:
+    """The little-endian uint16 at a byte offset of a uint8 array."""
+    return np.int64(data[unsigned(offset)]) | (np.int64(data[unsigned(offset + 1)]) << 8)
+
+
+@lean_jit(inline=True)
+def read_u32(data: Array, offset: Any) -> Any:
+    """The little-endian uint32 at a byte offset of a uint8 array."""
+    return np.int64(uint32_at(data, offset))
+
+
+@lean_jit(inline=True)
+def read_i32(data: Array, offset: Any) -> Any:
+    """The little-endian int32 at a byte offset of a uint8 array."""
+    return np.int64(np.int32(uint32_at(data, offset)))
+
+
+@lean_jit(inline=True)
+def read_i64(data: Array, offset: Any) -> Any:
+    """The little-endian int64 at a byte offset of a uint8 array."""
+    return np.int64(uint64_at(data, offset))

@@ -15,9 +15,9 @@ from headrace.events.formats.base import (
     text_header,
     unwrap,
 )
-from headrace.events.memory import read_i64
 from headrace.events.records import EventBuffer, place_of, put, time_of
 from headrace.ops.bits import byte_swapped
+from headrace.ops.words import read_i64
 
 _RECORD_BYTES = 8
 _TIME = 1  # In the cursor.

@@ -19,8 +19,8 @@ from headrace.events.formats.base import (
     Decoder,
 )
 from headrace.events.formats.lz4 import DAMAGED, NO_ROOM
-from headrace.events.memory import read_i32, read_i64, read_u16, read_u32
 from headrace.events.records import EVENT, EventBuffer, new_bytes, put
+from headrace.ops.words import read_i32, read_i64, read_u16, read_u32
 
 MAGIC = b"#!AER-DAT4.0\r\n"
 COMPRESSIONS = {0: "none", 1: "lz4", 2: "lz4", 3: "zstd", 4: "zstd"}

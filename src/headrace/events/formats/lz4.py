@@ -12,8 +12,7 @@ import numpy as np
 
 from headrace.core.jit import lean_jit
 from headrace.core.types import Array
-from headrace.events.memory import read_u16, read_u32
-from headrace.ops.words import put_uint64, uint64_at, unsigned
+from headrace.ops.words import put_uint64, read_u16, read_u32, uint64_at, unsigned
 
 DAMAGED = -1
 NO_ROOM = -2

@@ -17,8 +17,9 @@ from headrace.events.formats.base import (
     text_header,
     unwrap,
 )
-from headrace.events.memory import read_i64, read_u16, read_u32, trailing_zeros
 from headrace.events.records import LARGEST_COORDINATE, EventBuffer, put
+from headrace.ops.bits import trailing_zeros
+from headrace.ops.words import read_i64, read_u16, read_u32
 
 MARK = b"% "
 
