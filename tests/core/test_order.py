@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from headrace import Groups, Order
 from headrace.core import random
+from headrace.core.order import _permute, _visit
 
 SEEDS = st.integers(0, 2**64 - 1)
 
@@ -72,3 +73,11 @@ def test_draws_agree_in_python_and_in_kernels(seed, slot):
     assert random.make_key(seed, slot) == random.fold_keys(keys, slot)[0]
     assert random.uniforms(keys, slot)[0] == random.uniform(key, slot)
     assert random.integers(keys, slot, 7)[0] == random.integer(key, slot, 7)
+
+
+@given(st.integers(1, 2**40), SEEDS, st.data())
+def test_a_run_of_positions_is_permuted_as_each_alone(length, seed, data):
+    key, start = np.uint64(seed), data.draw(st.integers(0, length - 1))
+    together = np.empty(70, np.int64)
+    _visit(key, True, length, start, together)
+    assert together.tolist() == [_permute(key, length, (start + row) % length) for row in range(70)]

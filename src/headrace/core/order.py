@@ -125,31 +125,54 @@ def _lay_out(groups: Groups, key: np.uint64) -> tuple[Array, Array]:
     return edges[shuffled], np.concatenate([[0], np.cumsum(np.diff(edges)[shuffled])])
 
 
-@jit
-def _permute(key: Any, length: int, position: int) -> int:
-    """A keyed bijection on range(length): a Feistel network, run again until it lands inside."""
+@jit(inline=True)
+def _bits_for(length: int) -> int:
     bits = _FEWEST_BITS
     while (1 << bits) < length:
         bits += 1
+    return bits
+
+
+@jit(inline=True)
+def _feistel(key: Any, bits: int, number: int) -> Any:
+    """A keyed bijection on the int64 numbers of this many bits."""
     low_bits = np.uint64(bits // 2)
     low_mask = np.uint64((1 << (bits // 2)) - 1)
     high_mask = np.uint64((1 << (bits - bits // 2)) - 1)
-    value = np.uint64(position)
-    while True:
-        high, low = value >> low_bits, value & low_mask
-        for turn in range(0, _FEISTEL_ROUNDS, 2):
-            high ^= scramble(key ^ (np.uint64(turn) << np.uint64(32)) ^ low) & high_mask
-            low ^= scramble(key ^ (np.uint64(turn + 1) << np.uint64(32)) ^ high) & low_mask
-        value = (high << low_bits) | low
-        if value < np.uint64(length):
-            return np.int64(value)  # type: ignore[return-value]
+    high, low = np.uint64(number) >> low_bits, np.uint64(number) & low_mask
+    for pair in range(_FEISTEL_ROUNDS // 2):
+        turn = 2 * pair
+        high ^= scramble(key ^ (np.uint64(turn) << np.uint64(32)) ^ low) & high_mask
+        low ^= scramble(key ^ (np.uint64(turn + 1) << np.uint64(32)) ^ high) & low_mask
+    return np.int64((high << low_bits) | low)
+
+
+@jit
+def _permute(key: Any, length: int, position: int) -> Any:
+    """A keyed bijection on range(length): the network, run again until it lands inside."""
+    bits = _bits_for(length)
+    index = _feistel(key, bits, position)
+    while index >= length:
+        index = _feistel(key, bits, index)
+    return index
 
 
 @jit(hold_gil=True)
 def _visit(key: Any, shuffle: bool, length: int, start: int, out: Array) -> None:
+    """`_permute` for a run of positions. They go through the network together, as vectors."""
+    rows, numbers = np.empty(out.shape[0], np.int64), np.empty(out.shape[0], np.int64)
     for row in range(out.shape[0]):
-        position = (start + row) % length
-        out[row] = _permute(key, length, position) if shuffle else position
+        rows[row] = row
+        out[row] = numbers[row] = (start + row) % length
+    bits, outside = _bits_for(length), out.shape[0] if shuffle else 0
+    while outside:
+        count, outside = outside, 0
+        for place in range(count):
+            numbers[place] = _feistel(key, bits, numbers[place])
+        for place in range(count):
+            row, number = rows[place], numbers[place]
+            out[row], rows[outside], numbers[outside] = number, row, number
+            outside += number >= length
 
 
 @jit(inline=True)
