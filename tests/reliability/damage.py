@@ -3,8 +3,9 @@
 import random
 import re
 
-from tests.reliability.formats import ENVELOPES
+from tests.reliability.envelopes import envelope_of
 
+_MENDED_SHARE = 0.6
 _HEADER_BYTES = (32, 256, 2048)
 _EDGES = (0, 1, 2, 127, 128, 255, 2**15 - 1, 2**16 - 1, 2**24, 2**31 - 1, 2**31, 2**32 - 1)
 _WIDE_EDGES = (2**40, 2**63 - 1, 2**63, 2**64 - 1, 0x7FF0 << 48, 0x7FE0 << 48, 0x7F800000)
@@ -12,7 +13,7 @@ _NUMBERS = (b"0", b"-1", b"0.5", b"1e400", b"99999", b"4294967296", b"9" * 30, b
 
 
 def damage(files, seed):
-    """Change one of `files` in place. Returns it, and the kind of damage."""
+    """Change one of `files` in place. Returns it, the kind of damage, and whether it was mended."""
     rng = random.Random(seed)
     path = rng.choice(files)
     kind = rng.choice(_KINDS)
@@ -21,11 +22,10 @@ def damage(files, seed):
     def change(content):
         return bytes(kind(bytearray(content), rng)) if content else content
 
-    if path.suffix in ENVELOPES and rng.random() < 0.6:
-        path.write_bytes(ENVELOPES[path.suffix](data, change))
-        return path, f"{kind.__name__}, under its checksum"
-    path.write_bytes(change(data))
-    return path, kind.__name__
+    envelope = envelope_of(path)
+    is_mended = envelope is not None and rng.random() < _MENDED_SHARE
+    path.write_bytes(envelope(data, change) if is_mended else change(data))
+    return path, kind.__name__, is_mended
 
 
 def _place(data, rng):

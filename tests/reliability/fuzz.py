@@ -1,7 +1,7 @@
 """Damages files of every format, and reports whatever is not a result or a `DataError`.
 
-python -m tests.reliability.fuzz --cases 1000
-python -m tests.reliability.fuzz weather/grib2 --first 41 --cases 1 --folder kept
+python -m tests.reliability.fuzz --cases 2000 --folder kept
+python -m tests.reliability.fuzz weather/grib2 --seed 41 --folder kept
 """
 
 import argparse
@@ -13,25 +13,28 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from headrace.core.storage import write_atomically
 from tests.reliability.damage import damage
-from tests.reliability.formats import FORMATS
+from tests.reliability.formats import DATA_SETS, format_of
 
 ROOT = Path(__file__).parents[2]
 # Processor time for a case. Damage may change a dtype, and so have a kernel compiled.
 CASE_SECONDS = 20
 _COMPILING_SECONDS = 240
+_TALLY = "tally.json"
 
 
 class Outcome(NamedTuple):
-    """`kind` is "read" or "refused", or else "exception", "memory", "crash" or "hang"."""
+    """`kind` is "read" or "refused"; or "misread", "exception", "memory", "crash" or "hang"."""
 
     kind: str
     detail: str
+    digests: Sequence[int] = ()
 
     @property
     def is_fault(self):
@@ -47,7 +50,7 @@ class Fuzzer:
         self.seconds = seconds
         self._log = self.folder / "worker.log"
         self._worker = None
-        self._checked = set()
+        self._sound = {}
 
     def __enter__(self):
         return self
@@ -58,8 +61,9 @@ class Fuzzer:
     def case(self, name, seed):
         """The outcome of the damage that `seed` draws."""
         copy = self.copy(name)
-        path, kind = damage(FORMATS[name].files(copy), f"{name} {seed}")
-        outcome = self.attempt(name, copy)
+        path, kind, is_mended = damage(DATA_SETS[name].files(copy), f"{name} {seed}")
+        outcome = self.attempt(name, copy, DATA_SETS[name].has_checksums and not is_mended)
+        kind += ", under its checksum" * is_mended
         return outcome._replace(detail=f"{name}, seed {seed}: {path}: {kind}\n{outcome.detail}")
 
     def original(self, name):
@@ -68,22 +72,24 @@ class Fuzzer:
         if not original.exists():
             original.mkdir(parents=True)
             with warnings.catch_warnings(action="ignore"):
-                FORMATS[name].write(original)
+                DATA_SETS[name].write(original)
         return original
 
     def copy(self, name):
         """A new folder with the format's sound files."""
         original = self.original(name)
-        if name not in self._checked:
+        if name not in self._sound:
             outcome = self._ask(name, original, _COMPILING_SECONDS)
             assert outcome.kind == "read", f"The sound files of {name} gave {outcome}."
-            self._checked.add(name)
+            self._sound[name] = set(outcome.digests)
         copy = tempfile.mkdtemp(prefix="case-", dir=self.folder)
         return Path(shutil.copytree(original, copy, dirs_exist_ok=True))
 
-    def attempt(self, name, copy):
-        """The outcome of reading a damaged copy."""
+    def attempt(self, name, copy, exact=False):
+        """The outcome of reading a damaged copy. With `exact`, no sample may have changed."""
         outcome = self._ask(name, copy, self.seconds)
+        if exact and not self._sound[name].issuperset(outcome.digests):
+            outcome = Outcome("misread", "A sample changed, and no checksum noticed.")
         if not outcome.is_fault:
             shutil.rmtree(copy)
         return outcome
@@ -125,36 +131,50 @@ class Fuzzer:
         return worker.returncode
 
 
+def _run(fuzzer, names, cases, tally):
+    """Give each format `cases`, shared among its variants, going on from the counts in `tally`."""
+    variants = collections.Counter(map(format_of, names))
+    for seed in range(cases):
+        for name in names:
+            if seed * variants[format_of(name)] < cases and seed >= tally[name].total():
+                outcome = fuzzer.case(name, seed)
+                tally[name][outcome.kind] += 1
+                if outcome.is_fault:
+                    print(f"== {outcome.kind}: {outcome.detail}", flush=True)
+        with write_atomically(fuzzer.folder / _TALLY) as file:
+            file.write(json.dumps(tally).encode())
+
+
+def _report(tally):
+    totals = collections.defaultdict(collections.Counter)
+    for name, counts in tally.items():
+        totals[format_of(name)] += counts
+    total = sum(totals.values(), collections.Counter())
+    for name, counts in (totals | {"all": total}).items():
+        print(f"{name:<22}", ", ".join(f"{n:,} {kind}" for kind, n in sorted(counts.items())))
+    return int(total.total() > total["read"] + total["refused"])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("formats", nargs="*", default=[""], help="starts of names; by default all")
-    parser.add_argument("--cases", type=int, default=1000, help="for each format")
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--minutes", type=float, default=float("inf"), help="stop after this long")
-    parser.add_argument("--case-seconds", type=float, default=CASE_SECONDS, help="what is a hang")
-    parser.add_argument("--folder", help="keeps the faulty cases; by default a temporary one")
+    parser.add_argument("names", nargs="*", default=[""], help="their starts; by default all")
+    parser.add_argument("--cases", type=int, default=2000, help="for each format")
+    parser.add_argument("--seed", type=int, help="run only this case, of the data sets so named")
+    parser.add_argument("--folder", help="keeps faulty cases, and lets a stopped run go on")
     arguments = parser.parse_args()
-    names = [name for name in FORMATS if name.startswith(tuple(arguments.formats))]
+    names = [name for name in DATA_SETS if name.startswith(tuple(arguments.names))]
     if not names:
-        parser.error(f"the formats are {', '.join(FORMATS)}")
-    counts = {name: collections.Counter() for name in names}
-    end = time.monotonic() + 60 * arguments.minutes
-    with (
-        tempfile.TemporaryDirectory() as temporary,
-        Fuzzer(arguments.folder or temporary, arguments.case_seconds) as fuzzer,
-    ):
-        seeds = range(arguments.first, arguments.first + arguments.cases)
-        for seed, name in ((seed, name) for seed in seeds for name in names):
-            if time.monotonic() > end:
-                break
-            outcome = fuzzer.case(name, seed)
-            counts[name][outcome.kind] += 1
-            if outcome.is_fault:
-                print(f"== {outcome.kind}: {outcome.detail}", flush=True)
-    total = sum(counts.values(), collections.Counter())
-    for name, count in (counts | {"all": total}).items():
-        print(f"{name:<26}", ", ".join(f"{n} {kind}" for kind, n in sorted(count.items())))
-    return int(total.total() > total["read"] + total["refused"])
+        parser.error(f"the data sets are {', '.join(DATA_SETS)}")
+    with tempfile.TemporaryDirectory() as scratch, Fuzzer(arguments.folder or scratch) as fuzzer:
+        if arguments.seed is not None:
+            outcomes = [fuzzer.case(name, arguments.seed) for name in arguments.names]
+            print(*(f"== {outcome.kind}: {outcome.detail}" for outcome in outcomes), sep="\n")
+            return int(any(outcome.is_fault for outcome in outcomes))
+        tally = collections.defaultdict(collections.Counter)
+        if (saved := fuzzer.folder / _TALLY).exists():
+            tally |= {n: collections.Counter(c) for n, c in json.loads(saved.read_text()).items()}
+        _run(fuzzer, names, arguments.cases, tally)
+        return _report(tally)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing of one file of a format, with atheris. Run by hand.
 
-python -m tests.reliability.guided weather/records.nc records.nc -max_total_time=600
+python -m tests.reliability.guided weather/netcdf3-records records.nc -max_total_time=600
 
 Further flags go to libFuzzer, which saves an input that fails in the current folder.
 """
@@ -18,7 +18,7 @@ os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 
 import atheris
 
-from tests.reliability.formats import FORMATS
+from tests.reliability.formats import DATA_SETS
 from tests.reliability.worker import read_everything
 
 
@@ -39,11 +39,11 @@ def main():
         data, corpus = Path(temporary, "data"), Path(temporary, "corpus")
         data.mkdir()
         corpus.mkdir()
-        FORMATS[name].write(data)
+        DATA_SETS[name].write(data)
         victim = min(data.rglob(pattern))
         shutil.copy(victim, corpus)
         read_everything(name, data)  # Imports the modules and compiles the kernels.
-        instrument("headrace.io", f"headrace.{FORMATS[name].domain}")
+        instrument("headrace.io", f"headrace.{DATA_SETS[name].domain}")
         ticks = itertools.count()
 
         def attempt(content):

@@ -10,10 +10,11 @@ import pytest
 import headrace as hr
 from headrace.cli.arguments import DOMAINS
 from headrace.cli.main import main
-from tests.reliability.formats import FORMATS, OF_EACH_DOMAIN
+from tests.reliability.formats import DATA_SETS, OF_EACH_DOMAIN
 from tests.sources import assert_same_batches
 
-every_format = pytest.mark.parametrize("name", FORMATS)
+pytestmark = pytest.mark.filterwarnings("ignore:Corrupt EXIF", "ignore:The number of bytes of comp")
+every_format = pytest.mark.parametrize("name", DATA_SETS)
 APPLE_DOUBLE = b"\x00\x05\x16\x07\x00\x02\x00\x00Mac OS X        " + bytes(100)
 
 
@@ -23,7 +24,7 @@ def folder(fuzzer, name, tmp_path):
 
 
 def batches(name, folder):
-    with hr.Loader(FORMATS[name].open(folder), 1, threads=0) as loader:
+    with hr.Loader(DATA_SETS[name].open(folder), 1, threads=0) as loader:
         return list(loader)
 
 
@@ -57,17 +58,17 @@ def replace(path):
 def test_files_that_change_mid_epoch_give_the_old_values_or_name_the_file(
     name, folder, expected, accident
 ):
-    for path in FORMATS[name].files(folder):
+    for path in DATA_SETS[name].files(folder):
         os.utime(path, (0, 0))  # Or the accident might fall within the same tick of the clock.
     found, blamed = [], None
     # Two epochs, because some of these data sets have one sample.
-    with hr.Loader(FORMATS[name].open(folder), 1, threads=0) as loader:
+    with hr.Loader(DATA_SETS[name].open(folder), 1, threads=0) as loader:
         wanted = expected + [loader.batch(1, step) for step in range(len(expected))]
-    with hr.Loader(FORMATS[name].open(folder), 1, threads=0) as loader:
+    with hr.Loader(DATA_SETS[name].open(folder), 1, threads=0) as loader:
         try:
             for batch in (batch for _ in range(2) for batch in loader):
                 if not found:
-                    for path in FORMATS[name].files(folder):
+                    for path in DATA_SETS[name].files(folder):
                         accident(path)
                 found.append(batch)
         except (hr.DataError, hr.DataWarning) as error:
@@ -111,7 +112,7 @@ def test_inputs_are_never_written_to(name, folder):
     for path in state():
         os.utime(path, (0, 0))
     before = state()
-    with hr.Loader(FORMATS[name].open(folder), 2, threads=2) as loader:
+    with hr.Loader(DATA_SETS[name].open(folder), 2, threads=2) as loader:
         for batch in loader:
             for values in batch.values():  # A batch that was a view of a file would write to it.
                 values[...] = 0
@@ -137,10 +138,15 @@ def test_inspect_recognises_the_demo(domain, tmp_path, capsys):
 @pytest.mark.parametrize("name", [*OF_EACH_DOMAIN, "prepared/events"])
 def test_check_lists_a_damaged_file(name, folder, capsys):
     # With its only file destroyed, a folder can no longer be recognised.
-    dataset = FORMATS[name].options.get("dataset")
-    words = [FORMATS[name].domain, folder, "--check", *(["--dataset", dataset] if dataset else [])]
+    dataset = DATA_SETS[name].options.get("dataset")
+    words = [
+        DATA_SETS[name].domain,
+        folder,
+        "--check",
+        *(["--dataset", dataset] if dataset else []),
+    ]
     assert inspect(capsys, *words)[1]["damaged"] == {}
-    victim = max(FORMATS[name].files(folder), key=lambda path: path.stat().st_size)
+    victim = max(DATA_SETS[name].files(folder), key=lambda path: path.stat().st_size)
     overwrite(victim)
     status, found = inspect(capsys, *words)
     assert (status, list(found["damaged"])) == (1, [str(victim)])

@@ -14,13 +14,13 @@ def at(marker, distance, new):
 
 
 FINDINGS = {
-    "an empty heap object": ("weather/plain.nc", "*.nc", at(b"GCOL", 16, bytes(16))),
+    "an empty heap object": ("weather/netcdf4-plain", "*.nc", at(b"GCOL", 16, bytes(16))),
     "an empty section": ("weather/grib2", "*.grib", at(b"GRIB", 16, bytes(4))),
     "no unit of time": ("weather/grib2", "*.grib", at(b"\0\0\0\x22\x04", 17, b"\xff")),
-    "deep metadata": ("weather/zstd.zarr", "zarr.json", lambda data: b"[" * 100_000),
+    "deep metadata": ("weather/zarr3-zstd", "zarr.json", lambda data: b"[" * 100_000),
     "deep statistics": ("weather/statistics", "statistics.json", lambda data: b"[" * 100_000),
     "no channels": ("simulation/npy", "*.npy", at(b"(4, 3,", 4, b"0")),
-    "zenith without times": ("weather/era5-netcdf3", "*.nc", at(b"hours since", 6, b"x")),
+    "zenith without times": ("weather/netcdf3-era5", "*.nc", at(b"hours since", 6, b"x")),
 }
 
 

@@ -2,13 +2,13 @@
 
 import pytest
 
-from tests.reliability.formats import FORMATS
+from tests.reliability.formats import DATA_SETS
 from tests.reliability.fuzz import Fuzzer
 
 CASES = 8
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", DATA_SETS)
 def test_damage_gives_a_result_or_a_data_error(fuzzer, name):
     for seed in range(CASES):
         outcome = fuzzer.case(name, seed)

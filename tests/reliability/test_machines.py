@@ -21,12 +21,12 @@ from pathlib import Path
 import numpy as np
 import headrace as hr
 from headrace.ops.unpack import unpack_into
-from tests.reliability.formats import FORMATS
+from tests.reliability.formats import DATA_SETS
 
 def show(arrays):
     print(hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest())
 
-usual, folder = FORMATS[sys.argv[1]], Path(sys.argv[2])
+usual, folder = DATA_SETS[sys.argv[1]], Path(sys.argv[2])
 halved = dataclasses.replace(usual, options=usual.options | {"dtype": "float16"})
 for one in (usual, halved):
     with hr.Loader(one.open(folder), 2, threads=2) as loader:
@@ -58,7 +58,7 @@ def test_a_read_only_install_home_and_data(fuzzer, tmp_path):
     install, home = tmp_path / "install", tmp_path / "home"
     stale = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(hr.__file__).parent, install / "headrace", ignore=stale)
-    data = shutil.copytree(fuzzer.original("events/dvsgesture"), tmp_path / "data")
+    data = shutil.copytree(fuzzer.original("events/aedat3-dvsgesture"), tmp_path / "data")
     home.mkdir()
     prefix = []
     if os.geteuid() == 0:  # Root ignores permissions, unless it gives that right up.

@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import functools
 import importlib
 import json
 import os
@@ -12,9 +13,12 @@ import traceback
 import warnings
 from pathlib import Path
 
+import deflate
+import numpy as np
+
 import headrace as hr
 from headrace.core.fingerprint import spread
-from tests.reliability.formats import FORMATS
+from tests.reliability.formats import DATA_SETS
 
 MOST_ADDRESS_BYTES = 3 << 30
 MOST_GROWTH_BYTES = 512 << 20
@@ -22,11 +26,15 @@ MOST_GROWTH_BYTES = 512 << 20
 MOST_SAMPLES = 100
 # Waiting uses no processor time, and a busy machine stretches the clock.
 _WALL_SECONDS = 280
+_BATCH = 4
 
 
 def read_everything(name, folder):
-    """How many errors refuse the data or a sample. Each must name something in `folder`."""
-    errors = []
+    """How many errors refuse the data or a sample, and a digest of each sample that was read.
+
+    Each error must name something in `folder`.
+    """
+    errors, digests = [], []
 
     @contextlib.contextmanager
     def noting():
@@ -37,21 +45,29 @@ def read_everything(name, folder):
                 raise
             errors.append(error)
 
-    domain = FORMATS[name].domain
+    domain = DATA_SETS[name].domain
     if domain != "prepared":
         with contextlib.suppress(hr.DataError):
             importlib.import_module(f"headrace.{domain}.detect").recognise(str(folder))
     with noting():
-        source = FORMATS[name].open(folder)
+        source = DATA_SETS[name].open(folder)
         source.summary()
         source.fingerprint()
         for index in spread(len(source), MOST_SAMPLES):
             with noting():
-                source[index]
+                digests.append(_digest(source[index]))
+        if len(digests) > 1:  # Some kernels take only several samples at once.
+            with hr.Loader(source, _BATCH, shuffle=True, threads=0) as loader:
+                loader.batch(0, 0)
     if name == "weather/statistics":
         with noting():
             hr.Statistics.load(folder / "stats")
-    return len(errors)
+    return len(errors), digests
+
+
+def _digest(sample):
+    values = (np.ascontiguousarray(value).reshape(-1).view(np.uint8) for value in sample.values())
+    return functools.reduce(lambda crc, data: deflate.crc32(data, crc), values, 0)
 
 
 def _peak_bytes():
@@ -62,12 +78,12 @@ def _peak_bytes():
 def _outcome(name, folder):
     before = _peak_bytes()
     try:
-        errors = read_everything(name, Path(folder))
+        errors, digests = read_everything(name, Path(folder))
     except Exception:
         return "exception", traceback.format_exc()
     if (growth := _peak_bytes() - before) > MOST_GROWTH_BYTES:
         return "memory", f"The peak of memory rose by {growth:,} bytes."
-    return "refused" if errors else "read", ""
+    return "refused" if errors else "read", "", digests
 
 
 def main():
