@@ -6,6 +6,7 @@ import argparse
 import concurrent.futures
 import contextlib
 import os
+import shutil
 import statistics
 import tempfile
 import time
@@ -60,6 +61,17 @@ def rates(
             measured[name].append(done / (time.perf_counter() - start))
             time.sleep(pause)
     return {name: statistics.median(values[1:]) for name, values in measured.items()}
+
+
+def generated(folder: Path, write: Callable[[Path], object]) -> Path:
+    """`folder`, which `write` fills unless an earlier run has. One cut short leaves no trace."""
+    if not folder.exists():
+        partial = folder.with_name(f"{folder.name}.partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        write(partial)
+        partial.rename(folder)
+    return folder
 
 
 def drain(source: object, batch_size: int, epochs: int = 1, **options: object) -> int:
