@@ -105,6 +105,13 @@ def memcpy(size: int, units: float, threads: int = 1) -> Work:
     return work
 
 
+def together(works: Iterable[Work]) -> Work:
+    """Work for `rates`: several that release the GIL, each on a thread of its own."""
+    works = list(works)
+    threads = concurrent.futures.ThreadPoolExecutor(len(works))
+    return lambda: sum(threads.map(lambda work: work(), works))
+
+
 def main(workloads: Mapping[str, Workload]) -> None:
     """Run the workloads named on the command line (all by default) on one core, and print."""
     parser = argparse.ArgumentParser()

@@ -5,17 +5,20 @@ MOTION_EXAMPLES and one of Scenarios in MOTION_SCENARIOS; their first records ar
 """
 
 import contextlib
+import functools
 import io
 import itertools
 import os
 import shutil
 
 from benchmarks import harness  # isort: skip
+import deflate
 import numpy as np
+from isal import isal_zlib
 
 import headrace as hr
 from benchmarks.peers import motion_opencv as peer
-from benchmarks.results import Comparison
+from benchmarks.results import Comparison, Cost, Role
 from headrace.cli.main import main as command
 from headrace.motion import generate
 
@@ -26,10 +29,12 @@ ROUNDS = 3
 # Three whole blocks of 64 scenes with 8 targets each, so a round parses what it draws.
 BLOCK_BATCHES = 32
 FULL_BATCHES = 6
+TARGETS = 8
 BLOCK_CACHE_BYTES = 128 << 20
 TRAINING_FIELDS = ("raster", "gt_marginal", "future_val_marginal")
 RASTER_BYTES = 224 * 224 * 25
 OPENCV = "NumPy and OpenCV"
+MEMCPY = "memcpy"
 
 
 def records(folder, name, count=RECORDS, scenario=False):
@@ -79,42 +84,52 @@ def check_equal(found, expected):
     np.testing.assert_array_equal(found["future_val_marginal"], expected["future_val_marginal"])
 
 
+def inflating(path):
+    """Work for `rates`: libdeflate on records that are held in memory, each on its own."""
+    payloads = list(itertools.islice(peer.payloads(path), DISTINCT_SCENES))
+    packed = [(deflate.deflate_compress(payload), len(payload)) for payload in payloads]
+    return lambda: sum(1 for one in packed if deflate.deflate_decompress(*one))
+
+
 def uint8(folder):
-    """Record bytes to batches with every field."""
+    """Record bytes to batches with every field, from each kind of file that holds the scenes."""
     path = records(folder, "examples.tfrecord")
-    source = laps(path)
-    check_equal(hr.Loader(source, BATCH, threads=0).batch(0, 0), peer_batch(path))
-    memory = np.ones((2, BATCH, RASTER_BYTES), np.uint8)
-    rates = harness.rates(
-        {
-            "block": ours(source, "block", BLOCK_BATCHES),
-            "full": ours(source, True, FULL_BATCHES),
-            "peer": lambda: len(peer_batch(path)["raster"]),
-            "memcpy": lambda: sum(np.copyto(*memory) or BATCH for _ in range(10)),
-        },
-        ROUNDS,
-    )
-    yield Comparison("uint8, block shuffle", OPENCV, rates["block"], rates["peer"], 60)
-    yield Comparison("uint8, block shuffle", "memcpy of the batch", rates["block"], rates["memcpy"])
-    yield Comparison("uint8, full shuffle", OPENCV, rates["full"], rates["peer"])
-    yield Comparison("uint8, full shuffle", "2 ms a sample", rates["full"], 500, 1)
-
-
-def formats(folder):
-    """Scenarios and gzip, beside plain tf.Example records."""
+    zipped = records(folder, "examples.tfrecord.gz")
     sources = {
-        "plain": laps(records(folder, "examples.tfrecord")),
-        "scenarios": laps(records(folder, "scenarios.tfrecord", scenario=True)),
-        "gzipped": laps(records(folder, "examples.tfrecord.gz")),
+        "uint8": laps(path),
+        "Scenario": laps(records(folder, "scenarios.tfrecord", scenario=True)),
+        "gzip": laps(zipped),
     }
-    first = {key: hr.Loader(one, BATCH, threads=0).batch(0, 1) for key, one in sources.items()}
-    check_equal(first["gzipped"], first["plain"])
-    orders = {"block shuffle": ("block", BLOCK_BATCHES), "full shuffle": (True, FULL_BATCHES // 2)}
-    for name, order in orders.items():
-        rates = harness.rates({key: ours(one, *order) for key, one in sources.items()}, ROUNDS)
-        beside = "headrace on plain tf.Example"
-        yield Comparison(f"Scenario, {name}", beside, rates["scenarios"], rates["plain"], 0.5)
-        yield Comparison(f"gzipped, {name}", beside, rates["gzipped"], rates["plain"])
+    for kind in ("uint8", "gzip"):
+        check_equal(hr.Loader(sources[kind], BATCH, threads=0).batch(0, 0), peer_batch(path))
+    orders = {"block": ("block", BLOCK_BATCHES), "full": (True, FULL_BATCHES)}
+    works = {
+        (kind, order): ours(source, *orders[order])
+        for kind, source in sources.items()
+        for order in orders
+    }
+    works |= {
+        "peer": lambda: len(peer_batch(path)["raster"]),
+        "peer on gzip": lambda: len(peer_batch(zipped)["raster"]),
+        MEMCPY: harness.memcpy(4 * BATCH * RASTER_BYTES, 4 * BATCH),
+        "inflate": inflating(path),
+    }
+    rates = harness.rates(works, ROUNDS)
+    for kind, order in itertools.product(sources, orders):
+        name, rate = f"Motion {kind}, {order} shuffle", rates[kind, order]
+        row = functools.partial(Comparison, name, ours=rate)
+        if kind == "gzip":
+            inflated = rates["inflate"] * (TARGETS if order == "block" else 1)
+            yield row(OPENCV, theirs=rates["peer on gzip"])
+            yield row("libdeflate", theirs=inflated, role=Role.LIMIT)
+        else:
+            target = 60 if (kind, order) == ("uint8", "block") else None
+            yield row(OPENCV, theirs=rates["peer"], target=target)
+            yield row(MEMCPY, theirs=rates[MEMCPY], role=Role.LIMIT)
+        if kind == "Scenario":
+            plain = rates["uint8", order]
+            yield row("headrace on tf.Example", theirs=plain, target=0.5, role=Role.OTHER)
+    yield Cost("Motion sample, full shuffle", 1000 / rates["uint8", "full"], "ms", most=2)
 
 
 def float32(folder):
@@ -135,18 +150,17 @@ def float32(folder):
 
     source = laps(path, layout="CWH", dtype="float32")
     check_equal(hr.Loader(source, BATCH, threads=0).batch(0, 0), load())
-    copy = np.empty(shape, np.float32)
     rates = harness.rates(
         {
             "ours": ours(source, "block", BLOCK_BATCHES, TRAINING_FIELDS),
             "npz": lambda: len(load()["raster"]),
-            "memcpy": lambda: sum(np.copyto(copy, rasters) or BATCH for _ in range(4)),
+            MEMCPY: harness.memcpy(rasters.nbytes, BATCH),
         },
         ROUNDS,
     )
-    name = "float32 CWH, block shuffle"
-    yield Comparison(name, "loading prerendered .npz", rates["ours"], rates["npz"], 2.5)
-    yield Comparison(name, "memcpy of the batch", rates["ours"], rates["memcpy"])
+    name = "Motion float32, block shuffle"
+    yield Comparison(name, "NumPy on prerendered .npz", rates["ours"], rates["npz"], 2.5)
+    yield Comparison(name, MEMCPY, rates["ours"], rates[MEMCPY], role=Role.LIMIT)
 
 
 def write_with_peer(path, out, count):
@@ -160,6 +174,8 @@ def write_with_peer(path, out, count):
 def prerender(folder):
     """Records to .npz files, in one process."""
     path = records(folder, "few.tfrecord", RECORDS // 4)
+    shutil.rmtree(folder)  # What an interrupted run wrote would be skipped.
+    folder.mkdir()
     runs = (folder / f"run-{number}" for number in itertools.count())
 
     def run():
@@ -168,16 +184,22 @@ def prerender(folder):
             assert command(["prerender", f"--data={path}", f"--out={out}", "--n-jobs=1"]) == 0
         return len(os.listdir(out))
 
-    rates = harness.rates(
-        {"ours": run, "peer": lambda: len(write_with_peer(path, folder / "peer", BATCH))}, ROUNDS
-    )
+    rasters = peer_batch(path)["raster"]
+    works = {
+        "ours": run,
+        "peer": lambda: len(write_with_peer(path, folder / "peer", BATCH)),
+        "deflate": lambda: len([isal_zlib.compress(raster, 1) for raster in rasters]),
+    }
+    rates = harness.rates(works, ROUNDS)
     with np.load(folder / "peer" / "0.npz") as expected:
         pattern = f"*_{expected['scenario_id']}_{expected['object_id']:.0f}_*"
         with np.load(next((folder / "run-0").glob(pattern))) as found:
             assert sorted(found) == sorted(expected)
             check_equal(*({name: one[name][None] for name in one} for one in (found, expected)))
     shutil.rmtree(folder)
-    yield Comparison("prerender", f"{OPENCV}, savez_compressed", rates["ours"], rates["peer"], 12)
+    name = "Motion prerender"
+    yield Comparison(name, OPENCV, rates["ours"], rates["peer"], 12)
+    yield Comparison(name, "ISA-L's deflate", rates["ours"], rates["deflate"], role=Role.LIMIT)
 
 
 def two_cores(folder):
@@ -203,18 +225,19 @@ def two_cores(folder):
             ) as ours:
                 return sum(len(batch[0]) for batch in ours)
 
-        rates = harness.rates(
-            {"peer": lambda: sum(len(batch[0]) for batch in theirs), "ours": threaded}, ROUNDS
-        )
-    beside = f"{OPENCV}, 2 DataLoader workers"
-    yield Comparison(
-        "uint8, block shuffle, 2 threads", beside, rates["ours"], rates["peer"], cores=2
-    )
+        works = {
+            "peer": lambda: sum(len(batch[0]) for batch in theirs),
+            "ours": threaded,
+            MEMCPY: harness.memcpy(4 * BATCH * RASTER_BYTES, 4 * BATCH, threads=2),
+        }
+        rates = harness.rates(works, ROUNDS)
+    row = functools.partial(Comparison, "Motion uint8, block shuffle", ours=rates["ours"], cores=2)
+    yield row(f"{OPENCV} in DataLoader", theirs=rates["peer"])
+    yield row(MEMCPY, theirs=rates[MEMCPY], role=Role.LIMIT)
 
 
 WORKLOADS = {
     "uint8": uint8,
-    "formats": formats,
     "float32": float32,
     "prerender": prerender,
     "two-cores": two_cores,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import functools
+import math
 import multiprocessing
 import os
 import re
@@ -15,10 +17,12 @@ from unittest import mock
 
 from benchmarks import harness  # isort: skip (it limits threads before NumPy is imported)
 
+import deflate
+import h5py
 import numpy as np
 
 import headrace as hr
-from benchmarks.results import Comparison
+from benchmarks.results import Comparison, Cost, Role
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
 from headrace.core.request import Context
@@ -27,26 +31,31 @@ from headrace.mri import generate
 SHAPE = (512, 512, 160)
 PATCH = (64, 128, 128)
 SCANS = 2
+PATCHES = 40
 PLAIN = "h5py, NumPy, PyTorch"
-MEMORY_LIMIT_MB = 100
+MOST_MEGABYTES = 100
 SCRATCH_BYTES = 64 << 20
+MAPPED = "NumPy memmap"
+# Of a voxel of the image and of the mask together.
+VOXEL_BYTES = 8
 
 
 def data(folder, kind):
     """The same phantoms as "contiguous" or "gzip" HDF5, or as ".nii" or ".nii.gz" pairs."""
-    root = folder.parent / f"mri-{kind.lstrip('.')}"
-    if root.exists():
-        return root
-    partial = root.with_name(f"{root.name}.partial")
-    if kind.startswith(".nii"):
+
+    def write(root):
+        if not kind.startswith(".nii"):
+            generate.write_skm(
+                root, [SHAPE] * SCANS, compression="gzip" if kind == "gzip" else None
+            )
+            return
         for number in range(1, SCANS + 1):
             knee = generate.knee(SHAPE, number)
             aggregated = np.array([0, 1, 2, 3, 3, 4, 4], np.uint8)[knee.labels]
-            generate.write_nifti(partial / "images" / f"{number}{kind}", knee.echoes[0])
-            generate.write_nifti(partial / "labels" / f"{number}{kind}", aggregated)
-    else:
-        generate.write_skm(partial, [SHAPE] * SCANS, compression="gzip" if kind == "gzip" else None)
-    return partial.rename(root)
+            generate.write_nifti(root / "images" / f"{number}{kind}", knee.echoes[0])
+            generate.write_nifti(root / "labels" / f"{number}{kind}", aggregated)
+
+    return harness.generated(folder.parent / f"mri-{kind.lstrip('.')}", write)
 
 
 def open_scans(root, **options):
@@ -75,14 +84,40 @@ def check(sample, image, mask):
     assert np.array_equal(sample["mask"], mask)
 
 
-def whole(folder, kind, target):
-    """One scan: with its figures saved, for the first time, and shared by two threads."""
-    from benchmarks.peers.mri import PlainScans
+def limit(root, kind, *, blank_chunks=False):
+    """The name and the work of a whole scan's limit: writing it, or inflating what it needs."""
+    if kind == "contiguous":
+        return "memcpy", harness.memcpy(VOXEL_BYTES * math.prod(SHAPE), 1)
+    chunks = []
+    with h5py.File(min(root.glob("image_files/*"))) as file:
+        for stored in (file["echo1"], file["seg"]):
+            size = math.prod(stored.chunks) * stored.dtype.itemsize
+            for box in stored.iter_chunks():
+                packed = stored.id.read_direct_chunk([span.start for span in box])[1]
+                if blank_chunks or deflate.zlib_decompress(packed, size) != bytes(size):
+                    chunks.append((packed, size))
+    return "libdeflate", lambda: int(all(deflate.zlib_decompress(*chunk) for chunk in chunks))
 
+
+def scan_peers(root, kind, count):
+    """Each peer as a data set of `count` whole scans."""
+    from benchmarks.peers.mri import MappedScan, PlainScans
+
+    first = min(root.glob("image_files/*"))
+    peers = {PLAIN: PlainScans([first] * count)}
+    if kind == "contiguous":
+        peers[MAPPED] = MappedScan.of_hdf5(first, [(0, 0, 0)] * count, (SHAPE[2], *SHAPE[:2]))
+    return peers
+
+
+def whole(folder, kind, target):
+    """One scan with its figures saved, and one that is met for the first time."""
     root = data(folder, kind)
-    source, peer = open_scans(root), PlainScans(sorted(root.glob("image_files/*")))
-    check(source[0], *peer[0])
+    source, peers = open_scans(root), scan_peers(root, kind, 1)
+    for peer in peers.values():
+        check(source[0], *peer[0])
     out = output_arrays(source)
+    limit_name, later_limit = limit(root, kind)
     with hr.Loader(source, 1, threads=0) as loader:
 
         def first_time():
@@ -93,74 +128,86 @@ def whole(folder, kind, target):
 
         works = {
             "first": first_time,
-            "ours": lambda: harness.epoch_samples(loader),
-            "plain": lambda: len(peer[0]) // 2,
-            "memcpy": harness.memcpy(sum(rows.nbytes for rows in out.values()), 1),
+            "later": lambda: harness.epoch_samples(loader),
+            "later limit": later_limit,
+            "first limit": limit(root, kind, blank_chunks=True)[1],
         }
+        works |= {name: lambda peer=peer: len(peer[0]) // 2 for name, peer in peers.items()}
         found = harness.rates(works, 3)
-    name = f"Whole scan, {kind}"
-    yield Comparison(name, PLAIN, found["ours"], found["plain"], target)
-    yield Comparison(f"{name}, first visit", PLAIN, found["first"], found["plain"], target)
-    if kind == "contiguous":
-        yield Comparison(name, "memcpy of the output", found["ours"], found["memcpy"])
+    for visit, name in (
+        ("later", f"MRI scan, {kind}"),
+        ("first", f"MRI scan, {kind}, first visit"),
+    ):
+        row = functools.partial(Comparison, name, ours=found[visit])
+        yield row(PLAIN, theirs=found[PLAIN], target=target)
+        if MAPPED in peers and visit == "later":
+            yield row(MAPPED, theirs=found[MAPPED])
+        yield row(limit_name, theirs=found[f"{visit} limit"], role=Role.LIMIT)
 
 
-def steady_rate(source, scans, threads, batches_held):
-    """Scans a second from a loader with threads, once its memory has been touched."""
-    budget = 2 * batches_held * sum(field.nbytes for field in source.spec.values())
-    repeated = source.subset(np.arange(batches_held + scans + 1) % SCANS)
+def steady_rate(source, scans, threads):
+    """Scans a second, once a loader's memory has been touched. It has room for two of them.
+
+    One is then in the making at a time, so the only use for a second thread is to share it.
+    """
+    held = 2
+    budget = 2 * held * sum(field.nbytes for field in source.spec.values())
+    repeated = source.subset(np.arange(held + scans + 1) % SCANS)
     with hr.Loader(repeated, 1, threads=threads, memory=budget) as loader:
         times = list(map(lambda batch: time.perf_counter(), loader))  # noqa: C417 (keeps no batch)
-    return scans / (times[-1] - times[batches_held])
+    return scans / (times[-1] - times[held])
 
 
-def threads(folder):
-    """One scan in the making at a time, so the only use for a second thread is to share it."""
-    for kind, scans in (("contiguous", 16), ("gzip", 3)):
-        source = open_scans(data(folder, kind))
-        with harness.cores(2):
-            rounds = [[steady_rate(source, scans, count, 2) for count in (1, 2)] for _ in range(3)]
-        one, two = np.median(rounds, axis=0).tolist()
-        yield Comparison(f"One {kind} scan on two threads", "one thread", two, one, 1.7, cores=2)
-
-
-def data_loader(folder):
+def two_cores(folder, kind, scans):
     import torch
 
-    from benchmarks.peers.mri import PlainScans
-
-    root = data(folder, "contiguous")
-    peer = PlainScans(sorted(root.glob("image_files/*")) * 3)
+    root = data(folder, kind)
+    source = open_scans(root)
+    *_, (peer_name, peer) = scan_peers(root, kind, 4 if kind == "contiguous" else 2).items()
+    (limit_name, one), (_, other) = limit(root, kind), limit(root, kind)
     with harness.cores(2):
-        ours = steady_rate(open_scans(root), 40, 2, 4)
-        workers = torch.utils.data.DataLoader(peer, 1, num_workers=2, persistent_workers=True)
+        rounds = [[steady_rate(source, scans, count) for count in (1, 2)] for _ in range(3)]
+        most = harness.rate(harness.together([one, other]), 3)
+        workers = torch.utils.data.DataLoader(peer, None, num_workers=2, persistent_workers=True)
         theirs = harness.rate(lambda: sum(1 for _ in workers), 1)
-    yield Comparison("Whole scans, two threads", "DataLoader, two workers", ours, theirs, cores=2)
+    alone, ours = np.median(rounds, axis=0).tolist()
+    row = functools.partial(Comparison, f"MRI scan, {kind}", ours=ours, cores=2)
+    yield row(f"{peer_name} in DataLoader", theirs=theirs)
+    yield row(limit_name, theirs=most, role=Role.LIMIT)
+    yield row("headrace on one thread", theirs=alone, target=1.7, role=Role.OTHER)
 
 
 def patches(folder):
-    """Random patches from files that are read anew each time. The peers read the `.nii` pair."""
-    from benchmarks.peers.mri import MonaiPatches, TorchioPatches
+    """Random patches, with no voxels cached. MONAI and TorchIO read the `.nii` pair."""
+    from benchmarks.peers.mri import MappedScan, MonaiPatches, TorchioPatches
 
-    nii = data(folder, ".nii")
-    pairs = [(nii / "images" / "1.nii", nii / "labels" / "1.nii")]
-    options = {"patch": PATCH, "patches_per_scan": 40, "foreground": 0.5}
-    roots = {"contiguous HDF5": data(folder, "contiguous"), "`.nii`": nii}
-    sources = {name: open_scans(root, **options) for name, root in roots.items()}
-    corners = [sources["`.nii`"][0]["corner"].tolist()]
-    peers = {"MONAI": MonaiPatches(pairs, corners, PATCH)}
-    peers["TorchIO"] = TorchioPatches(pairs, corners, PATCH)
-    for peer in peers.values():
+    nii, hdf5 = data(folder, ".nii"), data(folder, "contiguous")
+    pair = (nii / "images" / "1.nii", nii / "labels" / "1.nii")
+    options = {"patch": PATCH, "patches_per_scan": PATCHES, "foreground": 0.5}
+    sources = {"HDF5": open_scans(hdf5, **options), "NIfTI": open_scans(nii, **options)}
+    corners = [sources["NIfTI"][index]["corner"].tolist() for index in range(PATCHES)]
+    peers = {
+        "MONAI": MonaiPatches([pair], corners, PATCH),
+        "TorchIO": TorchioPatches([pair], corners, PATCH),
+        (MAPPED, "HDF5"): MappedScan.of_hdf5(min(hdf5.glob("image_files/*")), corners, PATCH),
+        (MAPPED, "NIfTI"): MappedScan.of_nifti(pair, corners, PATCH),
+    }
+    works = {"memcpy": harness.memcpy(VOXEL_BYTES * math.prod(PATCH) * PATCHES, PATCHES)}
+    for name, peer in peers.items():
         expected = peer[0]
         for source in sources.values():
             check(source[0], *expected)
-    loaders = {name: hr.Loader(s, 2, shuffle=True, threads=0) for name, s in sources.items()}
-    works = {name: lambda x=loader: harness.epoch_samples(x) for name, loader in loaders.items()}
-    works |= {name: lambda peer=peer: len(peer[0]) // 2 for name, peer in peers.items()}
+        works[name] = lambda peer=peer: sum(1 for index in range(len(peer)) if peer[index])
+    for name, source in sources.items():
+        loader = hr.Loader(source, 2, shuffle=True, threads=0)
+        works[name] = functools.partial(harness.epoch_samples, loader)
     found = harness.rates(works, 2)
     for name in sources:
-        for peer in peers:
-            yield Comparison(f"Patch, {name}", peer, found[name], found[peer], 100)
+        row = functools.partial(Comparison, f"MRI patches, {name}", ours=found[name])
+        for peer in ("MONAI", "TorchIO"):
+            yield row(peer, theirs=found[peer], target=100)
+        yield row(MAPPED, theirs=found[MAPPED, name])
+        yield row("memcpy", theirs=found["memcpy"], role=Role.LIMIT)
 
 
 def memory(folder):
@@ -168,7 +215,7 @@ def memory(folder):
     for kind in ("contiguous", "gzip", ".nii", ".nii.gz"):
         with concurrent.futures.ProcessPoolExecutor(1, spawn) as process:
             peak = process.submit(peak_megabytes, data(folder, kind)).result()
-        yield Comparison(f"Private memory, {kind}", "the limit", peak, MEMORY_LIMIT_MB, unit="MB")
+        yield Cost(f"MRI private memory, {kind}", peak, "MB", most=MOST_MEGABYTES)
 
 
 def peak_megabytes(root):
@@ -194,8 +241,8 @@ def peak_megabytes(root):
 WORKLOADS = {
     "contiguous": lambda folder: whole(folder, "contiguous", 7),
     "gzip": lambda folder: whole(folder, "gzip", 3),
-    "threads": threads,
-    "data_loader": data_loader,
+    "contiguous-two-cores": lambda folder: two_cores(folder, "contiguous", 16),
+    "gzip-two-cores": lambda folder: two_cores(folder, "gzip", 3),
     "patches": patches,
     "memory": memory,
 }

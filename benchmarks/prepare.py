@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import json
-import sys
+import math
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
@@ -14,15 +15,18 @@ from benchmarks import harness  # isort: skip (it limits threads before NumPy is
 import numpy as np
 
 import headrace as hr
-from benchmarks.results import Comparison
-from headrace.images import generate as images
-from headrace.motion import generate as motion
+from benchmarks.results import Comparison, Cost, Result, Role
 from headrace.mri import generate as mri
 from headrace.weather import generate as weather
 
-GIGABYTE = 1e9
 TABLE_BYTES = 500_000_000
+# The bytes of a row, and the rows of a batch.
+ROWS = {"3 kB": (3072, 256), "150 kB": (150_528, 32)}
 SCAN_SHAPE = (512, 512, 160)
+PATCH = (96, 96, 96)
+PATCHES = 8
+NIFTI_ENDINGS = (".nii", ".nii.gz")
+MAPPED = "NumPy memmap"
 
 
 def prepared(source: hr.Source, folder: Path, **options: object) -> hr.Source:
@@ -33,117 +37,136 @@ def prepared(source: hr.Source, folder: Path, **options: object) -> hr.Source:
     return stored
 
 
-def epoch_bytes(loader: hr.Loader) -> float:
-    """Run an epoch, and count the gigabytes delivered."""
-    return sum(array.nbytes for batch in loader for array in batch.values()) / GIGABYTE
-
-
-def memcpy(batch_bytes: int) -> Callable[[], float]:
+def memcpy(sample_bytes: int, size: int) -> harness.Work:
     """Copies from memory that is too large for the processor's cache, into one reused batch."""
+    batch_bytes = sample_bytes * size
     batches = np.ones((max(2, TABLE_BYTES // batch_bytes), batch_bytes), np.uint8)
     out = np.ones(batch_bytes, np.uint8)
 
     def work() -> float:
         for batch in batches:
             np.copyto(out, batch)
-        return batches.nbytes / GIGABYTE
+        return len(batches) * size
 
     return work
 
 
 def beside_memcpy(
-    title: str, source: hr.Source, peer: str, folder: Path, size: int
-) -> Iterator[Comparison]:
+    name: str, source: hr.Source, folder: Path, size: int, open_peer: Callable[[], object]
+) -> Iterator[Result]:
     """Shuffled epochs: the first one after opening, which checks every block, and later ones."""
 
     def loader(stored: hr.Source) -> hr.Loader:
         return hr.Loader(stored, size, shuffle=True, threads=0)
 
-    running = loader(prepared(source, folder))
-    original = loader(source)
-    batch_bytes = size * sum(field.nbytes for field in source.spec.values())
+    running, peer = loader(prepared(source, folder)), open_peer()
     found = harness.rates(
         {
-            "later": lambda: epoch_bytes(running),
-            "first": lambda: epoch_bytes(loader(hr.open_prepared(folder))),
-            "memcpy": memcpy(batch_bytes),
-            "original": lambda: epoch_bytes(original),
+            "later": lambda: harness.epoch_samples(running),
+            "later peer": lambda: peer.epoch(),
+            "first": lambda: harness.epoch_samples(loader(hr.open_prepared(folder))),
+            "first peer": lambda: open_peer().epoch(),
+            "memcpy": memcpy(sum(field.nbytes for field in source.spec.values()), size),
         }
     )
-    yield Comparison(title, "memcpy", found["later"], found["memcpy"], 0.5, "GB/s")
-    yield Comparison("… first epoch", "memcpy", found["first"], found["memcpy"], None, "GB/s")
-    yield Comparison("… later epochs", peer, found["later"], found["original"], None, "GB/s")
+    for epoch, title in (("later", name), ("first", f"{name}, first epoch")):
+        row = functools.partial(Comparison, title, ours=found[epoch])
+        yield row(MAPPED, theirs=found[f"{epoch} peer"])
+        yield row("memcpy", theirs=found["memcpy"], target=0.5, role=Role.LIMIT)
 
 
-def rows(folder: Path) -> Iterator[Comparison]:
-    """Samples of three sizes that are stored as they are delivered."""
-    values = np.resize(np.random.default_rng(0).integers(0, 256, 1_000_003, np.uint8), TABLE_BYTES)
-    for title, width, size in [("3 kB", 3072, 256), ("150 kB", 150_528, 32), ("4 MB", 4 << 20, 4)]:
-        x = values[: len(values) // width * width].reshape(-1, width)
-        source = hr.from_arrays({"x": x, "label": np.arange(len(x))})
-        label = f"Rows of {title}, batch {size}"
-        yield from beside_memcpy(label, source, "arrays in memory", folder / title, size)
+def write_values(folder: Path) -> None:
+    noise = np.random.default_rng(0).integers(0, 256, 1_000_003, np.uint8)
+    np.save(folder / "values.npy", np.resize(noise, TABLE_BYTES))
 
 
-def forecasts(folder: Path) -> Iterator[Comparison]:
+def table(folder: Path, title: str) -> tuple[hr.Source, Path, Callable[[], object]]:
+    """Rows that are stored as they are delivered: their source, their folder, and the peer."""
+    from benchmarks.peers.prepare import MappedRows
+
+    width, size = ROWS[title]
+    path = harness.generated(folder.parent / "values", write_values) / "values.npy"
+    peer = MappedRows(path, width, size)
+    source = hr.from_arrays({"x": peer.rows, "label": peer.labels})
+    assert np.array_equal(peer[0][0][1], source[int(peer.order[1])]["x"])
+    return source, folder.parent / title, functools.partial(MappedRows, path, width, size)
+
+
+def rows(folder: Path) -> Iterator[Result]:
+    for title, (_, size) in ROWS.items():
+        source, stored, open_peer = table(folder, title)
+        yield from beside_memcpy(f"Prepared {title} rows", source, stored, size, open_peer)
+
+
+def two_cores(folder: Path) -> Iterator[Result]:
+    import torch
+
+    title = "150 kB"
+    width, size = ROWS[title]
+    source, stored, open_peer = table(folder, title)
+    with (
+        harness.cores(2),
+        hr.Loader(prepared(source, stored), size, shuffle=True, threads=2) as loader,
+    ):
+        workers = torch.utils.data.DataLoader(
+            open_peer(), None, num_workers=2, persistent_workers=True
+        )
+        works = {
+            "peer": lambda: sum(len(labels) for _, labels in workers),
+            "ours": lambda: sum(harness.epoch_samples(loader) for _ in range(10)),
+            "memcpy": harness.together(memcpy(width, size) for _ in range(2)),
+        }
+        found = harness.rates(works, 3, pause=0.1)
+    row = functools.partial(Comparison, f"Prepared {title} rows", ours=found["ours"], cores=2)
+    yield row(f"{MAPPED} in DataLoader", theirs=found["peer"])
+    yield row("memcpy", theirs=found["memcpy"], role=Role.LIMIT)
+
+
+def forecasts(folder: Path) -> Iterator[Result]:
     """ERA5 pairs, normalised on top of the stored steps."""
-    if not (folder / "years").exists():
-        weather.write_fourcastnet(folder / "years", {2015: 9})
-    source = hr.weather.open(folder / "years", stats=weather.climate(21))
-    title = "ERA5 pairs, normalised, batch 1"
-    yield from beside_memcpy(title, source, "uncompressed HDF5", folder / "prepared", 1)
+    from benchmarks.peers.prepare import MappedPairs
+
+    harness.generated(folder / "years", lambda years: weather.write_fourcastnet(years, {2015: 9}))
+    statistics = weather.climate(21)
+    source = hr.weather.open(folder / "years", stats=statistics)
+    open_peer = functools.partial(MappedPairs, next(folder.glob("years/**/*.h5")), statistics)
+    np.testing.assert_allclose(open_peer()[2][1], source[2]["y"], atol=1e-4)
+    yield from beside_memcpy("Prepared ERA5", source, folder / "prepared", 1, open_peer)
 
 
-def beside_original(
-    title: str, source: hr.Source, folder: Path, size: int, target: float | None = None, **loading
-) -> Iterator[Comparison]:
-    """The first epoch of a new loader on newly opened shards, so checking the blocks counts."""
-    prepared(source, folder / "plain")
-    prepared(source, folder / "compressed", compress=True)
-
-    def drain(open_source: Callable[[], hr.Source]) -> Callable[[], float]:
-        return lambda: harness.drain(open_source(), size, shuffle=True, threads=0, **loading)
-
-    found = harness.rates(
-        {
-            "plain": drain(lambda: hr.open_prepared(folder / "plain")),
-            "compressed": drain(lambda: hr.open_prepared(folder / "compressed")),
-            "original": drain(lambda: source),
-        },
-        rounds=3,
-    )
-    yield Comparison(title, "unprepared", found["plain"], found["original"], target)
-    yield Comparison("… compressed", "unprepared", found["compressed"], found["original"])
+def write_scan(folder: Path) -> None:
+    knee = mri.knee(SCAN_SHAPE)
+    for end in NIFTI_ENDINGS:
+        mri.write_nifti(folder / f"image{end}", knee.echoes[0])
+        mri.write_nifti(folder / f"labels{end}", knee.labels)
 
 
-def patches(folder: Path) -> Iterator[Comparison]:
+def patches(folder: Path) -> Iterator[Result]:
     """With no memory for decoded scans, as when a data set is much larger than the cache."""
-    image, labels = folder / "image.nii.gz", folder / "labels.nii.gz"
-    if not labels.exists():
-        knee = mri.knee(SCAN_SHAPE)
-        mri.write_nifti(image, knee.echoes[0])
-        mri.write_nifti(labels, knee.labels)
-    source = hr.mri.open(
-        [(image, labels)], patch=96, patches_per_scan=4, normalize="standard_score", augment=True
-    )
-    yield from beside_original("96³ patches of a gzipped scan", source, folder, 1, 10, memory=0)
+    from benchmarks.peers.mri import MappedScan
 
+    scan = harness.generated(folder / "scan", write_scan)
+    plain, zipped = ((scan / f"image{end}", scan / f"labels{end}") for end in NIFTI_ENDINGS)
+    options = {"patch": PATCH, "patches_per_scan": PATCHES, "normalize": "standard_score"}
+    source = hr.mri.open([zipped], **options)
+    stored = prepared(source, folder / "plain")
+    peer = MappedScan.of_nifti(plain, [stored[i]["corner"] for i in range(PATCHES)], PATCH)
+    np.testing.assert_allclose(peer[0][0], stored[0]["image"], atol=1e-4, rtol=1e-4)
 
-def rasters(folder: Path) -> Iterator[Comparison]:
-    """Driving scenes, which are parsed and drawn."""
-    if not (folder / "scenes").exists():
-        motion.write_scenes(folder / "scenes", 32)
-    source = hr.motion.open(folder / "scenes")
-    yield from beside_memcpy("Motion rasters, batch 16", source, "unprepared", folder / "plain", 16)
-    yield from beside_original("Motion rasters, first epoch", source, folder, 16)
+    def epochs(data: hr.Source, count: int) -> harness.Work:
+        return lambda: harness.drain(data, 1, count, shuffle=True, threads=0, memory=0)
 
-
-def photographs(folder: Path) -> Iterator[Comparison]:
-    """JPEG files through the validation chain."""
-    if not (folder / "photos").exists():
-        images.write_class_folders(folder / "photos", 20)
-    source = hr.images.open(folder / "photos", dataset="folder", augment=False)
-    yield from beside_original("JPEG, resized and normalised", source, folder, 16)
+    works = {
+        "ours": epochs(stored, 5),
+        "peer": lambda: sum(1 for index in range(PATCHES) if peer[index]),
+        "memcpy": harness.memcpy(8 * math.prod(PATCH) * PATCHES, PATCHES),
+        "unprepared": epochs(source.subset(range(2)), 1),
+    }
+    found = harness.rates(works, 3)
+    row = functools.partial(Comparison, "Prepared MRI patches", ours=found["ours"])
+    yield row(MAPPED, theirs=found["peer"])
+    yield row("memcpy", theirs=found["memcpy"], role=Role.LIMIT)
+    yield row("headrace on .nii.gz", theirs=found["unprepared"], target=10, role=Role.OTHER)
 
 
 class Indices(hr.Source):
@@ -163,7 +186,7 @@ class Indices(hr.Source):
         return {}
 
 
-def start_and_resume(length: int) -> float:
+def start_and_resume(length: int) -> None:
     """The last of 1,024 ranks takes its first batch; another loader resumes late in epoch 7."""
     options = {"shuffle": True, "rank": 1023, "world_size": 1024, "threads": 0}
     with hr.Loader(Indices(length), 256, **options) as loader:
@@ -174,30 +197,27 @@ def start_and_resume(length: int) -> float:
     with hr.Loader(Indices(length), 256, **options) as resumed:
         resumed.load_state_dict(json.loads(json.dumps(state)))
         assert np.array_equal(next(iter(resumed))["value"], expected)
-    return 1
 
 
-def order(folder: Path) -> Iterator[Comparison]:
-    """The first call also imports Numba and loads the kernels, unless another workload has."""
+def order(folder: Path) -> Iterator[Result]:
+    """The time includes importing Numba and loading the kernels, unless another workload has."""
     began = time.perf_counter()
     start_and_resume(10**9)
-    title, limit = "Start and resume, 10⁹ samples on 1,024 ranks", "once a second"
-    yield Comparison(f"{title}, new process", limit, 1 / (time.perf_counter() - began), 1, 1, "1/s")
-    yield Comparison("… again", limit, harness.rate(lambda: start_and_resume(10**9)), 1, 1, "1/s")
-    for power in (6, 9, 12):
+    yield Cost("Order of 10⁹, start and resume", time.perf_counter() - began, "s", most=1)
+    for power, name in ((6, "10⁶"), (12, "10¹²")):
         tracemalloc.start()
         start_and_resume(10**power)
-        print(f"10^{power} samples: {tracemalloc.get_traced_memory()[1]:,} bytes", file=sys.stderr)
+        peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
+        yield Cost(f"Order of {name}, peak memory", peak / 1000, "kB")
 
 
 WORKLOADS = {
     "order": order,
     "rows": rows,
+    "two-cores": two_cores,
     "forecasts": forecasts,
     "patches": patches,
-    "rasters": rasters,
-    "photographs": photographs,
 }
 
 if __name__ == "__main__":

@@ -21,10 +21,11 @@ import h5py
 import numpy as np
 
 import headrace as hr
-from benchmarks.results import Comparison
+from benchmarks.peers import remote as peers
+from benchmarks.results import Comparison, Cost, Role
 from headrace.images.generate import write_class_folders
 from headrace.io import paths
-from headrace.io.remote import client
+from headrace.io.remote import client, ranges
 from headrace.weather.generate import frame
 from tests.remote import servers
 
@@ -33,23 +34,23 @@ STEPS, CHANNELS, GRID = 257, 2, (256, 512)
 CHUNK, CROP = 64, 96
 BATCH = 16
 ROUNDS = 3
+PEER_CROPS = 32
 SERIAL = "headrace, one request at a time"
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 def data(folder):
-    root = folder.parent / "remote"
-    if root.exists():
-        return root
-    partial = root.with_name("remote.partial")
-    write_class_folders(partial / "bucket" / "pictures" / "train", 64)
-    with h5py.File(partial / "bucket" / "2020.h5", "w") as file:
+    return harness.generated(folder.parent / "remote", write)
+
+
+def write(root):
+    write_class_folders(root / "bucket" / "pictures" / "train", 64)
+    with h5py.File(root / "bucket" / "2020.h5", "w") as file:
         storage = {"chunks": (1, 1, CHUNK, CHUNK), "compression": 1, "shuffle": True}
         fields = file.create_dataset("fields", (STEPS, CHANNELS, *GRID), np.float32, **storage)
         for step in range(STEPS):
             fields[step] = frame(step, CHANNELS, GRID)
-    return partial.rename(root)
 
 
 def proxy(listener, port, received):
@@ -78,7 +79,7 @@ def proxy(listener, port, received):
 
 @contextlib.contextmanager
 def served(protocol, root):
-    """The bucket's URL, fsspec's file system for it, and a count of the bytes received."""
+    """The bucket's URL, a maker of fsspec's file system, and a count of the bytes received."""
     processes = multiprocessing.get_context("fork")
     received = processes.RawValue("q")
     # rclone would read megabytes ahead of each range, and a whole file for each ETag.
@@ -96,8 +97,11 @@ def served(protocol, root):
             url, options = "s3://bucket", servers.s3_options(endpoint)
             hr.configure_remote(url, storage_options=options)
             options = {**options, "config_kwargs": {"max_pool_connections": 64}}
+        connect = functools.partial(fsspec.filesystem, protocol, **options)
+        # A forked worker would otherwise drop this one, and try to close its connections.
+        _inherited = connect()
         try:
-            yield url, fsspec.filesystem(protocol, **options), received
+            yield url, connect, received
         finally:
             process.kill()
 
@@ -116,33 +120,40 @@ def check(remote, local):
         np.testing.assert_array_equal(remote[3][name], values)
 
 
-def rows(title, works, targets):
+def rows(name, source, serial_samples, peer, fetch):
+    """`fetch` gets the same bytes through fsspec, 64 requests at a time, and decodes nothing."""
+    workers = peers.loader(peer)
+    works = {
+        "peer": lambda: sum(map(len, workers)),
+        "ours": lambda: epoch(source),
+        "serial": lambda: serially(source, serial_samples),
+        "fetch": fetch,
+    }
     rates = harness.rates(works, ROUNDS)
-    ours = rates.pop("")
-    for peer, theirs in rates.items():
-        yield Comparison(title, peer, ours, theirs, targets.get(peer), cores=2)
+    row = functools.partial(Comparison, name, ours=rates["ours"], cores=2)
+    yield row(f"{peer.name} in DataLoader", theirs=rates["peer"])
+    yield row("fsspec, bytes only", theirs=rates["fetch"], role=Role.LIMIT)
+    yield row(SERIAL, theirs=rates["serial"], target=8, role=Role.OTHER)
 
 
 def pictures(protocol, folder):
     root = data(folder)
     opened = functools.partial(hr.images.open, dataset="folder", size=224, dtype="uint8")
-    with served(protocol, root) as (url, file_system, _):
-        source = opened(f"{url}/pictures")
-        check(source, opened(root / "bucket" / "pictures"))
+    with served(protocol, root) as (url, connect, _):
+        source = opened(f"{url}/pictures", augment=False)
+        check(source, opened(root / "bucket" / "pictures", augment=False))
         files = [str(path) for path in paths.find_files(f"{url}/pictures")]
-        works = {
-            "": lambda: epoch(source),
-            SERIAL: lambda: serially(source, BATCH),
-            "fsspec's concurrent `cat`, no decoding": lambda: len(file_system.cat(files)),
-        }
-        yield from rows(f"JPEG files, {protocol}", works, {SERIAL: 8})
+        peer = peers.Pictures(connect, files)
+        np.testing.assert_allclose(peer[0][3], source[3]["image"].astype(int), atol=2)
+        name = f"JPEG files over {protocol.upper()}"
+        yield from rows(name, source, BATCH, peer, lambda: len(connect().cat(files, batch_size=64)))
 
 
 def crop_boxes(source, indices):
     """Each sample's x and y in the stored array."""
     corners = [source.draws(index)["corner"].tolist() for index in indices]
     return [
-        np.s_[index : index + 2, :, top : top + CROP, left : left + CROP]
+        np.s_[index : index + 2, 0:CHANNELS, top : top + CROP, left : left + CROP]
         for index, (top, left) in zip(indices, corners, strict=True)
     ]
 
@@ -151,40 +162,47 @@ def open_crops(path):
     return hr.weather.open(f"{path}/2020.h5", crop=(CROP, CROP), augment=True)
 
 
+def chunk_spans(root, boxes):
+    """For each box, the (start, stop) in the file of the chunks that it touches."""
+    with h5py.File(root / "bucket" / "2020.h5") as file:
+        fields = file["fields"]
+
+        def span(part):
+            corner = [s.start - s.start % n for s, n in zip(part, fields.chunks, strict=True)]
+            chunk = fields.id.get_chunk_info_by_coord(tuple(corner))
+            return chunk.byte_offset, chunk.byte_offset + chunk.size
+
+        return [[span(part) for part in fields.iter_chunks(box)] for box in boxes]
+
+
 def crops(protocol, folder):
     root = data(folder)
     local = open_crops(root / "bucket")
     # The same few in every round, so that h5py has their part of the index, but no chunks.
-    boxes = crop_boxes(local, range(0, len(local), 43))
-    with served(protocol, root) as (url, file_system, _):
-        source = open_crops(url)
+    boxes = crop_boxes(local, range(0, len(local), len(local) // PEER_CROPS))
+    spans = [span for own in chunk_spans(root, boxes) for span in ranges.joined(own)]
+    with served(protocol, root) as (url, connect, _):
+        source, path = open_crops(url), f"{url}/2020.h5"
         check(source, local)
-        # With this block size, h5py needs a single request for each sample.
-        with (
-            file_system.open(f"{url}/2020.h5", block_size=3 << 19) as stream,
-            h5py.File(stream, rdcc_nbytes=0) as file,
-        ):
-            fields = file["fields"]
-            np.testing.assert_array_equal(fields[crop_boxes(local, [3])[0]][0], source[3]["x"])
-            works = {
-                "": lambda: epoch(source),
-                SERIAL: lambda: serially(source, 2),
-                "h5py on an fsspec file": lambda: len([fields[box] for box in boxes]),
-            }
-            yield from rows(f"HDF5 crops, {protocol}", works, {SERIAL: 8})
+        np.testing.assert_array_equal(peers.Crops(connect, path, boxes)[0][0][0], source[0]["x"])
+
+        def fetch():
+            starts, stops = map(list, zip(*spans, strict=True))
+            connect().cat_ranges(
+                [path] * len(spans), starts, stops, batch_size=64, on_error="raise"
+            )
+            return len(boxes)
+
+        name = f"HDF5 crops over {protocol.upper()}"
+        yield from rows(name, source, 2, peers.Crops(connect, path, boxes), fetch)
 
 
 def crop_bytes(folder):
-    """Bytes on the wire, headers included, over those of the chunks touched. Under 2 is the aim."""
+    """Bytes on the wire, headers included, beside those of the chunks touched."""
     root = data(folder)
     indices = range(0, STEPS - 1, 4)
-    touched = 0
-    with h5py.File(root / "bucket" / "2020.h5") as file:
-        fields = file["fields"]
-        for box in crop_boxes(open_crops(root / "bucket"), indices):
-            for part in fields.iter_chunks((box[0], slice(0, CHANNELS), *box[2:])):
-                corner = [s.start - s.start % n for s, n in zip(part, fields.chunks, strict=True)]
-                touched += fields.id.get_chunk_info_by_coord(tuple(corner)).size
+    spans = chunk_spans(root, crop_boxes(open_crops(root / "bucket"), indices))
+    touched = sum(stop - start for own in spans for start, stop in own)
     with (
         served("s3", root) as (url, _, received),
         tempfile.TemporaryDirectory() as cache,
@@ -196,11 +214,8 @@ def crop_bytes(folder):
         for index in indices:
             source[index]
         fetched = received.value - once
-    size = (root / "bucket" / "2020.h5").stat().st_size
-    each = [amount / len(indices) / 1000 for amount in (fetched, touched)]
-    yield Comparison("Fetched for a crop", "the chunks that it touches", *each, unit="kB", cores=2)
-    title = "Fetched to open a file and list its chunks"
-    yield Comparison(title, "the file", once / 1e6, size / 1e6, unit="MB", cores=2)
+    yield Cost("HDF5 crop over S3, bytes fetched", fetched / touched, "× its chunks", most=2)
+    yield Cost("HDF5 file over S3, fetched to open", once / 1e6, "MB")
 
 
 WORKLOADS = {

@@ -9,6 +9,7 @@ import struct
 import cv2
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from isal import igzip
 
 cv2.setNumThreads(1)
 
@@ -54,7 +55,7 @@ Example = _example_class()
 
 def payloads(path):
     """A TFRecord file's records. Checksums are not verified."""
-    with open(path, "rb") as file:
+    with (igzip.open if str(path).endswith(".gz") else open)(path, "rb") as file:
         while header := file.read(12):
             yield file.read(struct.unpack("<QI", header)[0])
             file.read(4)

@@ -1,6 +1,7 @@
 """What headrace's MRI reader is measured against. Each is a PyTorch data set of (image, mask)."""
 
 import h5py
+import nibabel
 import numpy as np
 import torch
 
@@ -27,6 +28,62 @@ class PlainScans(torch.utils.data.Dataset):
         mask = torch.from_numpy(labels).permute(2, 0, 1).contiguous().int()
         mean, deviation = image.mean(), image.std()
         return image.sub_(mean).div_(deviation)[None], mask
+
+
+class MappedScan(torch.utils.data.Dataset):
+    """Boxes of one uncompressed scan with NumPy alone, from memory maps into reused memory.
+
+    Its mean and deviation are found beforehand. `labels` is (x, y, z), or has a flag a tissue.
+    """
+
+    def __init__(self, image, labels, corners, size):
+        self.image, self.labels, self.corners, self.size = image, labels, corners, size
+        self.mean, self.deviation = np.float32(image.mean()), np.float32(image.std(dtype="f4"))
+        self.out = np.ones((1, *size), np.float32), np.ones(size, np.int32)
+
+    @classmethod
+    def of_hdf5(cls, path, *boxes):
+        with h5py.File(path) as file:
+            stored = [file[name] for name in ("echo1", "seg")]
+            places = [(one.dtype, "r", one.id.get_offset(), one.shape) for one in stored]
+        return cls(*(np.asarray(np.memmap(path, *place)) for place in places), *boxes)
+
+    @classmethod
+    def of_nifti(cls, pair, *boxes):
+        return cls(*(np.asarray(nibabel.load(path).dataobj) for path in pair), *boxes)
+
+    def __len__(self):
+        return len(self.corners)
+
+    def __getitem__(self, index):
+        z, x, y = (slice(s, s + n) for s, n in zip(self.corners[index], self.size, strict=True))
+        image, mask = self.out
+        _copy_turned(self.image[x, y, z], image[0])
+        image -= self.mean
+        image /= self.deviation
+        labels = self.labels[x, y, z]
+        _copy_turned(labels if labels.ndim == 3 else _first_flag(labels), mask)
+        return image, mask
+
+
+def _first_flag(flags):
+    """Few voxels have any, so only those planes are looked at closely."""
+    labels = np.zeros(flags.shape[:3], np.uint8)
+    for plane, out in zip(flags, labels, strict=True):
+        if plane.any():
+            voxels, tissues = np.divmod(np.flatnonzero(plane)[::-1], len(AGGREGATED_LABELS))
+            out.reshape(-1)[voxels] = np.take(AGGREGATED_LABELS, tissues)
+    return labels
+
+
+def _copy_turned(values, out):
+    """From (x, y, z) to (z, x, y), a plane at a time, which stays in the processor's cache."""
+    if values.strides[0] < values.strides[2]:
+        for z, plane in enumerate(out):
+            plane[...] = values[:, :, z]
+    else:
+        for x, plane in enumerate(values):
+            out[:, x] = plane.T
 
 
 class Patches(torch.utils.data.Dataset):
