@@ -129,7 +129,7 @@ def _check_frames(source, folder, name):
     theirs = peers.frames_dataset(folder, name, TIME_BINS, peers.frame_transform(SIZE, ()))
     positions = {path: position for position, path in enumerate(theirs.data)}
     for index in (0, len(source) - 1):
-        frames, label = theirs[positions[source.recordings[index].path]]
+        frames, label = theirs[positions[source._recordings[index].path]]
         np.testing.assert_allclose(source[index]["frames"], frames.numpy(), atol=1e-4)
         assert source[index]["label"] == label
 

@@ -28,7 +28,7 @@ def opened(root, dataset="nmnist", **options):
 
 
 def first_events(source):
-    return ev.read(source.recordings[0].path)
+    return ev.read(source._recordings[0].path)
 
 
 def batches(source, size=6, epochs=1):
@@ -135,7 +135,7 @@ def test_padded_batches(root, time_first):
     batch = batches(source)[0][0]
     assert len(set(batch["frames_length"])) > 1
     for row, frames in enumerate(batch["frames"].swapaxes(0, int(time_first))):
-        wanted = ev.to_frames(ev.read(source.recordings[row].path), (34, 34), event_count=50)
+        wanted = ev.to_frames(ev.read(source._recordings[row].path), (34, 34), event_count=50)
         assert batch["frames_length"][row] == len(wanted)
         np.testing.assert_array_equal(frames[: len(wanted)], wanted)
         assert not frames[len(wanted) :].any()

@@ -40,7 +40,7 @@ def test_a_patch_is_a_mirrored_slice_of_the_whole(folder, small_tiles, patch, mo
     source = hr.mri.open(folder, augment=True, **options)
     assert corners(source) == corners(hr.mri.open(folder, **options))
     for index, sample in enumerate(source):
-        whole, mirrored = wholes[sample["scan_id"]], source.draws(index)["mirrored"]
+        whole, mirrored = wholes[sample["scan_id"]], source.draws(index)["flip"]
         sample["lesion"] = painted(sample["boxes"], patch)
         whole["lesion"] = painted(whole["boxes"], whole["mask"].shape)
         for name in ("image", "mask", "lesion"):
@@ -54,7 +54,7 @@ def test_a_patch_is_a_mirrored_slice_of_the_whole(folder, small_tiles, patch, mo
 
 def test_only_the_axes_named_are_mirrored(folder):
     source = hr.mri.open(folder, patch=2, patches_per_scan=30, augment="XY")
-    drawn = {tuple(source.draws(index)["mirrored"]) for index in range(len(source))}
+    drawn = {tuple(source.draws(index)["flip"]) for index in range(len(source))}
     assert drawn == set(itertools.product([False], [False, True], [False, True]))
 
 

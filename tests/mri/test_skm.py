@@ -269,4 +269,4 @@ def test_blank_chunks_are_skipped_only_where_they_lie(tmp_path):
     source = hr.mri.open(write_folder(tmp_path, [arrays], **STORAGE[1]))
     for _ in range(2):
         assert np.array_equal(source[0]["mask"], mask_of(arrays))
-    assert source.frames[0].scan.labels._blank_chunks[0].all()
+    assert source._frames[0].scan.labels._blank_chunks[0].all()

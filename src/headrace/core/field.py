@@ -15,6 +15,8 @@ from headrace.core.types import Array, DType
 
 Allocate: TypeAlias = Callable[[tuple[int, ...], DType], Array]
 
+_AXIS_NAMES = {"T": "time", "C": "channel", "H": "y", "W": "x", "X": "x", "Y": "y", "Z": "z"}
+
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Field:
@@ -96,6 +98,14 @@ class Field:
 
 
 Spec: TypeAlias = Mapping[str, Field]
+
+
+def field_in_layout(
+    layout: str, lengths: Mapping[str, int | None], dtype: npt.DTypeLike, batch_axis: int = 0
+) -> Field:
+    """The field whose axes the letters of a `layout` option name, with `lengths` by letter."""
+    shape, axes = [lengths[letter] for letter in layout], [_AXIS_NAMES[letter] for letter in layout]
+    return Field(shape, dtype, axes, batch_axis=batch_axis)
 
 
 def stored_shape(field: Field, length: int = 1) -> tuple[int, ...]:

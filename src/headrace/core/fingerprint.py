@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -21,6 +22,11 @@ def digest_arrays(arrays: Iterable[Array]) -> str:
         state.update(f"{dtype}{array.shape}".encode())
         state.update(np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8).data)
     return state.hexdigest()[:16]
+
+
+def digest_repr(value: object, digits: int = 16) -> str:
+    """A digest of a value whose `repr` is the same in every run, such as paths and numbers."""
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:digits]
 
 
 def spread(length: int, most: int) -> list[int]:
@@ -52,6 +58,13 @@ def plain(value: Any) -> Any:
     if hasattr(value, "fingerprint"):
         return value.fingerprint()
     return str(value) if isinstance(value, np.dtype | range | slice) else callable_name(value)
+
+
+def options_of(value: Any) -> dict[str, Any]:
+    """A dataclass's fields, or any other object's public attributes. Nothing is copied."""
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return {name: item for name, item in vars(value).items() if not name.startswith("_")}
 
 
 def differences(saved: Any, current: Any, name: str = "") -> Iterator[str]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from headrace.core.errors import listing
 from headrace.core.field import Spec, empty_rows, expanded_rows
-from headrace.core.fingerprint import plain
+from headrace.core.fingerprint import options_of, plain
 from headrace.core.order import Groups
 from headrace.core.random import fold_keys
 from headrace.core.request import Request
@@ -49,11 +49,7 @@ class Transform(abc.ABC):
 
     def fingerprint(self) -> Fingerprint:
         """JSON values that change with its options. By default, its name and attributes."""
-        if dataclasses.is_dataclass(self):
-            options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        else:
-            options = {name: value for name, value in vars(self).items() if name[0] != "_"}
-        return {"name": type(self).__name__, "options": plain(options)}
+        return {"name": type(self).__name__, "options": plain(options_of(self))}
 
     def fixed(self, **draws: Any) -> Transform:
         """This transform with the named draws set to the same value for every sample."""

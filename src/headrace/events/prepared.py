@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core.field import Field, empty_rows
+from headrace.core.fingerprint import options_of
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
@@ -32,7 +33,7 @@ _LEAST_ROW_BYTES = 1 << 16
 
 def recipe(source: EventSource) -> Recipe:
     """One row for each recording, after every transform that comes before the first random one."""
-    pipeline, recordings = source.pipeline, source.recordings
+    pipeline, recordings = source._pipeline, source._recordings
     stored = tuple(itertools.takewhile(lambda step: not step.random, pipeline.transforms))
     channels = source._channels
     frames = None
@@ -42,7 +43,7 @@ def recipe(source: EventSource) -> Recipe:
     decoded = _Decoded(source, dataclasses.replace(pipeline, transforms=stored), frames)
     row_bytes = _LEAST_ROW_BYTES if frames and frames.variable_axis is None else 0
     names = "\0".join(recording.path[len(source._folder) :] for recording in recordings)
-    options = {field.name: getattr(pipeline, field.name) for field in dataclasses.fields(pipeline)}
+    options = options_of(pipeline)
     return Recipe(
         "events.source",
         table=Table(decoded, decoded.inputs, row_bytes),
@@ -52,7 +53,7 @@ def recipe(source: EventSource) -> Recipe:
         classes=source.classes,
         pipeline={**options, "transforms": pipeline.transforms[len(stored) :]},
         channels=channels,
-        output=source.output,
+        output=source._output,
         targets=source._targets,
     )
 
@@ -61,7 +62,7 @@ class _Decoded(Source):
     """`frames` of their final size if that field is given, or else `events` and their `sensor`."""
 
     def __init__(self, source: EventSource, pipeline: Pipeline, frames: Field | None) -> None:
-        self._recordings = source.recordings
+        self._recordings = source._recordings
         self._pipeline = pipeline
         events = {"events": Field((None,), EVENT), "sensor": Field((3,), np.int64)}
         self.spec = events if frames is None else {"frames": frames}
@@ -83,8 +84,7 @@ class _Decoded(Source):
 
     def inputs(self) -> Iterator[object]:
         """The options and every file."""
-        for field in dataclasses.fields(self._pipeline):
-            value = getattr(self._pipeline, field.name)
+        for value in options_of(self._pipeline).values():
             yield value.encode() if isinstance(value, str) else value
         for recording in self._recordings:
             yield listed_file(recording.path), recording.span
@@ -116,10 +116,10 @@ class _StoredPipeline(Pipeline):
 
 
 class _StoredEvents(EventSource):
-    pipeline: _StoredPipeline
+    _pipeline: _StoredPipeline
 
     def _samples(self, request: Request) -> list[Frames]:
-        table = self.pipeline.table
+        table = self._pipeline.table
         if "frames" not in table.spec:
             return super()._samples(request)
         rows = empty_rows(table.spec["frames"], len(request), request.context.scratch)
@@ -128,10 +128,10 @@ class _StoredEvents(EventSource):
 
     def _read_frames(self, request: Request, out: Array) -> None:
         table, is_changed = (
-            self.pipeline.table,
-            self.output.augmentation.steps or not self._is_plain,
+            self._pipeline.table,
+            self._output.augmentation.steps or not self._is_plain,
         )
-        if is_changed or "frames" not in table.spec or self.output.dtype != np.float32:
+        if is_changed or "frames" not in table.spec or self._output.dtype != np.float32:
             super()._read_frames(request, out)
         else:
             table.read(request, {"frames": out})

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import hashlib
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from headrace.core.errors import listing
-from headrace.core.field import Field
-from headrace.core.fingerprint import plain, spread
+from headrace.core.field import Field, field_in_layout
+from headrace.core.fingerprint import digest_repr, options_of, plain
 from headrace.core.random import fold_keys
 from headrace.core.recipe import Recipe
 from headrace.core.request import Request, shared_context
@@ -27,13 +26,11 @@ from headrace.events.pipeline import Pipeline
 from headrace.events.pixels import Augmentation, Frames, write_rows
 from headrace.events.reading import Naming
 from headrace.events.records import COLUMNS, checked
-from headrace.io.files import File, fingerprint_files
+from headrace.io.files import probe_files
 
 LAYOUTS = ("TCHW", "THWC", "CTHW")
 
-_AXES = {"T": "time", "C": "channel", "H": "y", "W": "x"}
 _EVENT_TRANSFORM_SLOT = 16
-_FILES_PROBED = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +49,6 @@ class EventSource(Source):
 
     Attributes:
         classes: The class names, by label.
-        recordings: Each sample's file and class.
     """
 
     def __init__(
@@ -60,11 +56,11 @@ class EventSource(Source):
     ) -> None:
         """`found` holds just this source's samples, and `targets` each class's `label` field."""
         self.classes = list(found.classes)
-        self.recordings = found.recordings
-        self.pipeline = pipeline
-        self.output = output
+        self._recordings = found.recordings
+        self._pipeline = pipeline
+        self._output = output
         self._folder = found.folder
-        self._labels = np.array([recording.label for recording in self.recordings], np.int64)
+        self._labels = np.array([recording.label for recording in self._recordings], np.int64)
         self._targets = targets
         self._channels = channels
         # Cached frames belong to one call of `open`, so other options or files never meet them.
@@ -78,7 +74,7 @@ class EventSource(Source):
         self.spec = {**data, "label": Field(targets.shape[1:], targets.dtype)}
 
     def __len__(self) -> int:
-        return len(self.recordings)
+        return len(self._recordings)
 
     def read(self, request: Request, out: Arrays) -> None:
         if "label" in out:
@@ -90,22 +86,21 @@ class EventSource(Source):
 
     def fingerprint(self) -> Fingerprint:
         start = len(self._folder)
-        samples = repr([(r.path[start:], r.label, r.span) for r in self.recordings])
-        probed = [File(self.recordings[i].path) for i in spread(len(self), _FILES_PROBED)]
-        options = {**_options(self.pipeline), **_options(self.output)}
+        samples = [(r.path[start:], r.label, r.span) for r in self._recordings]
+        options = {**options_of(self._pipeline), **options_of(self._output)}
         options.update(
-            slicing=_options(self.pipeline.slicing),
-            augmentation=self.output.augmentation.steps,
+            slicing=options_of(self._pipeline.slicing),
+            augmentation=self._output.augmentation.steps,
             targets=self._targets,
         )
         return {
-            "samples": hashlib.sha256(samples.encode(errors="replace")).hexdigest()[:16],
-            "files": fingerprint_files(probed),
+            "samples": digest_repr(samples),
+            "files": probe_files(len(self), lambda index: self._recordings[index].path),
             "options": plain(options),
         }
 
     def describe(self, index: int) -> str:
-        recording = self.recordings[index]
+        recording = self._recordings[index]
         name = recording.path[len(self._folder) :].lstrip("/")
         return (
             name if recording.span is None else "{} from {} to {} µs".format(name, *recording.span)
@@ -115,13 +110,13 @@ class EventSource(Source):
         return self._labels.copy()
 
     def summary(self) -> dict[str, str]:
-        sensor, counts = self.pipeline.sensor, np.unique(self._labels, return_counts=True)[1]
+        sensor, counts = self._pipeline.sensor, np.unique(self._labels, return_counts=True)[1]
         return {
-            "data set": DATASETS[self.pipeline.dataset].title,
+            "data set": DATASETS[self._pipeline.dataset].title,
             "classes": listing(self.classes, 12),
             "samples a class": f"{counts.min()} to {counts.max()}",
             "sensor": "each file's own" if sensor is None else f"{sensor.width} × {sensor.height}",
-            "augmentation": listing(self.output.augmentation.steps),
+            "augmentation": listing(self._output.augmentation.steps),
         }
 
     def _recipe(self) -> Recipe:
@@ -130,8 +125,8 @@ class EventSource(Source):
         return recipe(self)
 
     def _frames_field(self) -> Field:
-        output, steps = self.output, self.pipeline.slicing.fixed_number
-        shape: Sequence[int | None] = (steps, self._channels, *self.pipeline.size)
+        output, steps = self._output, self._pipeline.slicing.fixed_number
+        shape: Sequence[int | None] = (steps, self._channels, *self._pipeline.size)
         if output.frame_transform is not None:
             example = first_readable(self._example, len(self))["frames"]
             if example.ndim != len(shape):
@@ -141,12 +136,7 @@ class EventSource(Source):
                 )
             shape = (None if steps is None else len(example), *example.shape[1:])
         sizes = dict(zip("TCHW", shape, strict=True))
-        return Field(
-            [sizes[letter] for letter in output.layout],
-            output.dtype,
-            [_AXES[letter] for letter in output.layout],
-            batch_axis=int(output.time_first),
-        )
+        return field_in_layout(output.layout, sizes, output.dtype, int(output.time_first))
 
     def _example(self, index: int) -> dict[str, Any]:
         request = Request(np.array([index]), np.zeros(1, np.uint64), shared_context())
@@ -155,21 +145,21 @@ class EventSource(Source):
     def _read_events(self, request: Request, out: Array) -> None:
         keys = fold_keys(request.keys, _EVENT_TRANSFORM_SLOT)
         for row, index in enumerate(request.indices.tolist()):
-            recording = self.recordings[index]
+            recording = self._recordings[index]
             with Naming(recording.path):
-                events, sensor = self.pipeline.events(recording, keys[row], request.context)
+                events, sensor = self._pipeline.events(recording, keys[row], request.context)
                 checked(events, sensor)
             out[row] = np.stack([events[name] for name in COLUMNS], axis=1, dtype=np.int64)
 
     def _read_frames(self, request: Request, out: Array) -> None:
         field, samples = self.spec["frames"], self._samples(request)
         with request.context.stage("augment"):
-            draws = self.output.augmentation.draw(request.keys, self.pipeline.size)
+            draws = self._output.augmentation.draw(request.keys, self._pipeline.size)
             request.context.record(draws)
             if self._is_plain and field.variable_axis is None:
                 write_rows(samples, draws, out)
                 return
-            order = ["TCHW".index(letter) for letter in self.output.layout]
+            order = ["TCHW".index(letter) for letter in self._output.layout]
             for row, sample in enumerate(samples):
                 own_draws = {name: values[row : row + 1] for name, values in draws.items()}
                 values = self._transformed(sample, own_draws)
@@ -187,8 +177,8 @@ class EventSource(Source):
         context, samples = request.context, []
         keys = fold_keys(request.keys, _EVENT_TRANSFORM_SLOT)
         for index, key in zip(request.indices.tolist(), keys.tolist(), strict=True):
-            make = functools.partial(self.pipeline.frames, self.recordings[index], key, context)
-            if self.pipeline.is_random:
+            make = functools.partial(self._pipeline.frames, self._recordings[index], key, context)
+            if self._pipeline.is_random:
                 samples.append(make())
             else:
                 samples.append(context.cache.get((self._identity, index), make))
@@ -196,12 +186,10 @@ class EventSource(Source):
 
     def _transformed(self, sample: Frames, draws: Arrays) -> Array:
         """One sample's (time, channels, height, width), augmented and through `frame_transform`."""
-        function = self.output.frame_transform
-        dtype = self.output.dtype if function is None else np.dtype(np.float32)
-        values = empty_frames(len(sample.values), sample.values.shape[1], self.pipeline.size, dtype)
+        function = self._output.frame_transform
+        dtype = self._output.dtype if function is None else np.dtype(np.float32)
+        values = empty_frames(
+            len(sample.values), sample.values.shape[1], self._pipeline.size, dtype
+        )
         write_rows([sample], draws, values[None])
         return values if function is None else np.asarray(function(values))
-
-
-def _options(options: Any) -> dict[str, Any]:
-    return {field.name: getattr(options, field.name) for field in dataclasses.fields(options)}

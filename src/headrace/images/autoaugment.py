@@ -79,7 +79,7 @@ class AutoAugment(ByteTransform):
         is_signed = (codes <= _BRIGHTNESS) & ~one_way
         self._set(fill=check_fill(self.fill), _odds=odds, _tables=(codes, magnitudes, is_signed))
 
-    def draw_for(self, keys: Array, size: Size) -> Arrays:
+    def _draw_for(self, keys: Array, size: Size) -> Arrays:
         odds = vars(self)["_odds"]
         shape = len(keys), odds.shape[1]
         chosen = np.empty(len(keys), np.int64)
@@ -87,7 +87,7 @@ class AutoAugment(ByteTransform):
         _draw(keys, odds, chosen, applied, signs)
         return {"sub_policy": chosen, "applied": applied, "sign": signs}
 
-    def run(self, images: Array, draws: Arrays, out: Array) -> None:
+    def _run(self, images: Array, draws: Arrays, out: Array) -> None:
         tables = vars(self)["_tables"]
         codes, magnitudes, is_signed = (table.take(draws["sub_policy"], 0) for table in tables)
         codes = np.where(draws["applied"], codes, _NOTHING)

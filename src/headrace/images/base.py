@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from headrace.core.errors import listing
-from headrace.core.field import Field, Spec
+from headrace.core.field import Field, Spec, field_in_layout
 from headrace.core.options import check_int, check_ints
 from headrace.core.transform import Transform
 from headrace.core.types import Array, Arrays
@@ -20,7 +20,6 @@ from headrace.images.decode import MOST_PIXELS
 Size: TypeAlias = tuple[int, int]
 LAYOUTS = ("CHW", "HWC")
 
-_AXIS_NAMES = {"C": "channel", "H": "y", "W": "x"}
 _CHANNELS = (1, 3)
 
 
@@ -34,8 +33,7 @@ class Form(NamedTuple):
     def field(self, dtype: Any = np.uint8) -> Field:
         """The field that holds such pictures."""
         lengths = {"C": self.channels, "H": self.size[0], "W": self.size[1]}
-        axes = [_AXIS_NAMES[letter] for letter in self.layout]
-        return Field([lengths[letter] for letter in self.layout], dtype, axes)
+        return field_in_layout(self.layout, lengths, dtype)
 
     @property
     def is_interleaved(self) -> bool:
@@ -75,7 +73,7 @@ class PictureTransform(Transform):
 
     field: str = dataclasses.field(default="image", kw_only=True, repr=False)
 
-    def form(self, spec: Spec) -> Form:
+    def _form(self, spec: Spec) -> Form:
         """The form of the field. Raises `ValueError` if it is not a picture of bytes."""
         name = type(self).__name__
         if self.field not in spec:
@@ -102,39 +100,39 @@ class PictureTransform(Transform):
 class ByteTransform(PictureTransform):
     """Maps pictures of bytes to pictures of bytes, in the layout they came in."""
 
-    def fixed_size(self) -> Size | None:
+    def _fixed_size(self) -> Size | None:
         """The size of its results, if that does not depend on the input's."""
         return None
 
-    def size_after(self, size: Size) -> Size:
+    def _size_after(self, size: Size) -> Size:
         """The size of its result. Raises `ValueError` if it cannot take that input."""
-        return self.fixed_size() or size
+        return self._fixed_size() or size
 
-    def draw_for(self, keys: Array, size: Size) -> Arrays:
+    def _draw_for(self, keys: Array, size: Size) -> Arrays:
         """`draw`, for pictures of this size."""
         return {}
 
     @abc.abstractmethod
-    def run(self, images: Array, draws: Arrays, out: Array) -> None:
+    def _run(self, images: Array, draws: Arrays, out: Array) -> None:
         """Fill `out` from `images`. Both are C-contiguous uint8 (n, C, H, W)."""
 
     def outputs(self, spec: Spec) -> Spec:
-        form = self.form(spec)
-        return {self.field: form._replace(size=check_size(self.size_after(form.size))).field()}
+        form = self._form(spec)
+        return {self.field: form._replace(size=check_size(self._size_after(form.size))).field()}
 
     def draw(self, keys: Array, spec: Spec) -> Arrays:
-        return self.draw_for(keys, self.form(spec).size)
+        return self._draw_for(keys, self._form(spec).size)
 
     def apply(self, batch: Arrays, draws: Arrays, out: Arrays, spec: Spec) -> None:
-        form, target = self.form(spec), out[self.field]
+        form, target = self._form(spec), out[self.field]
         images = form.planes(batch[self.field])
-        shape = (len(images), form.channels, *self.size_after(form.size))
+        shape = (len(images), form.channels, *self._size_after(form.size))
         if form.is_interleaved:
             planes = np.empty(shape, np.uint8)
-            self.run(images, draws, planes)
+            self._run(images, draws, planes)
             convert.interleave(flat(planes), target.reshape(len(target), -1))
         else:
-            self.run(images, draws, target.reshape(shape))
+            self._run(images, draws, target.reshape(shape))
 
 
 def check_size(value: object) -> Size:

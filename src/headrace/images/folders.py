@@ -10,17 +10,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from headrace.core.errors import DataError, listing
-from headrace.core.fingerprint import digest_arrays, spread
+from headrace.core.fingerprint import digest_arrays
 from headrace.core.progress import progress_bar
 from headrace.core.request import Context
 from headrace.core.types import Array, Arrays, Fingerprint
 from headrace.images.decode import SUFFIXES, Picture
 from headrace.io import paths
 from headrace.io.classes import class_files
-from headrace.io.files import File, fingerprint_files
+from headrace.io.files import probe_files
 from headrace.io.index import saved_index
 
-_FILES_PROBED = 16
 # A folder that changed this shortly before it was listed may change again and keep its time.
 _CLOCK_TICK_NANOSECONDS = 50_000_000
 # Any file name survives this round trip.
@@ -96,11 +95,10 @@ class PictureFiles:
 
     def fingerprint(self) -> Fingerprint:
         """Every name and label, and some bytes of a few files."""
-        probed = filter(paths.is_file, map(self.describe, spread(len(self), _FILES_PROBED)))
         return {
             "names": self._digest,
             "labels": digest_arrays([self._labels]),
-            "probed": fingerprint_files([File(path) for path in probed]),
+            "probed": probe_files(len(self), self.describe),
             "reduce_to": self._reduce_to,
         }
 

@@ -41,7 +41,7 @@ class ColorJitter(ByteTransform):
             most = 0.5 if name == "hue" else None
             self._set(**{name: check_number(name, getattr(self, name), 0, most)})
 
-    def draw_for(self, keys: Array, size: Size) -> Arrays:
+    def _draw_for(self, keys: Array, size: Size) -> Arrays:
         draws = {"order": _ORDERS[random.integers(keys, len(_CHANGES), len(_ORDERS))]}
         for slot, name in enumerate(_CHANGES):
             if reach := getattr(self, name):
@@ -49,7 +49,7 @@ class ColorJitter(ByteTransform):
                 draws[name] = random.uniforms(keys, slot, low, high)
         return draws
 
-    def run(self, images: Array, draws: Arrays, out: Array) -> None:
+    def _run(self, images: Array, draws: Arrays, out: Array) -> None:
         amounts = np.full((len(_CHANGES), len(images)), np.nan)
         for position, name in enumerate(_CHANGES):
             if name in draws:
@@ -82,7 +82,7 @@ class Normalize(PictureTransform):
         self._set(_statistics=[np.resize(values, 3).astype(np.float32) for values in (mean, std)])
 
     def outputs(self, spec: Spec) -> Spec:
-        form = self.form(spec)
+        form = self._form(spec)
         if not {np.size(self.mean), np.size(self.std)} <= {1, form.channels}:
             raise ValueError(
                 f"mean and std need one number, or one for each channel; {self.field!r} has "
@@ -91,7 +91,7 @@ class Normalize(PictureTransform):
         return {self.field: form._replace(layout=self.layout or form.layout).field(self.dtype)}
 
     def apply(self, batch: Arrays, draws: Arrays, out: Arrays, spec: Spec) -> None:
-        form, target = self.form(spec), storage(out[self.field])
+        form, target = self._form(spec), storage(out[self.field])
         planes = flat(form.planes(batch[self.field]))
         means, deviations = vars(self)["_statistics"]
         if form._replace(layout=self.layout or form.layout).is_interleaved:
@@ -109,10 +109,10 @@ class Relayout(PictureTransform):
     layout: str
 
     def outputs(self, spec: Spec) -> Spec:
-        return {self.field: self.form(spec)._replace(layout=self.layout).field()}
+        return {self.field: self._form(spec)._replace(layout=self.layout).field()}
 
     def apply(self, batch: Arrays, draws: Arrays, out: Arrays, spec: Spec) -> None:
-        form, target = self.form(spec), out[self.field]
+        form, target = self._form(spec), out[self.field]
         planes = flat(form.planes(batch[self.field]))
         if form._replace(layout=self.layout).is_interleaved:
             convert.interleave(planes, target.reshape(len(target), -1))

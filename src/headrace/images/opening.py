@@ -31,7 +31,7 @@ from headrace.images.datasets import (
 )
 from headrace.images.levels import Normalize, Relayout
 from headrace.images.singly import Pictures, Singly, Step, count_single_steps
-from headrace.images.source import Images, Relabel
+from headrace.images.source import ImageSource, Relabel
 from headrace.images.splits import open_split
 from headrace.images.stored import StoredPictures
 from headrace.io import paths
@@ -58,7 +58,7 @@ def open(
     cache: bool = False,
     reduce_to: int | None = None,
     download: bool = False,
-) -> Images:
+) -> ImageSource:
     """Open a picture data set, with the fields `image` and `label` (int64) and `.classes`.
 
     Args:
@@ -128,7 +128,7 @@ def open(
     chain = _finished(_chained(pictures, steps, dtype), normalize, dtype, layout)
     if label_transform is not None:
         chain = chain.transform(Relabel.by(label_transform, pictures.classes))
-    return Images(chain, f"{dataset}, {split}", time_steps, bool(time_first))
+    return ImageSource(chain, f"{dataset}, {split}", time_steps, bool(time_first))
 
 
 def _refuse(circumstance: str, **options: object) -> None:

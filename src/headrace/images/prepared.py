@@ -19,7 +19,7 @@ from headrace.images.autoaugment import AutoAugment
 from headrace.images.decode import Picture
 from headrace.images.folders import PictureFiles
 from headrace.images.singly import Pictures, Singly, _Callables, _Stage
-from headrace.images.source import Images, Relabel
+from headrace.images.source import ImageSource, Relabel
 from headrace.io.paths import listed_file
 from headrace.io.tables import StoredTable
 
@@ -47,7 +47,7 @@ def recipe(source: Singly) -> Recipe | Table:
 def _is_fixed(stage: _Stage | _Callables) -> bool:
     if isinstance(stage, _Callables):
         return False
-    return not stage.action.draw_for(np.zeros(1, np.uint64), stage.action.fixed_size() or (1, 1))
+    return not stage.action._draw_for(np.zeros(1, np.uint64), stage.action._fixed_size() or (1, 1))
 
 
 def _inputs(source: Singly) -> Iterator[object]:
@@ -117,4 +117,4 @@ _TRANSFORMS = (
     *(spatial.CenterCrop, spatial.Cutout, spatial.Pad, spatial.RandomCrop, spatial.RandomFlip),
     *(spatial.RandomResizedCrop, spatial.RandomRotation, spatial.Resize),
 )
-KINDS = {"source": Images, "singly": _singly, **{kind.__name__: kind for kind in _TRANSFORMS}}
+KINDS = {"source": ImageSource, "singly": _singly, **{kind.__name__: kind for kind in _TRANSFORMS}}

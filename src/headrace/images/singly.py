@@ -43,7 +43,7 @@ def count_single_steps(pictures: Pictures, steps: Sequence[Step]) -> int:
         action = _unfixed(steps[position])
         if not isinstance(action, ByteTransform):
             break
-        if action.fixed_size() is not None:
+        if action._fixed_size() is not None:
             return position + 1
     return count
 
@@ -113,7 +113,11 @@ class Singly(Source):
 
     def _image_field(self, dtype: DType) -> Field:
         stages = [stage for stage in self._stages if isinstance(stage, _Stage)]
-        if stages and len(stages) == len(self._stages) and (size := stages[-1].action.fixed_size()):
+        if (
+            stages
+            and len(stages) == len(self._stages)
+            and (size := stages[-1].action._fixed_size())
+        ):
             return Form("CHW", self.pictures.channels, size).field()
         keys = [np.zeros(1, np.uint64)] * len(self._stages)
         example = first_readable(
@@ -147,7 +151,7 @@ class Singly(Source):
             with context.stage(stage.name):
                 draws, size = self._draw(index, stage, stage_keys, image.shape[1:], context)
                 result = self._empty(index, len(image), size)
-                stage.action.run(image[None], draws, result[None])
+                stage.action._run(image[None], draws, result[None])
                 image = result
         return image
 
@@ -168,11 +172,11 @@ class Singly(Source):
         assert isinstance(first.action, Resampling)
         with context.stage(first.name):
             draws, size = self._draw(index, first, keys[0], picture.size, context)
-            box = tuple(first.action.boxes(draws, picture.size, 1)[0].tolist())
+            box = tuple(first.action._boxes(draws, picture.size, 1)[0].tolist())
             done, top, left, window = 1, 0, 0, size
             if isinstance(second, _Stage) and isinstance(second.action, Window):
                 draws, cut = self._draw(index, second, keys[1], size, None)
-                y, x = (corner.item() for corner in second.action.corners(draws, size, 1))
+                y, x = (corner.item() for corner in second.action._corners(draws, size, 1))
                 if 0 <= y <= size[0] - cut[0] and 0 <= x <= size[1] - cut[1]:
                     done, top, left, window = 2, y, x, cut
                     second.record(draws, context)
@@ -192,7 +196,7 @@ class Singly(Source):
     ) -> tuple[Arrays, Size]:
         """A stage's draws for a picture of `size`, and the size of its result."""
         try:
-            size_after = stage.action.size_after(size)
+            size_after = stage.action._size_after(size)
         except ValueError as error:
             raise DataError(str(error), self.describe(index)) from None
         draws = stage.step.draw(keys, _spec_of(size))
@@ -215,7 +219,7 @@ class _Stage:
     action: ByteTransform
 
     def __post_init__(self) -> None:
-        self.step.outputs(_spec_of(self.action.fixed_size() or (1, 1)))
+        self.step.outputs(_spec_of(self.action._fixed_size() or (1, 1)))
 
     @property
     def name(self) -> str:

@@ -21,7 +21,7 @@ _VALUES_AT_ONCE = 1 << 21
 _CLASSES_SHOWN = 10
 
 
-class Images(Wrapper):
+class ImageSource(Wrapper):
     """Runs a chain on a few rows at a time, and may repeat its result over time steps.
 
     Attributes:
@@ -60,7 +60,7 @@ class Images(Wrapper):
     def transform(self, *transforms: Transform) -> Source:
         if self._time[0] is not None:
             return super().transform(*transforms)
-        return Images(self.source.transform(*transforms), self._title)
+        return ImageSource(self.source.transform(*transforms), self._title)
 
     def fingerprint(self) -> Fingerprint:
         return {"images": self.source.fingerprint(), "time": list(self._time)}

@@ -32,12 +32,12 @@ class Window(ByteTransform):
         self._set(fill=check_fill(self.fill))
 
     @abc.abstractmethod
-    def corners(self, draws: Arrays, size: Size, count: int) -> tuple[Array, Array]:
+    def _corners(self, draws: Arrays, size: Size, count: int) -> tuple[Array, Array]:
         """The int64 (count,) tops and lefts of the windows, in a picture of `size`."""
 
-    def run(self, images: Array, draws: Arrays, out: Array) -> None:
+    def _run(self, images: Array, draws: Arrays, out: Array) -> None:
         count, _, height, width = images.shape
-        tops, lefts = self.corners(draws, (height, width), count)
+        tops, lefts = self._corners(draws, (height, width), count)
         fill = np.array(self.fill, np.uint8)
         warp.cut_windows(flat(images), width, tops, lefts, fill, flat(out), out.shape[3])
 
@@ -52,11 +52,11 @@ class Pad(Window):
         super().__post_init__()
         self._set(padding=check_ints("padding", self.padding, 2, 0))
 
-    def size_after(self, size: Size) -> Size:
+    def _size_after(self, size: Size) -> Size:
         rows, columns = cast("Size", self.padding)
         return size[0] + 2 * rows, size[1] + 2 * columns
 
-    def corners(self, draws: Arrays, size: Size, count: int) -> tuple[Array, Array]:
+    def _corners(self, draws: Arrays, size: Size, count: int) -> tuple[Array, Array]:
         rows, columns = cast("Size", self.padding)
         return np.full(count, -rows), np.full(count, -columns)
 
@@ -71,11 +71,11 @@ class CenterCrop(Window):
         super().__post_init__()
         self._set(size=check_size(self.size))
 
-    def fixed_size(self) -> Size:
+    def _fixed_size(self) -> Size:
         return cast("Size", self.size)
 
-    def corners(self, draws: Arrays, size: Size, count: int) -> tuple[Array, Array]:
-        spares = (have - want for have, want in zip(size, self.fixed_size(), strict=True))
+    def _corners(self, draws: Arrays, size: Size, count: int) -> tuple[Array, Array]:
+        spares = (have - want for have, want in zip(size, self._fixed_size(), strict=True))
         top, left = (round(spare / 2) if spare >= 0 else -(-spare // 2) for spare in spares)
         return np.full(count, top), np.full(count, left)
 
@@ -94,22 +94,22 @@ class RandomCrop(Window):
         super().__post_init__()
         self._set(size=check_size(self.size), padding=check_int("padding", self.padding, 0))
 
-    def fixed_size(self) -> Size:
+    def _fixed_size(self) -> Size:
         return cast("Size", self.size)
 
-    def size_after(self, size: Size) -> Size:
+    def _size_after(self, size: Size) -> Size:
         self._spare(size)
-        return self.fixed_size()
+        return self._fixed_size()
 
-    def draw_for(self, keys: Array, size: Size) -> Arrays:
+    def _draw_for(self, keys: Array, size: Size) -> Arrays:
         top, left = geometry.draw_corners(keys, 0, *self._spare(size))
         return {"top": top, "left": left}
 
-    def corners(self, draws: Arrays, size: Size, count: int) -> tuple[Array, Array]:
+    def _corners(self, draws: Arrays, size: Size, count: int) -> tuple[Array, Array]:
         return draws["top"] - self.padding, draws["left"] - self.padding
 
     def _spare(self, size: Size) -> Size:
-        height, width = self.fixed_size()
+        height, width = self._fixed_size()
         spare = size[0] + 2 * self.padding - height, size[1] + 2 * self.padding - width
         if min(spare) < 0:
             raise ValueError(
@@ -124,12 +124,12 @@ class Resampling(ByteTransform):
     """Resizes a box of the picture, with an antialiased bilinear filter."""
 
     @abc.abstractmethod
-    def boxes(self, draws: Arrays, size: Size, count: int) -> Array:
+    def _boxes(self, draws: Arrays, size: Size, count: int) -> Array:
         """int64 (count, 4): each box's top, left, height and width, within a picture of `size`."""
 
-    def run(self, images: Array, draws: Arrays, out: Array) -> None:
+    def _run(self, images: Array, draws: Arrays, out: Array) -> None:
         count, _, height, width = images.shape
-        resample.resize_planes(images, self.boxes(draws, (height, width), count), out)
+        resample.resize_planes(images, self._boxes(draws, (height, width), count), out)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,16 +142,16 @@ class Resize(Resampling):
         size = check_size(self.size)
         self._set(size=size if np.ndim(self.size) else size[0])
 
-    def fixed_size(self) -> Size | None:
+    def _fixed_size(self) -> Size | None:
         return None if isinstance(self.size, int) else cast("Size", self.size)
 
-    def size_after(self, size: Size) -> Size:
+    def _size_after(self, size: Size) -> Size:
         if not isinstance(self.size, int):
             return cast("Size", self.size)
         longer = self.size * max(size) // min(size)
         return (self.size, longer) if size[0] <= size[1] else (longer, self.size)
 
-    def boxes(self, draws: Arrays, size: Size, count: int) -> Array:
+    def _boxes(self, draws: Arrays, size: Size, count: int) -> Array:
         return np.array([(0, 0, *size)]).repeat(count, 0)
 
 
@@ -172,15 +172,15 @@ class RandomResizedCrop(Resampling):
         scale, ratio = _check_range("scale", self.scale), _check_range("ratio", self.ratio)
         self._set(size=check_size(self.size), scale=scale, ratio=ratio)
 
-    def fixed_size(self) -> Size:
+    def _fixed_size(self) -> Size:
         return cast("Size", self.size)
 
-    def draw_for(self, keys: Array, size: Size) -> Arrays:
+    def _draw_for(self, keys: Array, size: Size) -> Arrays:
         boxes = np.empty((len(_BOX), len(keys)), np.int64)
         _draw_boxes(keys, size[0], size[1], self.scale, self.ratio, boxes)
         return {name: boxes[position] for position, name in enumerate(_BOX)}
 
-    def boxes(self, draws: Arrays, size: Size, count: int) -> Array:
+    def _boxes(self, draws: Arrays, size: Size, count: int) -> Array:
         boxes = np.array([draws[name] for name in _BOX]).T.copy()
         if not _are_within(boxes, *size):
             raise ValueError(f"The fixed box {boxes[0]} is not within a picture of {size}.")
@@ -196,10 +196,10 @@ class RandomFlip(ByteTransform):
     def __post_init__(self) -> None:
         self._set(probability=check_number("probability", self.probability, 0, 1))
 
-    def draw_for(self, keys: Array, size: Size) -> Arrays:
+    def _draw_for(self, keys: Array, size: Size) -> Arrays:
         return {"flip": geometry.draw_flips(keys, 0, self.probability)}
 
-    def run(self, images: Array, draws: Arrays, out: Array) -> None:
+    def _run(self, images: Array, draws: Arrays, out: Array) -> None:
         warp.mirror(flat(images), images.shape[3], draws["flip"], flat(out))
 
 
@@ -213,10 +213,10 @@ class RandomRotation(ByteTransform):
     def __post_init__(self) -> None:
         self._set(degrees=check_number("degrees", self.degrees, 0), fill=check_fill(self.fill))
 
-    def draw_for(self, keys: Array, size: Size) -> Arrays:
+    def _draw_for(self, keys: Array, size: Size) -> Arrays:
         return {"angle": geometry.draw_angles(keys, 0, self.degrees)}
 
-    def run(self, images: Array, draws: Arrays, out: Array) -> None:
+    def _run(self, images: Array, draws: Arrays, out: Array) -> None:
         fill = np.array(self.fill, np.uint8)
         warp.rotate_each(flat(images), images.shape[3], draws["angle"], fill, flat(out))
 
@@ -232,7 +232,7 @@ class Cutout(ByteTransform):
         length, holes = check_int("length", self.length, 0), check_int("holes", self.holes, 1)
         self._set(length=length, holes=holes)
 
-    def draw_for(self, keys: Array, size: Size) -> Arrays:
+    def _draw_for(self, keys: Array, size: Size) -> Arrays:
         ys, xs = np.empty((2, len(keys), self.holes), np.int64)
         for hole in range(self.holes):
             ys[:, hole], xs[:, hole] = geometry.draw_corners(
@@ -240,7 +240,7 @@ class Cutout(ByteTransform):
             )
         return {"y": ys, "x": xs}
 
-    def run(self, images: Array, draws: Arrays, out: Array) -> None:
+    def _run(self, images: Array, draws: Arrays, out: Array) -> None:
         warp.cut_holes(
             flat(images), images.shape[3], draws["y"], draws["x"], self.length, flat(out)
         )

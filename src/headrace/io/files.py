@@ -7,7 +7,7 @@ import contextlib
 import hashlib
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
 
 import numpy as np
@@ -256,6 +256,15 @@ def fingerprint_files(files: Sequence[File]) -> Fingerprint:
         state.update(b"".join(files[position].probes()))
     total = sum(file.size for file in files)
     return {"count": len(files), "bytes": total, "content": state.hexdigest()[:16]}
+
+
+def probe_files(count: int, path_of: Callable[[int], str]) -> Fingerprint:
+    """`fingerprint_files` of a few of the files of a data set with too many to open them all."""
+    files = []
+    for position in spread(count, _FILES_PROBED):
+        with contextlib.suppress(DataError):  # It is reported when its sample is read.
+            files.append(File(path_of(position)))
+    return fingerprint_files(files)
 
 
 class reading:  # noqa: N801  (used like a function, as `contextlib.suppress` is)

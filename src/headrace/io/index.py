@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import logging
 from collections.abc import Callable
 
 import numpy as np
 
+from headrace.core.fingerprint import digest_repr
 from headrace.core.storage import cache_folder, write_atomically
 from headrace.core.types import Arrays
+
+_DIGITS = 32
 
 _log = logging.getLogger("headrace")
 
@@ -32,8 +34,8 @@ def saved_index(
         stamp: Its `repr` must change whenever the data or an option that shapes the index does.
         is_current: A further check, for inputs that only the saved index itself can list.
     """
-    location = cache_folder() / "indexes" / kind / f"{_digest(path)}.npz"
-    expected = _digest(stamp)
+    location = cache_folder() / "indexes" / kind / f"{digest_repr(path, _DIGITS)}.npz"
+    expected = digest_repr(stamp, _DIGITS)
     # A zip archive checksums its members, and damage can surface as nearly any error.
     with contextlib.suppress(Exception), location.open("rb") as source, np.load(source) as saved:
         if saved["_stamp"] == expected:
@@ -47,7 +49,3 @@ def saved_index(
     except OSError as error:
         _log.info("The index of %s could not be saved: %s", path, error)
     return arrays
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]

@@ -7,7 +7,6 @@ the decoder in the cache folder, and a record then costs no more than its own de
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import io
 import struct
 import zlib
@@ -18,6 +17,7 @@ from typing import BinaryIO
 import numpy as np
 
 from headrace.core.errors import DataError, import_extra
+from headrace.core.fingerprint import digest_repr
 from headrace.core.storage import cache_folder, write_atomically
 from headrace.core.types import Array, Arrays
 from headrace.io import gzipped
@@ -127,7 +127,7 @@ class RecordFile:
             return zlib.decompress(saved.read(stop - start))
 
     def _checkpoints_path(self) -> Path:
-        name = hashlib.sha256(ascii(self.file.path).encode()).hexdigest()[:32]
+        name = digest_repr(self.file.path, 32)
         return cache_folder() / "indexes" / _INDEX_KIND / f"{name}.checkpoints"
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from headrace.core.source import Source
 from headrace.core.types import Array, PathLike
 from headrace.io.tfrecord import framed
-from headrace.motion import encode, scene, source
+from headrace.motion import encode, opening, scene
 from headrace.motion.encode import double, message, number, single
 from headrace.motion.scene import AGENTS, NOW
 
@@ -253,4 +253,4 @@ def demo(folder: Path) -> Source:
     for shard in range(2):
         name = f"training_tfexample.tfrecord-{shard:05}-of-00002"
         write_scenes(folder / name, 12, seed=12 * shard, roads=3, agents=48)
-    return source.open(folder)
+    return opening.open(folder)

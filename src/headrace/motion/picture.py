@@ -27,7 +27,7 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
     """One panel a sample, seen from above in the target's frame. Older boxes are fainter."""
     from matplotlib.lines import Line2D
 
-    options: Options = getattr(source, "base", source).options  # type: ignore[union-attr]
+    options: Options = source.base._options  # type: ignore[attr-defined]
     columns = min(len(indices), _MOST_COLUMNS)
     rows = math.ceil(len(indices) / columns)
     figure.set_size_inches(_PANEL_INCHES * columns, _PANEL_INCHES * rows + 0.5)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -20,6 +19,7 @@ import numpy as np
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
 from headrace.core.field import empty_rows
+from headrace.core.fingerprint import digest_repr
 from headrace.core.request import Context
 from headrace.core.storage import PARTIAL_SUFFIX, write_atomically
 from headrace.io.tfrecord import RecordError, RecordFile
@@ -30,6 +30,7 @@ from headrace.motion.samples import SampleMaker
 from headrace.motion.scene import AGENT_TYPES, Scene
 
 _FORMAT = "headrace-prerender-1"
+_DIGITS = 10
 _RECORDS_A_JOB = 16
 _SAMPLES_AT_ONCE = 8
 _WORKING_BYTES = 16 << 20
@@ -82,7 +83,7 @@ def render(job: Job) -> Outcome:
         except RecordError as error:
             outcome.faults.append(error.cause)
             continue
-        stamp = f"{_FORMAT} {_digest(checksum, options)}".encode()
+        stamp = f"{_FORMAT} {digest_repr((checksum, options), _DIGITS)}".encode()
         paths = _paths(job, record, scene)
         rows = [row for row, path in paths.items() if not _ends_with(path, stamp)]
         for row, sample in _samples(maker, scene, record, rows, context):
@@ -109,7 +110,7 @@ def _paths(job: Job, record: int, scene: Scene) -> dict[int, Path]:
     scenario = re.sub(r"[^A-Za-z0-9_-]", "-", scene.scenario_id)
     paths = {}
     for row in np.flatnonzero(scene.is_target(job.options.agents) & job.options.takes_types(types)):
-        place = _digest(job.file.file.name, record, int(row))
+        place = digest_repr((job.file.file.name, record, int(row)), _DIGITS)
         name = f"{AGENT_TYPES[types[row]]}_{scenario}_{scene.ids[row]:.0f}_{place}.npz"
         paths[int(row)] = Path(job.folder, name)
     return paths
@@ -134,7 +135,3 @@ def _ends_with(path: Path, stamp: bytes) -> bool:
             return file.read() == stamp
     except OSError:
         return False
-
-
-def _digest(*values: object) -> str:
-    return hashlib.sha256(ascii(values).encode()).hexdigest()[:10]

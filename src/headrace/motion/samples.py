@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from headrace.core.field import Field, Spec
+from headrace.core.field import Field, Spec, field_in_layout
 from headrace.core.request import Context
 from headrace.core.types import Array, Arrays
 from headrace.motion.geometry import to_target_frame
@@ -17,7 +17,6 @@ from headrace.motion.raster import Rasteriser
 from headrace.motion.scene import FUTURE_STEPS, FUTURE_VALID, NOW, YAW, Scene
 from headrace.motion.vectors import COLUMNS, VectorTable, vector_dtype
 
-_AXIS_NAMES = {"H": "y", "W": "x", "C": "channel"}
 _XY = slice(0, 2)
 _JOINT_FIELDS = ("gt_joint", "future_val_joint")
 
@@ -33,10 +32,9 @@ class SampleMaker:
         """The fields, for scenario ids of up to `id_length` characters."""
         options = self._options
         sizes = {"H": options.size[0], "W": options.size[1], "C": CHANNELS}
-        shape, axes = zip(*((sizes[a], _AXIS_NAMES[a]) for a in options.layout), strict=True)
         path = Field((FUTURE_STEPS, 2), np.float32, ("step", "xy"))
         spec = {
-            "raster": Field(shape, options.dtype, axes),
+            "raster": field_in_layout(options.layout, sizes, options.dtype),
             "gt_marginal": path,
             "future_val_marginal": Field((FUTURE_STEPS,), np.int64, ("step",)),
             "_gt_marginal": path,

@@ -1,4 +1,4 @@
-"""`open`, and the source that it returns."""
+"""The target agents of driving scenes as a source."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from headrace.core.fingerprint import plain
-from headrace.core.options import check_choice
 from headrace.core.order import Groups
 from headrace.core.progress import progress_bar
 from headrace.core.recipe import Table
@@ -17,9 +16,9 @@ from headrace.core.request import Context, Request
 from headrace.core.source import Source
 from headrace.core.types import Array, Arrays, Fingerprint
 from headrace.io.files import fingerprint_files
-from headrace.io.paths import Paths, find_files, open_each
+from headrace.io.paths import open_each
 from headrace.io.tfrecord import RecordFile
-from headrace.motion.options import METRES_PER_PIXEL, SIZE, Options
+from headrace.motion.options import Options
 from headrace.motion.records import Targets, read_scene, report_faults
 from headrace.motion.samples import SampleMaker
 from headrace.motion.scene import AGENT_TYPES, Scene
@@ -30,61 +29,6 @@ _USUAL_ID_LENGTH = 16
 _SCENES_MIXED = 64
 
 
-def open(
-    path: Paths,
-    *,
-    agents: str = "predict",
-    agent_types: Sequence[str] | None = None,
-    vectors: bool = False,
-    layout: str = "HWC",
-    dtype: str = "uint8",
-    size: int | tuple[int, int] = SIZE,
-    metres_per_pixel: float = METRES_PER_PIXEL,
-    agent_position: tuple[float, float] | None = None,
-    road_rule: str = "pixel",
-    draw_agent_zero: bool = True,
-    fixes: Sequence[str] = (),
-    on_error: str = "raise",
-) -> MotionSource:
-    """Open Waymo Open Motion records: one sample for each target agent of each scene.
-
-    The first call reads every record and saves an index in the cache folder.
-
-    Args:
-        path: A TFRecord file, a folder of them, a glob or a list. Plain or gzipped, holding
-            tf.Example or Scenario records.
-        agents: "predict" takes the agents marked for prediction, and "all" takes every agent
-            with a valid future step. Either must be valid now.
-        agent_types: Take only targets of these types: vehicle, pedestrian, cyclist, other, unset.
-        vectors: Add `vector_data`, the table of agents' steps and road points.
-        layout: The raster's axes: "HWC", "CHW", or "CWH", which MotionCNN's weights need.
-        dtype: The raster's: uint8, or float32, float16 or bfloat16 scaled to 0..1.
-        size: The raster's height and width in pixels, or one number for both.
-        metres_per_pixel: The raster's scale.
-        agent_position: The target's (row, column). By default half way down and a quarter across.
-        road_rule: "pixel" draws roads as OpenCV 4.13 and later do, and "subpixel" as earlier ones.
-        draw_agent_zero: False leaves out the box of an agent with id 0, as MotionCNN does.
-        fixes: Quirks of MotionCNN to mend: last_size, stop_signs, driveways, float32_vectors,
-            invalid_future, wrap_angles, light_columns, or all.
-        on_error: "skip" leaves out damaged records and stray files, with a warning for each.
-    """
-    options = Options(
-        agents=agents,
-        agent_types=agent_types,
-        vectors=vectors,
-        layout=layout,
-        dtype=dtype,
-        size=size,
-        metres_per_pixel=metres_per_pixel,
-        agent_position=agent_position,
-        road_rule=road_rule,
-        draw_agent_zero=draw_agent_zero,
-        fixes=fixes,
-    )
-    skip = check_choice("on_error", on_error, ("raise", "skip")) == "skip"
-    return MotionSource(find_files(path, recursive=False), options, skip)
-
-
 class MotionSource(Source):
     """Samples in the order of files, records and agents' rows.
 
@@ -92,10 +36,9 @@ class MotionSource(Source):
         classes: The names of the values of `self_type`.
     """
 
-    classes = AGENT_TYPES
-
     def __init__(self, paths: Sequence[str], options: Options, skip_damaged: bool) -> None:
-        self.options = options
+        self.classes = list(AGENT_TYPES)
+        self._options = options
         self._files: list[RecordFile] = []
         targets = []
 
@@ -123,7 +66,7 @@ class MotionSource(Source):
     def read(self, request: Request, out: Arrays) -> None:
         if not len(request):
             return
-        context, last_size = request.context, "last_size" in self.options.fixes
+        context, last_size = request.context, "last_size" in self._options.fixes
         places = self._locate(request.indices)
         keys = [("motion scene", file.file.stamp, record, last_size) for file, record in places]
         scenes = {
@@ -138,7 +81,7 @@ class MotionSource(Source):
             "domain": "motion",
             "files": fingerprint_files([file.file for file in self._files]),
             "samples": len(self),
-            "options": plain(dataclasses.asdict(self.options)),
+            "options": plain(dataclasses.asdict(self._options)),
         }
 
     def describe(self, index: int) -> str:
@@ -159,7 +102,7 @@ class MotionSource(Source):
             "files": f"{len(self._files):,}" + (f" ({gzipped:,} gzipped)" if gzipped else ""),
             "scenes": f"{self._first_records[-1]:,}",
             "targets": ", ".join(f"{count:,} {name}" for name, count in counts if count) or "none",
-            "metres per pixel": f"{self.options.metres_per_pixel:.4g}",
+            "metres per pixel": f"{self._options.metres_per_pixel:.4g}",
         }
         if self._faults:
             facts["left out"] = f"{self._faults:,} damaged records or files"

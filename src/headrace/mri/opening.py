@@ -15,7 +15,7 @@ from headrace.io import paths
 from headrace.mri import dicom, nifti, pairs, skm
 from headrace.mri.annotations import read_annotations
 from headrace.mri.options import checked_options
-from headrace.mri.source import Scans
+from headrace.mri.source import MriSource
 
 
 def open(
@@ -40,7 +40,7 @@ def open(
     labels: PathLike | Sequence[PathLike] | None = None,
     scans: Sequence[str] | None = None,
     mmap: bool = True,
-) -> Scans:
+) -> MriSource:
     """Open MRI scans and their labels, whole or as patches.
 
     A sample has `image` (C, Z, X, Y), `mask` (Z, X, Y), `scan_id`, `spacing` in millimetres and
@@ -99,13 +99,15 @@ def open(
             )
         found = pairs.find_pairs(path, labels, split)
         names = _chosen(found, scans)
-        return Scans([pairs.open_pair(name, found[name], mapped=mmap) for name in names], options)
+        return MriSource(
+            [pairs.open_pair(name, found[name], mapped=mmap) for name in names], options
+        )
     if labels is not None:
         raise ValueError("labels is for NIfTI and DICOM. SKM-TEA's files hold their own.")
     entries, categories = read_annotations(skm.annotation_path(root, version, split))
     by_id = {entry.scan_id: entry for entry in entries}
     aggregate = bool(aggregate_cartilage)
-    return Scans(
+    return MriSource(
         [
             skm.open_scan(root, by_id[name], echo=echo, aggregate=aggregate, mapped=mmap)
             for name in _chosen(by_id, scans)

@@ -18,16 +18,16 @@ from headrace.io.arrays import Box, StoredArray, box_shape, relative
 from headrace.io.tables import StoredTable
 from headrace.mri.options import Options
 from headrace.mri.scan import Scan
-from headrace.mri.source import Scans
+from headrace.mri.source import MriSource
 from headrace.mri.survey import Survey
 from headrace.mri.volume import Flags, RootSumOfSquares, Volume
 
 _BRICK_SIDE = 32
 
 
-def recipe(source: Scans) -> Recipe:
+def recipe(source: MriSource) -> Recipe:
     """One table for the images and one for the labels, or more if their types differ."""
-    scans, axes = [frame.scan for frame in source.frames], source.frames[0].axes.tolist()
+    scans, axes = [frame.scan for frame in source._frames], source._frames[0].axes.tolist()
     kinds: dict[tuple[bool, DType], list[Volume]] = {}
     for scan in scans:
         for volume in _volumes(scan):
@@ -35,7 +35,7 @@ def recipe(source: Scans) -> Recipe:
     tables: list[Table] = []
     places = {}
     for (is_labels, _), volumes in kinds.items():
-        bricks = _Bricks(volumes, axes, None if is_labels else source.options.normalize)
+        bricks = _Bricks(volumes, axes, None if is_labels else source._options.normalize)
         for volume, first in zip(volumes, bricks.starts.tolist(), strict=False):
             place = {"table": len(tables), "first": first, "shape": volume.shape}
             places[volume] = {**place, "slope": volume.slope, "intercept": volume.intercept}
@@ -52,7 +52,7 @@ def recipe(source: Scans) -> Recipe:
             }
             for scan in scans
         ],
-        options=source.options,
+        options=source._options,
         classes=source.classes,
         categories=source.categories,
     )
@@ -189,7 +189,7 @@ def _source(
     options: Options,
     classes: Sequence[str] | None,
     categories: dict[int, str],
-) -> Scans:
+) -> MriSource:
     def volume(table: int, first: int, shape: tuple[int, ...], **scaling: Any) -> Volume:
         stored = tables[table]
         array = _StoredBricks(
@@ -208,7 +208,9 @@ def _source(
         return Scan(channels=volumes, labels=labels and volume(**labels), **details)
 
     names = None if classes is None else list(classes)
-    source = Scans([scan(**one) for one in scans], options, classes=names, categories=categories)
+    source = MriSource(
+        [scan(**one) for one in scans], options, classes=names, categories=categories
+    )
     source._survey = _StoredSurvey()
     return source
 

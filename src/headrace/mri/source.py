@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from headrace.core.errors import DataError, MismatchError, listing
-from headrace.core.field import Field
-from headrace.core.fingerprint import digest_arrays, plain
+from headrace.core.field import Field, field_in_layout
+from headrace.core.fingerprint import digest_arrays, digest_repr, plain
 from headrace.core.order import Groups
 from headrace.core.random import uniforms
 from headrace.core.recipe import Recipe
@@ -38,13 +37,12 @@ class MixedShapesError(MismatchError):
     largest: tuple[int, ...]
 
 
-class Scans(Source):
+class MriSource(Source):
     """What `open` returns.
 
     Attributes:
         classes: The name of each label from 0, if the format names them.
         categories: The name of each `box_category`.
-        frames: Each scan as its whole example shows it.
     """
 
     def __init__(
@@ -57,27 +55,20 @@ class Scans(Source):
         categories: dict[int, str] | None = None,
     ) -> None:
         """`values` holds the format's own options that shape the values, for the fingerprint."""
-        self.options = options
+        self._options = options
         self.classes = classes
         self.categories = categories or {}
-        self.frames = [_frame(scan, options) for scan in scans]
+        self._frames = [_frame(scan, options) for scan in scans]
         self._values = dict(values or {})
-        self._shapes = np.array([frame.shape for frame in self.frames])
+        self._shapes = np.array([frame.shape for frame in self._frames])
         self._size = np.array(options.patch or self._common_shape())
         self._overlap = np.array(options.overlap)
-        self._edges = np.concatenate([[0], self.sample_counts().cumsum()])
+        self._edges = np.concatenate([[0], self._sample_counts().cumsum()])
         self._survey = Survey()
         self.spec = _fields(scans, options, self._size.tolist())
 
     def __len__(self) -> int:
         return int(self._edges[-1])
-
-    def sample_counts(self) -> Array:
-        """int64 (scans,): how many samples each scan gives."""
-        if not self.options.grid:
-            return np.full(len(self.frames), self.options.patches_per_scan)
-        counts: Array = patches.grid_counts(self._shapes, self._size, self._overlap).prod(axis=1)
-        return counts
 
     def read(self, request: Request, out: Arrays) -> None:
         for row, window in enumerate(self._windows(request)):
@@ -88,30 +79,30 @@ class Scans(Source):
             _write_details(window, out, row)
 
     def fingerprint(self) -> Fingerprint:
-        scans = [frame.scan for frame in self.frames]
+        scans = [frame.scan for frame in self._frames]
         details = [(s.id, s.spacing, s.orientation, s.labels is None) for s in scans]
         return {
             "domain": "mri",
-            "options": plain({**self._values, **dataclasses.asdict(self.options)}),
+            "options": plain({**self._values, **dataclasses.asdict(self._options)}),
             "files": fingerprint_files([file for scan in scans for file in scan.files()]),
-            "scans": hashlib.sha256(ascii(details).encode()).hexdigest()[:16],
+            "scans": digest_repr(details),
             "boxes": digest_arrays(a for scan in scans for a in (scan.lesions or {}).values()),
         }
 
     def describe(self, index: int) -> str:
         number = int(self._scan_numbers(np.array(index)))
-        name = f"scan {self.frames[number].scan.id}"
-        return f"patch {index - self._edges[number]} of {name}" if self.options.patch else name
+        name = f"scan {self._frames[number].scan.id}"
+        return f"patch {index - self._edges[number]} of {name}" if self._options.patch else name
 
     def groups(self) -> Groups | None:
-        return Groups(self._edges, _SCANS_TOGETHER) if self.options.patch else None
+        return Groups(self._edges, _SCANS_TOGETHER) if self._options.patch else None
 
     def summary(self) -> dict[str, str]:
-        scans = [frame.scan for frame in self.frames]
-        axes = self.frames[0].axes
+        scans = [frame.scan for frame in self._frames]
+        axes = self._frames[0].axes
         facts = {
             "scans": f"{len(scans)}: {listing((scan.id for scan in scans), 5)}",
-            f"shapes ({', '.join(self.options.axes)})": self._shape_counts(),
+            f"shapes ({', '.join(self._options.axes)})": self._shape_counts(),
             "spacing in mm": _counted([tuple(round(s.spacing[a], 4) for a in axes) for s in scans]),
             "orientation": _counted([" ".join(s.orientation[a] for a in axes) for s in scans]),
         }
@@ -126,25 +117,32 @@ class Scans(Source):
 
         return recipe(self)
 
+    def _sample_counts(self) -> Array:
+        """int64 (scans,): how many samples each scan gives."""
+        if not self._options.grid:
+            return np.full(len(self._frames), self._options.patches_per_scan)
+        counts: Array = patches.grid_counts(self._shapes, self._size, self._overlap).prod(axis=1)
+        return counts
+
     def _scan_numbers(self, indices: Array) -> Array:
         return np.asarray(np.searchsorted(self._edges, indices, side="right") - 1)
 
     def _windows(self, request: Request) -> list[Window]:
         numbers = self._scan_numbers(request.indices)
-        frames = [self.frames[number] for number in numbers]
-        if self.options.grid:
+        frames = [self._frames[number] for number in numbers]
+        if self._options.grid:
             within = request.indices - self._edges[numbers]
             corners = patches.grid_corners(within, self._shapes[numbers], self._size, self._overlap)
-        elif self.options.patch:
+        elif self._options.patch:
             corners = self._draw_corners(request, frames, self._shapes[numbers])
         else:
             corners = np.zeros((len(request), 3), np.int64)
         mirrored = np.zeros((len(request), 3), bool)
-        for letter in self.options.mirror:
+        for letter in self._options.mirror:
             slot = _MIRROR + STORED_AXES.index(letter)
-            mirrored[:, self.options.axes.index(letter)] = draw_flips(request.keys, slot)
-        if self.options.mirror:
-            request.context.record({"mirrored": mirrored})
+            mirrored[:, self._options.axes.index(letter)] = draw_flips(request.keys, slot)
+        if self._options.mirror:
+            request.context.record({"flip": mirrored})
         return [
             Window(frame, corner, self._size, flips)
             for frame, corner, flips in zip(frames, corners, mirrored, strict=True)
@@ -152,7 +150,7 @@ class Scans(Source):
 
     def _draw_corners(self, request: Request, frames: Sequence[Frame], shapes: Array) -> Array:
         corners = patches.uniform_corners(request.keys, _CORNER, shapes, self._size)
-        centred = uniforms(request.keys, _CENTRED) < self.options.foreground
+        centred = uniforms(request.keys, _CENTRED) < self._options.foreground
         fractions = uniforms(request.keys, _VOXEL)
         for row in np.flatnonzero(centred).tolist():
             frame, voxel = frames[row], None
@@ -168,12 +166,14 @@ class Scans(Source):
         return corners
 
     def _read_image(self, window: Window, out: Array, context: Context) -> None:
-        channels = out if self.options.layout[0] == "C" else np.moveaxis(out, -1, 0)
-        keep = self.options.patch is not None
+        channels = out if self._options.layout[0] == "C" else np.moveaxis(out, -1, 0)
+        keep = self._options.patch is not None
         for volume, channel in zip(window.frame.scan.channels, channels, strict=True):
             target = window.padded_target(channel)
             if target.size:
-                shift, divisor = self._survey.normalization(volume, self.options.normalize, context)
+                shift, divisor = self._survey.normalization(
+                    volume, self._options.normalize, context
+                )
                 box = window.stored_box
                 volume.copy(box, target, context, shift=shift, divisor=divisor, keep=keep)
 
@@ -182,13 +182,13 @@ class Scans(Source):
         if labels is None:
             target[...] = 0
         elif target.size:
-            labels.copy(window.stored_box, target, context, keep=self.options.patch is not None)
+            labels.copy(window.stored_box, target, context, keep=self._options.patch is not None)
 
     def _common_shape(self) -> Array:
         if (self._shapes != self._shapes[0]).any():
             largest = tuple(self._shapes.max(axis=0).tolist())
             error = MixedShapesError(
-                f"The scans differ in shape ({', '.join(self.options.axes)}): "
+                f"The scans differ in shape ({', '.join(self._options.axes)}): "
                 f"{self._shape_counts()}. Pass shape={largest} to pad them, a smaller shape to "
                 "crop them, or patch= for patches."
             )
@@ -198,7 +198,7 @@ class Scans(Source):
         return shape
 
     def _shape_counts(self) -> str:
-        return _counted([tuple(frame.lengths.tolist()) for frame in self.frames])
+        return _counted([tuple(frame.lengths.tolist()) for frame in self._frames])
 
 
 def _frame(scan: Scan, options: Options) -> Frame:
@@ -218,10 +218,9 @@ def _fields(scans: Sequence[Scan], options: Options, size: list[int]) -> dict[st
                 scan.path,
             )
     lengths = dict(zip(options.axes, size, strict=True), C=len(first.channels))
-    image_axes = ["channel" if letter == "C" else letter.lower() for letter in options.layout]
-    fields = {"image": Field([lengths[a] for a in options.layout], options.dtype, image_axes)}
+    fields = {"image": field_in_layout(options.layout, lengths, options.dtype)}
     if any(scan.labels for scan in scans):
-        fields["mask"] = Field(size, options.mask_dtype, list(options.axes.lower()))
+        fields["mask"] = field_in_layout(options.axes, lengths, options.mask_dtype)
     # Wide enough for most ids, so that sources of different scans can be joined.
     fields["scan_id"] = Field((), f"U{max(64, *(len(scan.id) for scan in scans))}")
     fields["spacing"] = Field((3,), np.float32)

@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace.core.source import Source
 from headrace.core.types import Array
-from headrace.mri.source import Scans
+from headrace.mri.source import MriSource
 
 
 class Stitcher:
@@ -21,14 +21,14 @@ class Stitcher:
 
     def __init__(self, source: Source) -> None:
         scans = source.base
-        if not isinstance(scans, Scans) or not scans.options.grid or scans.options.mirror:
+        if not isinstance(scans, MriSource) or not scans._options.grid or scans._options.mirror:
             raise ValueError("Stitching needs hr.mri.open(patch=..., grid=True) without augment.")
-        assert scans.options.patch is not None
-        self._patch = scans.options.patch
-        self._channels_last = scans.options.layout[-1] == "C"
+        assert scans._options.patch is not None
+        self._patch = scans._options.patch
+        self._channels_last = scans._options.layout[-1] == "C"
         self._scans = {
             frame.scan.id: (tuple(frame.shape.tolist()), count)
-            for frame, count in zip(scans.frames, scans.sample_counts().tolist(), strict=True)
+            for frame, count in zip(scans._frames, scans._sample_counts().tolist(), strict=True)
         }
         self._unfinished: dict[str, _Canvas] = {}
 

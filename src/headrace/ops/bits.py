@@ -85,16 +85,6 @@ def finish_streaming(typing_context: Any) -> Any:
 
 
 @define_intrinsic
-def keep_alive(typing_context: Any, array: Any) -> Any:
-    """Count as a use of `array`. Numba frees an array after its last use, addresses or not."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        return None
-
-    return types.void(array), generate
-
-
-@define_intrinsic
 def pointer_to(typing_context: Any, address: Any, like: Any) -> Any:
     """An address as a pointer, for `numba.carray`. The caller keeps the memory alive.
 

@@ -112,7 +112,7 @@ def _ghost_tables(padding: Padding, grid: Sequence[int], dtype: Any) -> tuple[Ar
     padded = [size + 2 * width for size in grid]
     is_ghost = np.pad(np.zeros(grid, bool), width, constant_values=True)
     places = np.nonzero(is_ghost)
-    rules = [padding.along(axis, size) for axis, size in enumerate(grid)]
+    rules = [padding._along(axis, size) for axis, size in enumerate(grid)]
     origins = [cells[at] + width for (cells, _), at in zip(rules, places, strict=True)]
     columns = [
         np.ravel_multi_index(places, padded),

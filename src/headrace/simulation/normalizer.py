@@ -53,7 +53,7 @@ class Normalizer:
         check_choice("layout", self.layout, LAYOUTS)
         check_int("channels", self.channels, 1)
         vars(self).update(grid=tuple(check_int("grid", size, 1) for size in self.grid))
-        if self.measures:
+        if self._measures:
             return
         for name in ("shift", "scale"):
             figures = getattr(self, name)
@@ -92,7 +92,7 @@ class Normalizer:
         return cls(kind, channels, grid, shift.tolist(), scale.tolist(), layout)
 
     @property
-    def measures(self) -> bool:
+    def _measures(self) -> bool:
         """Whether the shift and scale come from the frames that it is given."""
         return self.kind in FRAME_KINDS + BATCH_KINDS
 
@@ -107,13 +107,13 @@ class Normalizer:
             frames: For the frame and batch kinds: the physical frames that gave the shift and
                 scale. If `values` has fewer frames, it takes the figures of the first, the newest.
         """
-        if self.measures and frames is None:
+        if self._measures and frames is None:
             raise ValueError(f"To undo {self.kind!r}, also give the frames that were normalised.")
         count, _ = stack_shape(values, self.channels, len(self.grid), self.layout)
-        shift, scale = self._figures_of(frames if self.measures else values, count)
+        shift, scale = self._figures_of(frames if self._measures else values, count)
         return values * like(values, scale) + like(values, shift)
 
-    def figures(self, measured: Array | None = None) -> tuple[Array, Array]:
+    def _figures(self, measured: Array | None = None) -> tuple[Array, Array]:
         """The float64 shift and scale, which broadcast to (examples, frames, channels).
 
         Args:
@@ -131,10 +131,10 @@ class Normalizer:
         """The shift and scale of the first `count` of the joined frames, in their layout."""
         rank = len(self.grid)
         joined, _ = stack_shape(frames, self.channels, rank, self.layout)
-        leading = tuple(frames.shape)[: -rank - 1] if self.measures else ()
-        measured = self._measure(as_numpy(frames), joined) if self.measures else None
+        leading = tuple(frames.shape)[: -rank - 1] if self._measures else ()
+        measured = self._measure(as_numpy(frames), joined) if self._measures else None
         shape = (math.prod(leading), joined, self.channels)
-        spread = (np.broadcast_to(figure, shape)[:, :count] for figure in self.figures(measured))
+        spread = (np.broadcast_to(figure, shape)[:, :count] for figure in self._figures(measured))
         return tuple(along_channels(f.reshape(*leading, -1), rank, self.layout) for f in spread)
 
     def _measure(self, frames: Array, joined: int) -> Array:

@@ -20,7 +20,7 @@ from headrace.simulation.frames import Frames
 from headrace.simulation.normalizer import KINDS, TRAINED_KINDS, Normalizer
 from headrace.simulation.padding import Padding, check_boundary
 from headrace.simulation.runs import WALL, Grid, check_alike
-from headrace.simulation.source import Options, Simulation
+from headrace.simulation.source import Options, SimulationSource
 from headrace.simulation.splits import SPLITS, Span, Splitter, split_files
 from headrace.simulation.training import Training
 
@@ -51,7 +51,7 @@ def open(
     dtype: str = "float32",
     layout: str = "CHW",
     stored_layout: str | None = None,
-) -> Simulation:
+) -> SimulationSource:
     """Open stored simulation runs as examples of recent frames and the next.
 
     The fields are `x` (input_steps × channels, *padded grid), newest frame first; `y`
@@ -148,7 +148,7 @@ def open(
         surface_level=check_number("surface_level", surface_level),
         layout=layout,
     )
-    source = Simulation(stored, frame, options, padding, normalizer, training)
+    source = SimulationSource(stored, frame, options, padding, normalizer, training)
     if not len(source):
         raise _no_examples(spans, options)
     return source

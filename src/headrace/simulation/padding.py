@@ -55,7 +55,7 @@ class Padding:
         if self.width > min(grid):
             raise ValueError(f"{self.width} ghost cells are too many for a grid of {grid}.")
         for axis, size in enumerate(grid):
-            origins, reflected = self.along(axis, size)
+            origins, reflected = self._along(axis, size)
             after = rank - axis - (self.layout == "CHW")
             is_odd = np.tile(np.isin(np.arange(self.channels), self.negated[axis]), count)
             changes = along_channels(is_odd, rank, self.layout) & reflected.reshape(
@@ -65,7 +65,7 @@ class Padding:
             frames = frames * like(frames, np.where(changes, -1, 1))
         return np.ascontiguousarray(frames) if isinstance(frames, np.ndarray) else frames
 
-    def along(self, axis: int, size: int) -> tuple[Array, Array]:
+    def _along(self, axis: int, size: int) -> tuple[Array, Array]:
         """For each padded cell of an axis: the cell that it copies, and whether across a wall."""
         cells = np.arange(-self.width, size + self.width)
         origins = {

@@ -10,7 +10,7 @@ import numpy as np
 from headrace.core.field import Field
 from headrace.core.source import Source
 from headrace.core.types import Array
-from headrace.simulation.source import Simulation
+from headrace.simulation.source import SimulationSource
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,9 +35,9 @@ _PERCENTILE = 99
 def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
     """One row for each example: its inputs, oldest first, and then its labels."""
     base = source.base
-    if not isinstance(base, Simulation):
+    if not isinstance(base, SimulationSource):
         raise ValueError(f"Expected a source from hr.simulation.open; got {type(base).__name__}.")
-    options = base.options
+    options = base._options
     inputs, labels = min(options.input_steps, _MOST_INPUTS), min(options.target_steps, _MOST_LABELS)
     figure.set_size_inches(_PANEL_INCHES * (inputs + labels) + 1, _PANEL_INCHES * len(indices))
     figure.set_layout_engine("constrained")

@@ -18,11 +18,11 @@ from headrace.io.tables import StoredTable
 from headrace.simulation.frames import Frames
 from headrace.simulation.normalizer import Normalizer
 from headrace.simulation.padding import Padding
-from headrace.simulation.source import Options, Simulation
+from headrace.simulation.source import Options, SimulationSource
 from headrace.simulation.training import Training
 
 
-def recipe(source: Simulation) -> Recipe:
+def recipe(source: SimulationSource) -> Recipe:
     """The frames of the split, in the dtype in which examples are computed."""
     frames = source._frames
     return Recipe(
@@ -31,7 +31,7 @@ def recipe(source: Simulation) -> Recipe:
         names=frames.names,
         spans=[(span.trajectories, span.frames, span.run.drops) for span in frames.spans],
         frame=source._frame,
-        options=source.options,
+        options=source._options,
         padding=source.padding,
         normalizer=source.normalizer,
         statistics=source._training._found,
@@ -107,9 +107,9 @@ def _source(
     frame: Field,
     statistics: Statistics | None,
     **unchanged: Any,
-) -> Simulation:
+) -> SimulationSource:
     frames = _StoredFrames(table, names, [_StoredSpan(*span) for span in spans])
-    return Simulation(frames, frame, training=_StoredTraining(statistics), **unchanged)
+    return SimulationSource(frames, frame, training=_StoredTraining(statistics), **unchanged)
 
 
 KINDS = {"source": _source, "Normalizer": Normalizer, "Options": Options, "Padding": Padding}

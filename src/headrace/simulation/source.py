@@ -52,7 +52,7 @@ class Options:
         return range(-self.input_steps * self.stride, self.target_steps * self.stride, self.stride)
 
 
-class Simulation(Source):
+class SimulationSource(Source):
     """The source that `open` returns.
 
     Attributes:
@@ -73,7 +73,7 @@ class Simulation(Source):
         self.variables = frames.names
         self.padding = padding
         self.normalizer = normalizer
-        self.options = options
+        self._options = options
         self._frames = frames
         self._frame = frame
         self._training = training
@@ -102,19 +102,19 @@ class Simulation(Source):
 
         Both are float32 (input_steps × channels,), and describe raw values.
         """
-        stats, count = self.statistics, self.options.input_steps
+        stats, count = self.statistics, self._options.input_steps
         mean, variance = np.tile([stats.mean, stats.std**2], count).astype(np.float32)
         return mean, variance
 
     def read(self, request: Request, out: Arrays) -> None:
-        context, inputs = request.context, self.options.input_steps
+        context, inputs = request.context, self._options.input_steps
         steps = self._windows.steps(request.indices)
         if "frame" in out:
             out["frame"][:] = self._frames.locate(steps[:, inputs])[2]
         if "x" not in out and "y" not in out:
             return
         codes = self._draw(request.keys)
-        if self.options.symmetries != (0,):
+        if self._options.symmetries != (0,):
             context.record({"symmetry": codes})
         figures = self._shared_figures(request) if "x" in out else None
         steps = steps[:, 0 if "x" in out else inputs : None if "y" in out else inputs]
@@ -134,7 +134,7 @@ class Simulation(Source):
 
     def fingerprint(self) -> Fingerprint:
         settings = {
-            "options": dataclasses.asdict(self.options),
+            "options": dataclasses.asdict(self._options),
             "padding": dataclasses.asdict(self.padding),
             "normalizer": dataclasses.asdict(self.normalizer),
             "vectors": [sorted(vector.items()) for vector in self.spec["y"].vectors],
@@ -162,13 +162,13 @@ class Simulation(Source):
         )
         return {
             "format": spans[0].run.format,
-            "split": self.options.split,
+            "split": self._options.split,
             "variables": listing(self.variables),
             "grid": str(grid),
             "boundaries": listing(sides) + ("" if grid.boundaries else " (not in the file)"),
             "trajectories": str(sum(len(span.trajectories) for span in spans)),
             "frames": f"{first} to {stop - 1}" + (f", with {drops} drop(s)" if drops else ""),
-            "symmetries": listing(self.options.symmetries),
+            "symmetries": listing(self._options.symmetries),
         }
 
     def _measured(self) -> Measured:
@@ -184,24 +184,24 @@ class Simulation(Source):
         shape, axes = [channels * count, *(size + 2 * ghost for size in grid)], list(frame.axes)
         if self.padding.layout == "HWC":
             shape, axes = shape[1:] + shape[:1], axes[1:] + axes[:1]
-        return Field(shape, self.options.dtype, axes, vectors=joined_vectors(frame, count))
+        return Field(shape, self._options.dtype, axes, vectors=joined_vectors(frame, count))
 
     def _draw(self, keys: Array) -> Array:
-        return symmetries.draw_codes(keys, 0, self.options.symmetries, self.options.rate)
+        return symmetries.draw_codes(keys, 0, self._options.symmetries, self._options.rate)
 
     def _shared_figures(self, request: Request) -> tuple[Array, Array] | None:
         """The shift and scale of all rows, unless each frame has its own."""
         if self.normalizer.kind in FRAME_KINDS:
             return None
         if self.normalizer.kind not in BATCH_KINDS:
-            return self.normalizer.figures()
+            return self.normalizer._figures()
         batch = request.whole_batch()
         key = (self._identity, batch.indices.tobytes(), batch.keys.tobytes())
         return request.context.cache.get(key, functools.partial(self._batch_figures, batch))
 
     def _frame_figures(self, frames: Array, codes: Array) -> tuple[Array, Array]:
         measured = moments.moments(frames)[:, self._input_slots]
-        return self.normalizer.figures(self._inputs.turned_moments(measured, codes))
+        return self.normalizer._figures(self._inputs.turned_moments(measured, codes))
 
     def _batch_figures(self, batch: Request) -> tuple[Array, Array]:
         steps = self._windows.steps(batch.indices)[:, self._input_slots]
@@ -218,7 +218,7 @@ class Simulation(Source):
             for row in range(len(steps)):
                 with contextlib.suppress(DataError):
                     measure(slice(row, row + 1))
-        return self.normalizer.figures(
+        return self.normalizer._figures(
             self._inputs.turned_moments(measured, self._draw(batch.keys))
         )
 

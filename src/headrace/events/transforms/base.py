@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from headrace.core.fingerprint import callable_name, plain
+from headrace.core.fingerprint import callable_name, options_of, plain
 from headrace.core.types import Array, Fingerprint
 from headrace.events.frames import check_sensor, enclosing_sensor
 from headrace.events.records import Sensor, as_events, checked, copied
@@ -41,8 +41,7 @@ class EventTransform(abc.ABC):
 
     def fingerprint(self) -> Fingerprint:
         """JSON values that change with its options. By default, its name and attributes."""
-        options = {name: value for name, value in vars(self).items() if name[0] != "_"}
-        return {"name": type(self).__name__, "options": plain(options)}
+        return {"name": type(self).__name__, "options": plain(options_of(self))}
 
     def __call__(
         self,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import hashlib
 import logging
 import os
 import struct
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import deflate
 
+from headrace.core.fingerprint import digest_repr
 from headrace.core.storage import write_atomically
 
 _LAYOUT = "blocks-1"
@@ -96,7 +96,7 @@ class DiskCache:
         return total
 
     def _path(self, key: object) -> Path:
-        name = hashlib.sha256(ascii(key).encode()).hexdigest()[:40]
+        name = digest_repr(key, 40)
         return self._folder / name[:2] / name
 
 
