@@ -16,6 +16,7 @@ from headrace.ops.bits import (
     LINE_BYTES,
     byte_swapped,
     finish_streaming,
+    float_of,
     pointer_to,
     prefetch,
     stack_memory,
@@ -107,6 +108,7 @@ def unpack_into(
 _NO_SCORES = np.empty((0, 2))
 _NO_HOLES = np.empty(0, bool)
 _FLOAT32_TYPE = np.zeros(1, np.float32)
+_BITS_TYPE = np.zeros(1, np.uint32)
 
 
 @functools.cache
@@ -141,10 +143,12 @@ def _unpack(
     scale, offset, nan = numbers
     is_scored = scores.shape[0] > 0
     is_packed = scale != 1.0 or offset != 0.0
-    # Plain float32 needs no decoding, and is normalised straight from where it lies.
+    # Float32 is normalised straight from where it lies. Swapping its bytes and comparing it with
+    # one missing value then cost nothing, since the loop waits for the division anyway.
     is_float32 = source_type.itemsize == 4 and source_type.dtype.type(0.5) != 0
-    is_final = is_float32 and not is_packed
-    is_plain = is_final and not swapped and missing.shape[0] == 0
+    is_direct = is_float32 and not is_packed and missing.shape[0] <= 1
+    is_marked = is_direct and missing.shape[0] == 1
+    form = (is_direct and swapped, is_marked, np.uint32(missing[0] if is_marked else 0))
     native = stack_memory(_BLOCK_BYTES)
     decoded = stack_memory(_BLOCK_BYTES)
     finished = stack_memory(_BLOCK_BYTES)
@@ -159,24 +163,22 @@ def _unpack(
                 count = min(left, _BLOCK - writing % LINE_BYTES // target_type.itemsize)
                 for ahead in range(0, count * source_type.itemsize, LINE_BYTES):
                     prefetch(reading + _AHEAD_BYTES + ahead)
-                values = _at(reading if is_plain else decoded, count, _FLOAT32_TYPE)
-                if not is_plain:
-                    raw = _at(reading, count, missing)
-                    turned = _at(decoded if is_final else native, count, missing)
+                if not is_direct:
+                    raw, values = _at(reading, count, missing), _at(decoded, count, _FLOAT32_TYPE)
                     if swapped:
+                        turned = _at(native, count, missing)
                         for i in range(count):
                             turned[i] = byte_swapped(raw[i])
-                    if not (swapped and is_final):
-                        stored = _at(native if swapped else reading, count, source_type)
-                        _decode(stored, is_packed, single, scale, offset, values)
+                    stored = _at(native if swapped else reading, count, source_type)
+                    _decode(stored, is_packed, single, scale, offset, values)
                     for mark in missing:
                         for i in range(count):
                             # Choosing the value itself would compile to slow masked stores.
                             values[i] *= np.float32(np.nan) if raw[i] == mark else np.float32(1)
-                if holes.shape[0] and not holes[channel]:
-                    holes[channel] = has_nan(values)
+                bits = _at(reading if is_direct else decoded, count, _BITS_TYPE)
                 results = _at(finished if stream else writing, count, target_type)
-                _finish(values, is_scored, score, nan, results)
+                if _finish(bits, form, is_scored, score, nan, results) and holes.shape[0]:
+                    holes[channel] = True
                 if stream:
                     stream_copy(results, _at(writing, count, target_type))
                 reading += count * source_type.itemsize
@@ -210,17 +212,30 @@ def _decode(
 
 
 @jit(inline=True)
-def _finish(values: Array, is_scored: bool, scores: Any, nan: float, out: Array) -> None:
+def _finish(bits: Array, form: Any, is_scored: bool, scores: Any, nan: float, out: Array) -> bool:
+    """Write the float32 values with these bits. Returns whether any was missing or NaN."""
     replacement, replaces = np.float32(nan), nan == nan
+    holes = np.int32(0)
     if is_scored:
         mean, deviation = scores
         for i in range(out.shape[0]):
-            score = np.float32(np.float64(np.float32(np.float64(values[i]) - mean)) / deviation)
+            value = _value(bits[i], form)
+            holes = np.int32(holes + (value != value))
+            score = np.float32(np.float64(np.float32(np.float64(value) - mean)) / deviation)
             out[i] = narrowed(replacement if replaces & (score != score) else score, out)
     else:
         for i in range(out.shape[0]):
-            value = values[i]
+            value = _value(bits[i], form)
+            holes = np.int32(holes + (value != value))
             out[i] = narrowed(replacement if replaces & (value != value) else value, out)
+    return bool(holes)
+
+
+@jit(inline=True)
+def _value(bits: Any, form: Any) -> Any:
+    swapped, is_marked, mark = form
+    value = float_of(byte_swapped(bits) if swapped else bits)
+    return np.float32(np.nan) if is_marked & (bits == mark) else value
 
 
 @jit(inline=True)

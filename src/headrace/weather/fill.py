@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+import numba
 import numpy as np
 
 from headrace.core.jit import jit
 from headrace.core.types import Array
+from headrace.ops.bits import pointer_to, stack_memory
 
 # Independent partial sums, which the processor can add side by side without reordering any.
 _LANES = 64
+_SUMS_BYTES = 8 * _LANES
 
 
 @jit
@@ -33,15 +36,25 @@ def fill_levels(levels: Array) -> None:
 @jit
 def _mean(values: Array) -> tuple[Any, Any]:
     """The mean of the values that are not NaN, and their number."""
-    sums, counts = np.zeros(_LANES), np.zeros(_LANES, np.int32)
-    for start in range(0, values.shape[0], _LANES):
-        block = values[start : start + _LANES]
-        for lane in range(block.shape[0]):
-            value = block[lane]
-            sums[lane] += value if value == value else np.float32(0)
-            counts[lane] += value == value
+    # On the stack and in loops of a fixed length, the sums stay in registers.
+    sums = numba.carray(pointer_to(stack_memory(_SUMS_BYTES), np.float64), _LANES)
+    counts = numba.carray(pointer_to(stack_memory(_SUMS_BYTES), np.int32), _LANES)
+    for lane in range(_LANES):
+        sums[lane] = counts[lane] = 0
+    whole = values.shape[0] // _LANES * _LANES
+    for start in range(0, whole, _LANES):
+        for lane in range(_LANES):
+            _add(values[np.uintp(start + lane)], sums, counts, lane)
+    for cell in range(whole, values.shape[0]):
+        _add(values[cell], sums, counts, cell - whole)
     total, count = 0.0, 0.0
     for lane in range(_LANES):
         total += sums[lane]
         count += counts[lane]
     return total / count, count
+
+
+@jit(inline=True)
+def _add(value: Any, sums: Array, counts: Array, lane: int) -> None:
+    sums[lane] += value if value == value else np.float32(0)
+    counts[lane] += value == value
