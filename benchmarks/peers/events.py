@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import struct
+import zipfile
+from pathlib import Path
+
 import aedat
+import deflate
 import expelliarmus
 import faery
+import lz4.frame
 import numpy as np
 import tonic
 import torch
+import zstandard
 from spikingjelly.datasets import cifar10_dvs
 from spikingjelly.datasets import utils as spikingjelly
 from torchvision import transforms
 
+from headrace.events.formats import aedat4
+
+# It ends with the lengths of a member's name and of its extra field.
+_ZIP_HEADER = struct.Struct("<26xHH")
 _TONIC_CLASSES = {"nmnist": "NMNIST", "cifar10dvs": "CIFAR10DVS", "dvsgesture": "DVSGesture"}
 
 
@@ -54,11 +65,28 @@ def first_samples(dataset, most):
     return torch.utils.data.Subset(dataset, range(min(most, len(dataset))))
 
 
-def data_loader(dataset, batch_size, workers=0):
-    torch.set_num_threads(1)
-    return torch.utils.data.DataLoader(
-        dataset, batch_size, shuffle=True, num_workers=workers, persistent_workers=workers > 0
-    )
+def bare_codec(path):
+    """A function that unpacks an AEDAT 4 or .npz file, which is already in memory."""
+    data = Path(path).read_bytes()
+    if path.endswith(".npz"):
+        with zipfile.ZipFile(path) as archive:
+            members = [(_stored_bytes(data, each), each.file_size) for each in archive.infolist()]
+        return lambda: sum(len(deflate.deflate_decompress(*member)) for member in members)
+    position, packets = len(aedat4.MAGIC), []
+    position += 4 + int.from_bytes(data[position : position + 4], "little")
+    while position < len(data):
+        length = aedat4.PACKET_HEAD.unpack_from(data, position)[1]
+        position += aedat4.PACKET_HEAD.size + length
+        packets.append(data[position - length : position])
+    is_zstd = packets[0].startswith(zstandard.FRAME_HEADER)
+    decompress = zstandard.ZstdDecompressor().decompress if is_zstd else lz4.frame.decompress
+    return lambda: sum(len(decompress(packet)) for packet in packets)
+
+
+def _stored_bytes(archive, member):
+    start = member.header_offset + _ZIP_HEADER.size
+    start += sum(_ZIP_HEADER.unpack_from(archive, member.header_offset))
+    return archive[start : start + member.compress_size]
 
 
 def _expelliarmus(encoding):

@@ -19,11 +19,14 @@ cv2.setNumThreads(0)
 
 
 class Pictures(torch.utils.data.Dataset):
-    """The samples of a torchvision data set, through albumentations."""
+    """The samples of a torchvision data set, through albumentations. `keep` decodes files once."""
 
-    def __init__(self, dataset, name, training=True):
-        self.paths = [path for path, _ in dataset.samples] if name == "imagenet" else None
-        self.images = None if self.paths else np.ascontiguousarray(dataset.data)
+    def __init__(self, dataset, name, training=True, keep=False):
+        if name == "imagenet":
+            self.paths = [path for path, _ in dataset.samples]
+            self.images = [_decode(path) for path in self.paths] if keep else None
+        else:
+            self.images = np.ascontiguousarray(dataset.data)
         self.labels = np.asarray(dataset.targets).tolist()
         normalize = alb.Normalize(DATASETS[name].mean, DATASETS[name].std)
         self.chain = alb.Compose([*_steps(name, training), normalize, ToTensorV2()], seed=0)
@@ -32,12 +35,12 @@ class Pictures(torch.utils.data.Dataset):
         return len(self.labels)
 
     def __getitem__(self, index):
-        if self.paths:
-            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
-            image = cv2.imread(self.paths[index], flags)
-        else:
-            image = self.images[index]
+        image = _decode(self.paths[index]) if self.images is None else self.images[index]
         return self.chain(image=image)["image"], self.labels[index]
+
+
+def _decode(path):
+    return cv2.imread(path, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
 
 
 def _steps(name, training):

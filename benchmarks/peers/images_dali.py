@@ -1,6 +1,7 @@
-"""The default chains in DALI, on the CPU with one thread."""
+"""The default chains in DALI, on the CPU."""
 
 import itertools
+import warnings
 
 import numpy as np
 from nvidia.dali import fn, pipeline_def, types
@@ -8,8 +9,11 @@ from nvidia.dali.auto_aug import auto_augment
 
 from headrace.images.datasets import DATASETS
 
+# Its own AutoAugment uses names that it has deprecated.
+warnings.filterwarnings("ignore", "WARNING: `nvidia.dali", DeprecationWarning)
 
-def batches(dataset, name, batch_size, training=True):
+
+def batches(dataset, name, batch_size, training=True, threads=1):
     """Gives a function that makes the next batch of a torchvision data set's samples."""
     pipeline = _pipeline(
         dataset,
@@ -17,7 +21,7 @@ def batches(dataset, name, batch_size, training=True):
         batch_size,
         training,
         batch_size=batch_size,
-        num_threads=1,
+        num_threads=threads,
         device_id=None,
         seed=0,
         # Nothing is made ahead, which would be timed as another contender's turn.

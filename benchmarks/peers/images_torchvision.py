@@ -106,13 +106,6 @@ def version_2(root, name, training=True):
     return TensorPictures(_open(root, name, training, None), chain)
 
 
-def loader(dataset, batch_size, workers=0):
-    """PyTorch's loader, with workers that outlive an epoch."""
-    return torch.utils.data.DataLoader(
-        dataset, batch_size, shuffle=True, num_workers=workers, persistent_workers=workers > 0
-    )
-
-
 def _decode(path):
     return decode_image(path, ImageReadMode.RGB)
 
