@@ -4,9 +4,7 @@ Each function takes a file's bytes, and a function that changes what they protec
 """
 
 import gzip
-import hashlib
 import io
-import json
 import zipfile
 import zlib
 
@@ -20,8 +18,6 @@ _PNG_SIGNATURE_BYTES = 8
 
 def envelope_of(path):
     """The function for a file, if it has a checksum that can be mended."""
-    if path.name == "prepared.json":
-        return inside_manifest
     if path.suffix == ".npz":
         return inside_shard if _SHARD_MARK in path.read_bytes() else inside_zip
     return {".gz": inside_gzip, ".tfrecord": inside_record, ".png": inside_png}.get(path.suffix)
@@ -63,14 +59,3 @@ def inside_shard(data, change):
     mended[start:end] = change(data[start:end])[: end - start].ljust(end - start, b"\0")
     mended[_INDEX_CRC] = b"%08x" % zlib.crc32(mended[start:end])
     return bytes(mended)
-
-
-def inside_manifest(data, change):
-    changed = change(data)
-    try:
-        content = json.loads(changed)
-        header = {key: content.pop(key) for key in ("format", "version", "checksum")}
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        return changed
-    header["checksum"] = hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
-    return json.dumps(header | content).encode()

@@ -41,6 +41,13 @@ class Outcome(NamedTuple):
         return self.kind not in ("read", "refused")
 
 
+def worker_environment():
+    defaults = {"HEADRACE_CACHE": str(ROOT / ".pytest_cache" / "headrace")}
+    # Each thread's stack and heap would count against the cap on address space.
+    fixed = {"NUMBA_BOUNDSCHECK": "1", "OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"}
+    return defaults | dict(os.environ) | fixed
+
+
 class Fuzzer:
     """Runs cases in one worker, which is replaced after a fault. Faulty cases stay in `folder`."""
 
@@ -108,14 +115,11 @@ class Fuzzer:
         return Outcome(kind, f"{log[-2500:]}\nEnded by signal {ending}.")
 
     def _start(self):
-        defaults = {"HEADRACE_CACHE": str(ROOT / ".pytest_cache" / "headrace")}
-        # Each thread's stack and heap would count against the cap on address space.
-        fixed = {"NUMBA_BOUNDSCHECK": "1", "OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1"}
         with self._log.open("wb") as log:
             return subprocess.Popen(
                 [sys.executable, "-m", "tests.reliability.worker"],
                 cwd=ROOT,
-                env=defaults | dict(os.environ) | fixed,
+                env=worker_environment(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

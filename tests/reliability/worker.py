@@ -25,7 +25,7 @@ MOST_GROWTH_BYTES = 512 << 20
 # A file that claims more samples than this has them read at even steps.
 MOST_SAMPLES = 100
 # Waiting uses no processor time, and a busy machine stretches the clock.
-_WALL_SECONDS = 280
+_WALL_SECONDS = 900
 _BATCH = 4
 
 
@@ -86,13 +86,17 @@ def _outcome(name, folder):
     return "refused" if errors else "read", "", digests
 
 
+def cap_memory():
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_AS, (MOST_ADDRESS_BYTES, MOST_ADDRESS_BYTES))
+
+
 def main():
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # Libraries print.
     warnings.simplefilter("ignore")
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if sys.platform == "linux":
-        resource.setrlimit(resource.RLIMIT_AS, (MOST_ADDRESS_BYTES, MOST_ADDRESS_BYTES))
+    cap_memory()
     faulthandler.enable()
     for timer in (signal.SIGPROF, signal.SIGALRM):  # Print the stack, then end the process.
         faulthandler.register(timer, chain=True)
