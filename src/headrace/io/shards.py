@@ -236,8 +236,11 @@ class Shard:
         field, rows = self._layout.spec[name], self._layout.block_rows[name]
         entry = self._index[name][number].tolist()
         shape = (min(rows, self._rows - number * rows), *stored_shape(field, entry[_LENGTH]))
+        size = math.prod(shape) * field.dtype.itemsize
         if self._layout.compressed:
-            data = self._inflated(data, entry, math.prod(shape) * field.dtype.itemsize)
+            data = self._inflated(data, entry, size)
+        elif len(data) != size:
+            raise self._damaged(f"block {number} of {name!r} has another size than its rows")
         if self._layout.compressed or self._unchecked[name][number]:
             self._check_block(name, number, data)
         values: Array = np.ndarray(shape, field.dtype, data)
@@ -257,7 +260,12 @@ class Shard:
         size = blocks * _COLUMNS * 8
         if offset + size > file.size or deflate.crc32(data := file.read(offset, size)) != index_crc:
             raise self._damaged("the checksum of its index is wrong")
-        return data.view("<i8").reshape(blocks, _COLUMNS), file_crc
+        index = data.view("<i8").reshape(blocks, _COLUMNS)
+        offsets, sizes, headers = index[:, : _HEADER_BYTES + 1].T
+        holds_headers = self._layout.compressed or (headers <= sizes).all()
+        if index.min() < 0 or (sizes > offset - offsets).any() or not holds_headers:
+            raise self._damaged("its index points outside it")
+        return index, file_crc
 
     def _inflated(self, packed: Array, entry: list[int], size: int) -> Array:
         total = entry[_HEADER_BYTES] + size
