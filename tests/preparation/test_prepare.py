@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import headrace as hr
 from headrace.core.random import uniforms
-from headrace.ops.gather import gather_rows
+from headrace.io import libdeflate, shard_index
 from headrace.preparation import manifest
 from tests.preparation.support import (
     Rows,
@@ -212,15 +212,26 @@ def test_a_shard_that_is_cut_short_under_a_running_loader_is_named(tmp_path):
         run(loader)
 
 
-@pytest.mark.parametrize("size", [7, 2_000_003])
-def test_gathering_rows_equals_indexing_and_stays_inside(size):
-    data, out = np.arange(43 + size).astype(np.uint8), np.zeros((3, size), np.uint8)
-    data.flags.writeable = False
-    offsets, positions = np.array([43, 0]), np.array([2, 0])
-    assert gather_rows(data, offsets, out, positions)
-    np.testing.assert_array_equal(out, [data[:size], np.zeros(size), data[43:]])
-    assert not gather_rows(data, offsets + 1, out, positions)
-    assert not gather_rows(data, offsets - 1, out, positions)
+@pytest.mark.parametrize("is_linked", [True, False])
+def test_a_damaged_block_is_noticed_among_sound_ones(tmp_path, monkeypatch, is_linked):
+    assert libdeflate.IS_LINKED
+    monkeypatch.setattr(libdeflate, "IS_LINKED", is_linked)
+    source = Rows(900, 3000)
+    assert_same_source(hr.prepare(source, tmp_path, shard_bytes=1_400_000), source, 300)
+    flip_byte(shards(tmp_path)[1], 400_000)
+    with pytest.raises(hr.DataError, match="checksum of block 1 of 'x'"):
+        run(hr.Loader(hr.open_prepared(tmp_path), 400, threads=0))
+
+
+def test_rows_are_only_located_inside_their_block():
+    index, found = np.zeros((2, shard_index.COLUMNS), np.int64), np.zeros((2, 4), np.int64)
+    index[:, :3] = (0, 40, 10), (60, 40, 10)
+    mapping = np.frombuffer(bytes(100), np.uint8)
+    arguments = np.array([11, 5, 12, 7]), (6, 6, 3, 10), index, np.array([False, True]), mapping
+    assert (shard_index.locate_rows(*arguments, found), found[1, 0]) == (1, 1)
+    assert found[0].tolist() == [mapping.ctypes.data + 90, 0, 0, mapping.ctypes.data + 20]
+    index[1, shard_index.STORED_BYTES] -= 1
+    assert shard_index.locate_rows(*arguments, found) == shard_index.TOO_SHORT
 
 
 @pytest.fixture(scope="module", params=[False, True])

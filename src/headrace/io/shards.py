@@ -16,13 +16,20 @@ import numpy as np
 from headrace.core.errors import DataError
 from headrace.core.field import Spec, stored_shape
 from headrace.core.types import Array, DType
+from headrace.io import libdeflate
 from headrace.io.files import File
 from headrace.io.remote.addresses import is_remote
-from headrace.ops.gather import gather_rows
-
-# The columns of a shard's index.
-_OFFSET, _STORED_BYTES, _HEADER_BYTES, _HEADER_CRC, _CRC, _LENGTH = range(6)
-_COLUMNS = 6
+from headrace.io.shard_index import (
+    COLUMNS,
+    CRC,
+    HEADER_BYTES,
+    HEADER_CRC,
+    LENGTH,
+    OFFSET,
+    TOO_SHORT,
+    check_blocks,
+    locate_rows,
+)
 
 _MAGIC = b"headrace-shard-1 "
 # In hexadecimal after the magic: the key, the number, the index's offset and CRC, the file's CRC.
@@ -44,6 +51,8 @@ _ALIGNMENT = 64
 _DEFLATE_LEVEL = 3
 _MOST_DEFLATE_RATIO = 1040
 _CHECKED_AT_ONCE = 1 << 20
+# Linux keeps writes of this size and alignment in large pages, which are quicker to map.
+_WRITTEN_AT_ONCE = 1 << 21
 # Local blocks are checked one by one, while each is in the processor's cache.
 _REMOTE_BLOCKS_AT_ONCE = 64
 
@@ -84,7 +93,7 @@ class Block(NamedTuple):
     Attributes:
         content: The file's bytes in pieces, deflated if the shard is.
         size: Before deflating.
-        facts: Its row of the index, from `_HEADER_BYTES` on.
+        facts: Its row of the index, from `HEADER_BYTES` on.
     """
 
     content: list[Array]
@@ -112,6 +121,7 @@ class ShardWriter:
         self._layout = layout
         self._number = number
         self._offset = self._crc = 0
+        self._held = memoryview(bytearray(_WRITTEN_AT_ONCE))
         self._directory: list[bytes] = []
         self._index: dict[str, list[tuple[int, ...]]] = {name: [] for name in layout.block_rows}
 
@@ -134,7 +144,8 @@ class ShardWriter:
         self._write(_END.pack(b"PK\5\6", 0, 0, *unknown, _COMMENT_BYTES))
         place = start - index.nbytes, deflate.crc32(index.tobytes())
         facts = _COMMENT.pack(bytes.fromhex(self._layout.key), self._number, *place, self._crc)
-        self._file.write(_MAGIC + facts.hex().encode())
+        self._write(_MAGIC + facts.hex().encode())
+        self._file.write(self._held[: self._offset % _WRITTEN_AT_ONCE])
 
     def _add_member(self, stem: str, block: Block, compressed: bool) -> int:
         """Returns the offset of its content."""
@@ -157,9 +168,16 @@ class ShardWriter:
         return start
 
     def _write(self, data: bytes | memoryview) -> None:
-        self._file.write(data)
         self._crc = deflate.crc32(data, self._crc)
-        self._offset += len(data)
+        rest = memoryview(data)
+        while rest:
+            start = self._offset % _WRITTEN_AT_ONCE
+            count = min(len(rest), _WRITTEN_AT_ONCE - start)
+            self._held[start : start + count] = rest[:count]
+            self._offset += count
+            rest = rest[count:]
+            if start + count == _WRITTEN_AT_ONCE:
+                self._file.write(self._held)
 
 
 class Shard:
@@ -176,9 +194,12 @@ class Shard:
         index, self._file_crc = self._read_index(number, sum(counts))
         parts = np.split(index, np.cumsum(counts)[:-1])
         self._index = dict(zip(layout.block_rows, parts, strict=True))
-        self._starts = {n: i[:, _OFFSET] + i[:, _HEADER_BYTES] for n, i in self._index.items()}
+        self._starts = {n: i[:, OFFSET] + i[:, HEADER_BYTES] for n, i in self._index.items()}
         self._unchecked = {name: np.ones(len(index), bool) for name, index in self._index.items()}
-        self._row_bytes = {name: field.nbytes for name, field in layout.spec.items()}
+        self._sizes = {
+            name: (number * layout.shard_rows, self._rows, layout.block_rows[name], field.nbytes)
+            for name, field in layout.spec.items()
+        }
         self._blocks_at_once = _REMOTE_BLOCKS_AT_ONCE if is_remote(file.path) else 1
         self.nbytes = index.nbytes * 4 // 3
 
@@ -202,9 +223,11 @@ class Shard:
 
     def read_rows(self, name: str, rows: Array, out: Array) -> None:
         """Fill the C-contiguous `out` with some rows of an uncompressed field of a fixed shape."""
-        offsets, blocks, unchecked = self._locate(name, rows)
-        self.file.read_many(offsets, out)
-        if self._layout.block_rows[name] == 1:
+        *_, block_rows, row_bytes = self._sizes[name]
+        blocks, within = np.divmod(rows, block_rows)
+        self.file.read_many(self._starts[name][blocks] + within * row_bytes, out)
+        unchecked = self._unchecked[name][blocks]
+        if block_rows == 1:
             for row in unchecked.nonzero()[0].tolist():
                 self._check_block(name, int(blocks[row]), _bytes_of(out[row : row + 1]))
             return
@@ -212,30 +235,30 @@ class Shard:
         for start in range(0, len(numbers), self._blocks_at_once):
             self.blocks(name, numbers[start : start + self._blocks_at_once])
 
-    def copy_rows(
-        self, name: str, rows: Array, mapping: Array, out: Array, positions: Array
-    ) -> None:
-        """`read_rows` from a mapping of the file, into `out[positions]`."""
-        offsets, blocks, unchecked = self._locate(name, rows)
-        for number in set(blocks[unchecked].tolist()):
-            self.mapped_block(name, number, mapping)
-        if not gather_rows(mapping, offsets, _bytes_of(out).reshape(len(out), -1), positions):
-            raise self._damaged("its index points outside it")
+    def locate(self, name: str, indices: Array, mapping: Array, found: Array) -> None:
+        """Check this shard's rows among the table's `indices`, and note where they are mapped.
 
-    def _locate(self, name: str, rows: Array) -> tuple[Array, Array, Array]:
-        """Each row's offset, its block, and whether that has yet to be checked."""
-        blocks, within = np.divmod(rows, self._layout.block_rows[name])
-        offsets = self._starts[name][blocks] + within * self._row_bytes[name]
-        return offsets, blocks, self._unchecked[name][blocks]
+        Args:
+            found: int64 (2, n): the address of each row, and scratch memory.
+        """
+        index, unchecked = self._index[name], self._unchecked[name]
+        listed = locate_rows(indices, self._sizes[name], index, unchecked, mapping, found)
+        if listed == TOO_SHORT:
+            raise self._damaged(f"a block of {name!r} has another size than its rows")
+        if listed:
+            blocks = found[1, :listed]
+            if not (libdeflate.IS_LINKED and check_blocks(blocks, index, unchecked, mapping)):
+                for number in blocks.tolist():
+                    self.mapped_block(name, number, mapping)
 
     def _span(self, name: str, number: int) -> tuple[int, int]:
-        offset, size, header = self._index[name][number, : _HEADER_BYTES + 1].tolist()
+        offset, size, header = self._index[name][number, : HEADER_BYTES + 1].tolist()
         return offset + (0 if self._layout.compressed else header), offset + size
 
     def _values(self, name: str, number: int, data: Array) -> Array:
         field, rows = self._layout.spec[name], self._layout.block_rows[name]
         entry = self._index[name][number].tolist()
-        shape = (min(rows, self._rows - number * rows), *stored_shape(field, entry[_LENGTH]))
+        shape = (min(rows, self._rows - number * rows), *stored_shape(field, entry[LENGTH]))
         size = math.prod(shape) * field.dtype.itemsize
         if self._layout.compressed:
             data = self._inflated(data, entry, size)
@@ -257,29 +280,29 @@ class Shard:
         key, found_number, offset, index_crc, file_crc = facts
         if (key.hex(), found_number) != (self._layout.key, number):
             raise self._damaged("it holds other rows than its name says")
-        size = blocks * _COLUMNS * 8
+        size = blocks * COLUMNS * 8
         if offset + size > file.size or deflate.crc32(data := file.read(offset, size)) != index_crc:
             raise self._damaged("the checksum of its index is wrong")
-        index = data.view("<i8").reshape(blocks, _COLUMNS)
-        offsets, sizes, headers = index[:, : _HEADER_BYTES + 1].T
+        index = data.view("<i8").reshape(blocks, COLUMNS)
+        offsets, sizes, headers = index[:, : HEADER_BYTES + 1].T
         holds_headers = self._layout.compressed or (headers <= sizes).all()
         if index.min() < 0 or (sizes > offset - offsets).any() or not holds_headers:
             raise self._damaged("its index points outside it")
         return index, file_crc
 
     def _inflated(self, packed: Array, entry: list[int], size: int) -> Array:
-        total = entry[_HEADER_BYTES] + size
+        total = entry[HEADER_BYTES] + size
         try:
             data = deflate.deflate_decompress(packed, min(total, len(packed) * _MOST_DEFLATE_RATIO))
         except (deflate.DeflateError, ValueError):
             data = bytearray()
         if len(data) != total:
-            raise self._damaged(f"the block at byte {entry[_OFFSET]:,} does not inflate")
-        return np.frombuffer(data, np.uint8)[entry[_HEADER_BYTES] :]
+            raise self._damaged(f"the block at byte {entry[OFFSET]:,} does not inflate")
+        return np.frombuffer(data, np.uint8)[entry[HEADER_BYTES] :]
 
     def _check_block(self, name: str, number: int, data: Array) -> None:
         entry = self._index[name][number]
-        if deflate.crc32(data.data, int(entry[_HEADER_CRC])) != entry[_CRC]:
+        if deflate.crc32(data.data, int(entry[HEADER_CRC])) != entry[CRC]:
             raise self._damaged(f"the checksum of block {number} of {name!r} is wrong")
         self._unchecked[name][number] = False
 

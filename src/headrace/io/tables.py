@@ -19,6 +19,7 @@ from headrace.io import paths
 from headrace.io.files import File, MissingFileError
 from headrace.io.remote.addresses import is_remote
 from headrace.io.shards import Layout, Shard
+from headrace.ops.gather import gather_rows
 
 _INDEX_CACHE_BYTES = 1 << 28
 # Rows this large are worth setting up a mapping's pages for, even if it is used only once.
@@ -55,8 +56,11 @@ class StoredTable(Source):
         self._shards = Cache(_INDEX_CACHE_BYTES)
         # A shard may have been rebuilt since another opening saw it.
         self._identity = uuid.uuid4().int
-        self._row_bytes = {name: field.nbytes for name, field in self.spec.items()}
-        self._may_map = mmap and not layout.compressed and not is_remote(folder)
+        self._nbytes = layout.rows * sum(field.nbytes for field in self.spec.values())
+        may_map = mmap and not layout.compressed and not is_remote(folder)
+        fixed = {n: f for n, f in self.spec.items() if may_map and f.variable_axis is None}
+        self._mapped_if_kept = set(fixed)
+        self._always_mapped = {n for n, f in fixed.items() if f.nbytes >= _MAPPED_ROW_BYTES}
         # Other fields are taken from whole blocks, which the reader's cache keeps.
         self._read_in_place = {
             name
@@ -71,10 +75,17 @@ class StoredTable(Source):
         if not len(request):
             return
         context = request.context
+        names = self._mapped_fields(context)
+        mapped = {n: rows for n, rows in out.items() if n in names and rows.flags.c_contiguous}
+        if mapped:
+            self._copy_from_mappings(request.indices, mapped, context)
+        if len(mapped) == len(out):
+            return
+        rest = {name: target for name, target in out.items() if name not in mapped}
         numbers, rows = np.divmod(request.indices, self._layout.shard_rows)
         for number, positions in _grouped(numbers):
             shard, own = self._shard(number, context), rows[positions]
-            for name, target in out.items():
+            for name, target in rest.items():
                 if name in self._read_in_place and self.spec[name].variable_axis is None:
                     self._read_rows(shard, name, own, target, positions, context)
                 else:
@@ -86,8 +97,8 @@ class StoredTable(Source):
         block, within = divmod(row, self._layout.block_rows[name])
         shard = self._shard(number, context)
         if name in self._read_in_place:
-            if (mapping := self._mapping(shard, name, context)) is not None:
-                return shard.mapped_block(name, block, mapping)[within, ...]
+            if name in self._mapped_fields(context):
+                return shard.mapped_block(name, block, _mapping(shard, context))[within, ...]
             if self.spec[name].variable_axis is None:
                 out = context.scratch((1, *stored_shape(self.spec[name])), self.spec[name].dtype)
                 shard.read_rows(name, np.array([row]), out)
@@ -128,25 +139,28 @@ class StoredTable(Source):
         keys = [(shard.file.stamp, name, number) for number in numbers]
         return context.cache.get_many(keys, lambda new: shard.blocks(name, [k[2] for k in new]))
 
-    def _mapping(self, shard: Shard, name: str, context: Context) -> Array | None:
-        """The whole shard in memory, if that beats reading: for large rows, or if it is kept."""
-        file, cache = shard.file, context.cache
-        is_kept = 2 * len(self) * sum(self._row_bytes.values()) <= cache.limit
-        is_variable = self.spec[name].variable_axis is not None
-        pays = (is_kept and not is_variable) or self._row_bytes[name] >= _MAPPED_ROW_BYTES
-        if not (self._may_map and pays):
-            return None
-        file.verify(file.size)
-        return cache.get(file.stamp, lambda: file.view(0, file.size))
+    def _mapped_fields(self, context: Context) -> set[str]:
+        """Those for which a mapping beats reading: if rows are large, or the cache keeps it."""
+        is_kept = 2 * self._nbytes <= context.cache.limit
+        return self._mapped_if_kept if is_kept else self._always_mapped
+
+    def _copy_from_mappings(self, indices: Array, out: Arrays, context: Context) -> None:
+        """All rows are found first, so that one kernel call copies a field from every shard."""
+        found = {name: np.empty((2, len(indices)), np.int64) for name in out}
+        mappings = []
+        for number in np.bincount(indices // self._layout.shard_rows).nonzero()[0].tolist():
+            shard = self._shard(number, context)
+            mappings.append(_mapping(shard, context))
+            for name, places in found.items():
+                shard.locate(name, indices, mappings[-1], places)
+        for name, target in out.items():
+            gather_rows(found[name][0], target)
 
     def _read_rows(
         self, shard: Shard, name: str, rows: Array, out: Array, positions: Array, context: Context
     ) -> None:
         """Write a shard's `rows` to `out[positions]`, which are rising."""
-        is_contiguous = out.flags.c_contiguous
-        if is_contiguous and (mapping := self._mapping(shard, name, context)) is not None:
-            shard.copy_rows(name, rows, mapping, out, positions)
-        elif is_contiguous and positions[-1] - positions[0] == len(rows) - 1:
+        if out.flags.c_contiguous and positions[-1] - positions[0] == len(rows) - 1:
             shard.read_rows(name, rows, out[positions[0] : positions[-1] + 1])
         else:
             values = context.scratch((len(rows), *out.shape[1:]), out.dtype)
@@ -168,6 +182,13 @@ class StoredTable(Source):
             blocks = self._blocks(shard, name, list(groups), context)
             for block, same in zip(blocks, groups.values(), strict=True):
                 out[positions[same]] = block[within[same]]
+
+
+def _mapping(shard: Shard, context: Context) -> Array:
+    """The whole shard in memory."""
+    file = shard.file
+    file.verify(file.size)
+    return context.cache.get(file.stamp, lambda: file.view(0, file.size))
 
 
 def _grouped(numbers: Array) -> Iterator[tuple[int, Array]]:
