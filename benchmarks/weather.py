@@ -2,130 +2,168 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from benchmarks import harness  # isort: skip  (it sets thread counts, before NumPy is loaded)
 
+import deflate
+import h5py
+import numcodecs
 import numpy as np
 import torch
 import xarray
 
 import headrace as hr
 from benchmarks.peers import weather as peers
-from benchmarks.results import Comparison
+from benchmarks.results import Comparison, Role
 from headrace.weather import generate
 from headrace.weather.channels import COSMO_VARIABLES
 
 BATCH = 8
-GRID = (721, 1440)
+ROUNDS = 3
+ERA5_STEPS = 33
+BLOCK_MEMORY = 640 << 20
+MEMCPY = "memcpy"
+BY_BATCH = "NumPy by batch"
 
 
 def era5(folder: Path) -> Iterator[Comparison]:
     """FourCastNet's yearly HDF5, at full size."""
-    name, steps = "ERA5 HDF5, 20 × 720 × 1440", 33
-    source = _fourcastnet(folder, steps)
-    plain = peers.Windows(peers.through_h5py(folder / "train/2018.h5"), steps, generate.climate(20))
-    _check(source, plain)
-    copy = harness.memcpy(BATCH * (source.spec["x"].nbytes + source.spec["y"].nbytes), BATCH)
+    source, plain, mapped = _fourcastnet(folder)
     with _loader(source, threads=0, memory=None) as usual, _loader(source, threads=0) as least:
-        works = {"usual": _ours(usual, 4), "least": _ours(least, 2), "copy": copy}
-        measured = harness.rates({**works, "plain": _theirs(plain)}, rounds=3)
-    for workload, ours in ((name, measured["usual"]), (f"{name}, memory=0", measured["least"])):
-        yield Comparison(workload, "h5py, NumPy, collate", ours, measured["plain"], 10)
-        yield Comparison(workload, "one large memcpy", ours, measured["copy"], 0.5)
+        ours = {"ERA5 HDF5": _ours(usual, 4), "ERA5 HDF5, `memory=0`": _ours(least, 2)}
+        others = {"h5py": _by_sample(plain), BY_BATCH: _by_batch(source, mapped)}
+        rates = harness.rates({**ours, **others, MEMCPY: _copy(source)}, ROUNDS)
+    for name in ours:
+        yield Comparison(name, "h5py", rates[name], rates["h5py"], 10)
+        yield Comparison(name, BY_BATCH, rates[name], rates[BY_BATCH])
+        yield Comparison(name, MEMCPY, rates[name], rates[MEMCPY], 0.5, role=Role.LIMIT)
 
 
 def era5_threads(folder: Path) -> Iterator[Comparison]:
     """The same on two cores."""
-    name, steps = "ERA5 HDF5, two threads", 33
-    source = _fourcastnet(folder, steps)
+    source, plain, mapped = _fourcastnet(folder.with_name("era5"))
     with harness.cores(2):
+        theirs = harness.rate(_on_two_workers(plain), rounds=1)
         with _loader(source, threads=1) as one, _loader(source, threads=2) as two:
-            measured = harness.rates({"one": _ours(one, 4), "two": _ours(two, 4)}, pause=0.3)
-        yield Comparison(name, "one thread", measured["two"], measured["one"], 1.7, cores=2)
-        read = peers.through_h5py(folder / "train/2018.h5")
-        plain = peers.Windows(read, steps, generate.climate(20))
-        workers = torch.utils.data.DataLoader(plain, BATCH, shuffle=True, num_workers=2)
-        theirs = harness.rate(lambda: sum(len(x) for x, _ in workers), rounds=1)
-        yield Comparison(name, "DataLoader, two workers", measured["two"], theirs, cores=2)
+            works = {
+                "two": _ours(two, 4),
+                "one": _ours(one, 4),
+                BY_BATCH: _by_batch(source, mapped, threads=2),
+                MEMCPY: _copy(source, threads=2),
+            }
+            rates = harness.rates(works, pause=0.3)
+    name, ours = "ERA5 HDF5, `memory=0`", rates["two"]
+    yield Comparison(name, "h5py in DataLoader", ours, theirs, cores=2)
+    yield Comparison(name, BY_BATCH, ours, rates[BY_BATCH], cores=2)
+    yield Comparison(name, MEMCPY, ours, rates[MEMCPY], cores=2, role=Role.LIMIT)
+    yield Comparison(name, "one thread", ours, rates["one"], 1.7, cores=2, role=Role.OTHER)
 
 
 def packed(folder: Path) -> Iterator[Comparison]:
     """The old download service: big-endian int16 in NetCDF-3."""
-    yield _netcdf(folder, "old", "Packed NetCDF-3, 20 × 721 × 1440", GRID, 10)
+    source, plain = _netcdf(folder, "old", (721, 1440))
+    with _loader(source, threads=0, memory=None) as loader:
+        others = {"xarray": _by_sample(plain), f"xarray, {BY_BATCH}": _by_batch(source, plain)}
+        limit = {MEMCPY: _copy(source)}
+        yield from _compare("Packed NetCDF-3", _ours(loader, 2), others, limit, {"xarray": 10})
 
 
 def deflated(folder: Path) -> Iterator[Comparison]:
     """The new download service: shuffled and deflated float32 in NetCDF-4."""
-    yield _netcdf(folder, "new", "Deflated NetCDF-4, 20 × 361 × 720", (361, 720), 1.8)
+    source, plain = _netcdf(folder, "new", (361, 720))
+    with h5py.File(folder / "data" / "era5.nc") as file:
+        stored = [file[name] for name in "uvtz"]
+        corners = [[side.start for side in box] for box in stored[0].iter_chunks()]
+        chunks = [array.id.read_direct_chunk(corner)[1] for array in stored for corner in corners]
+        size = 4 * int(np.prod(stored[0].chunks))
+    codec = _codec(source, chunks[::2], lambda chunk: len(deflate.zlib_decompress(chunk, size)))
+    # A cache would soon hold so small a file decompressed, which no real archive allows.
+    with _loader(source, threads=0) as loader:
+        others = {"xarray": _by_sample(plain), f"xarray, {BY_BATCH}": _by_batch(source, plain)}
+        limit = {"libdeflate": codec}
+        yield from _compare("Deflated NetCDF-4", _ours(loader, 2), others, limit, {"xarray": 1.8})
 
 
 def cosmo(folder: Path) -> Iterator[Comparison]:
     """One file a step, with the fill rule."""
     steps, statistics = 17, generate.climate(42)
-    if not (folder / "2015").exists():
-        generate.write_cosmo(folder, range(steps))
-    source = hr.weather.open(folder, stats=statistics, fill_levels=True)
-    read = peers.through_netcdf4(sorted(folder.rglob("*.nc")), COSMO_VARIABLES)
-    plain = peers.Windows(read, steps, statistics)
-    _check(source, plain)
+    data = harness.generated(folder / "data", lambda root: generate.write_cosmo(root, range(steps)))
+    source = hr.weather.open(data, stats=statistics, fill_levels=True)
+    read = peers.through_netcdf4(sorted(data.rglob("*.nc")), COSMO_VARIABLES)
+    plain = _checked(source, peers.Windows(read, steps, statistics))
     with _loader(source, threads=0, memory=None) as loader:
-        measured = harness.rates({"ours": _ours(loader, 4), "plain": _theirs(plain)}, rounds=3)
-    name = "COSMO, 42 × 390 × 582, filled"
-    yield Comparison(name, "netCDF4, NumPy, collate", measured["ours"], measured["plain"], 15)
+        others = {"netCDF4": _by_sample(plain), f"netCDF4, {BY_BATCH}": _by_batch(source, plain)}
+        limit = {MEMCPY: _copy(source)}
+        yield from _compare("COSMO, filled", _ours(loader, 4), others, limit, {"netCDF4": 15})
 
 
 def zarr(folder: Path) -> Iterator[Comparison]:
     """Zarr 2 with Blosc LZ4 and Zarr 3 with Zstandard, one chunk a step."""
     steps, channels, statistics = 131, 13, generate.climate(13)
-    for version, codec in ((2, "Blosc"), (3, "Zstandard")):
-        store = folder / f"v{version}.zarr"
-        if not store.exists():
-            _write_zarr(store, version, steps, channels)
-        for inputs, shuffle, target in ((1, True, 1), (3, "block", 2.5)):
+    for version, codec in ((2, numcodecs.Blosc()), (3, numcodecs.Zstd())):
+        write = functools.partial(_write_zarr, version=version, steps=steps, channels=channels)
+        store = harness.generated(folder / f"v{version}.zarr", write)
+        readers = {
+            "zarr-python": peers.through_zarr_python(store / "t"),
+            "tensorstore": peers.through_tensorstore(store / "t"),
+        }
+        chunks = [path.read_bytes() for path in store.glob("t/**/*0") if path.is_file()]
+        out = np.ones((channels, 181, 360), np.float32)
+        for kind, inputs, shuffle, target in (("pairs", 1, True, 1), ("windows", 3, "block", 2.5)):
             source = hr.weather.open(store, stats=statistics, input_steps=inputs)
-            # Under a full shuffle a real archive is far larger than any cache, so nobody has one.
-            memory = 0 if shuffle is True else 1 << 30
-            readers = {
-                "zarr-python": peers.through_zarr_python(store / "t"),
-                "tensorstore": peers.through_tensorstore(store / "t", 0),
-            }
-            works = {"ours": _fresh_epoch(source, shuffle, memory)}
+            others = {}
             for peer, read in readers.items():
-                plain = peers.Windows(read, steps, statistics, inputs)
-                _check(source, plain)
-                works[peer] = _theirs(plain, batches=4)
-            measured = harness.rates(works, rounds=3)
-            peer = max(readers, key=measured.__getitem__)
-            kind = "pairs" if inputs == 1 else "four steps, block shuffle"
-            name = f"Zarr {version}, {codec}, 13 × 181 × 360, {kind}"
-            yield Comparison(name, peer, measured["ours"], measured[peer], target)
+                plain = _checked(source, peers.Windows(read, steps, statistics, inputs))
+                others[peer] = _by_sample(plain, batches=2)
+            others[f"tensorstore, {BY_BATCH}"] = _by_batch(source, plain, batches=2)
+            # Under a block shuffle each chunk needs decoding only once.
+            decoded = 2 if shuffle is True else 1
+            name = type(codec).__name__
+            limit = {name: _codec(source, chunks[:32], _decoder(codec, out), decoded)}
+            title, targets = f"Zarr {version}, {name}, {kind}", dict.fromkeys(readers, target)
+            ours = _long_epoch(store, shuffle, stats=statistics, input_steps=inputs)
+            yield from _compare(title, ours, others, limit, targets)
 
 
-def _fourcastnet(folder: Path, steps: int) -> hr.Source:
-    if not (folder / "stats").exists():
-        generate.write_fourcastnet(folder, {2018: steps})
-    return hr.weather.open(folder / "train", stats=folder / "stats")
+def _compare(
+    name: str,
+    ours: harness.Work,
+    others: Mapping[str, harness.Work],
+    limit: Mapping[str, harness.Work],
+    targets: Mapping[str, float],
+) -> Iterator[Comparison]:
+    rates = harness.rates({"ours": ours, **others, **limit}, ROUNDS)
+    for beside in (*others, *limit):
+        role = Role.LIMIT if beside in limit else Role.PEER
+        yield Comparison(name, beside, rates["ours"], rates[beside], targets.get(beside), role=role)
 
 
-def _netcdf(
-    folder: Path, service: str, name: str, shape: tuple[int, int], target: float
-) -> Comparison:
-    steps, path, statistics = 9, folder / "era5.nc", generate.climate(20)
-    if not path.exists():
-        levels = (1000, 850, 500, 250, 50)
-        generate.write_era5(
-            path, range(steps), service=service, names="uvtz", levels=levels, shape=shape
-        )
+def _fourcastnet(folder: Path) -> tuple[hr.Source, peers.Windows, peers.Windows]:
+    """The source, and the same samples through h5py and through a memory map."""
+    write = functools.partial(generate.write_fourcastnet, years={2018: ERA5_STEPS})
+    data = harness.generated(folder / "data", write)
+    source = hr.weather.open(data / "train", stats=data / "stats")
+    plain, mapped = (
+        peers.Windows(through(data / "train/2018.h5"), ERA5_STEPS, generate.climate(20))
+        for through in (peers.through_h5py, peers.through_memmap)
+    )
+    return source, _checked(source, plain), mapped
+
+
+def _netcdf(folder: Path, service: str, shape: tuple[int, int]) -> tuple[hr.Source, peers.Windows]:
+    steps, statistics, levels = 9, generate.climate(20), (1000, 850, 500, 250, 50)
+
+    def write(root: Path) -> None:
+        contents = {"names": "uvtz", "levels": levels, "shape": shape}
+        generate.write_era5(root / "era5.nc", range(steps), service=service, **contents)
+
+    path = harness.generated(folder / "data", write) / "era5.nc"
     source = hr.weather.open(path, stats=statistics)
-    plain = peers.Windows(peers.through_xarray(path), steps, statistics)
-    _check(source, plain)
-    # A cache would soon hold so small a file decompressed, which no real archive allows.
-    with _loader(source, threads=0, memory=None if service == "old" else 0) as loader:
-        measured = harness.rates({"ours": _ours(loader, 2), "plain": _theirs(plain)}, rounds=3)
-    return Comparison(name, "xarray, NumPy, collate", measured["ours"], measured["plain"], target)
+    return source, _checked(source, peers.Windows(peers.through_xarray(path), steps, statistics))
 
 
 def _write_zarr(store: Path, version: int, steps: int, channels: int) -> None:
@@ -141,7 +179,7 @@ def _loader(source: hr.Source, threads: int, memory: int | None = 0) -> hr.Loade
     return hr.Loader(source, BATCH, shuffle=True, threads=threads, memory=memory, framework="torch")
 
 
-def _ours(loader: hr.Loader, batches: int):
+def _ours(loader: hr.Loader, batches: int) -> harness.Work:
     """Batches made on demand. One that had been prefetched between rounds would be free."""
     epochs = itertools.count(step=100)
 
@@ -154,22 +192,62 @@ def _ours(loader: hr.Loader, batches: int):
     return work
 
 
-def _fresh_epoch(source: hr.Source, shuffle: bool | str, memory: int):
-    """One epoch of a new loader, so that its cache starts empty."""
-    options = {"shuffle": shuffle, "memory": memory, "threads": 0, "framework": "torch"}
-    return lambda: harness.drain(source, BATCH, **options)
+def _long_epoch(store: Path, shuffle: bool | str, **options: object) -> harness.Work:
+    """The next batches of an epoch over the store opened many times, so that no chunk recurs."""
+    source = hr.concat([hr.weather.open(store, **options) for _ in range(ROUNDS + 1)])
+    # Under a full shuffle a real archive is far larger than any cache, so nobody has one.
+    memory = 0 if shuffle is True else BLOCK_MEMORY
+    loader = hr.Loader(source, BATCH, shuffle=shuffle, memory=memory, threads=0, framework="torch")
+    epoch, batches = iter(loader), len(loader) // (ROUNDS + 1)
+    return lambda: sum(len(batch["index"]) for batch in itertools.islice(epoch, batches))
 
 
-def _theirs(dataset: peers.Windows, batches: int = 1):
-    loader = torch.utils.data.DataLoader(dataset, BATCH, shuffle=True)
+def _by_sample(windows: peers.Windows, batches: int = 1) -> harness.Work:
+    loader = torch.utils.data.DataLoader(windows, BATCH, shuffle=True)
     return lambda: sum(len(x) for x, _ in itertools.islice(loader, batches))
 
 
-def _check(source: hr.Source, plain: peers.Windows) -> None:
-    assert len(source) == len(plain)
-    sample = source[len(source) - 1]
-    for name, expected in zip("xy", plain[len(plain) - 1], strict=True):
-        np.testing.assert_allclose(sample[name], expected.numpy(), rtol=1e-5, atol=1e-5)
+def _on_two_workers(windows: peers.Windows) -> harness.Work:
+    options = {"shuffle": True, "num_workers": 2, "persistent_workers": True}
+    loader = torch.utils.data.DataLoader(windows, BATCH, **options)
+    return lambda: sum(len(x) for x, _ in loader)
+
+
+def _by_batch(
+    source: hr.Source, windows: peers.Windows, batches: int = 1, threads: int = 1
+) -> harness.Work:
+    peer, rng = peers.Batches(windows, BATCH, threads), np.random.default_rng(0)
+    _check(source[1], [rows[0] for rows in peer.batch([1])])
+    return lambda: sum(
+        len(peer.batch(rng.permutation(len(windows))[:BATCH])[0]) for _ in range(batches)
+    )
+
+
+def _copy(source: hr.Source, threads: int = 1) -> harness.Work:
+    size = BATCH * (source.spec["x"].nbytes + source.spec["y"].nbytes)
+    return harness.memcpy(size, BATCH, threads)
+
+
+def _decoder(codec: numcodecs.abc.Codec, out: np.ndarray) -> Callable[[bytes], int]:
+    return lambda chunk: codec.decode(chunk, out).nbytes
+
+
+def _codec(
+    source: hr.Source, chunks: list[bytes], decode: Callable[[bytes], int], frames: int = 2
+) -> harness.Work:
+    """Decoding alone, where `frames` count as a sample. `decode` gives the bytes that it made."""
+    return lambda: sum(map(decode, chunks)) / (frames * source.spec["y"].nbytes)
+
+
+def _checked(source: hr.Source, windows: peers.Windows) -> peers.Windows:
+    assert len(source) == len(windows)
+    _check(source[len(source) - 1], windows[len(source) - 1])
+    return windows
+
+
+def _check(sample: Mapping[str, np.ndarray], theirs: list[np.ndarray]) -> None:
+    for name, expected in zip("xy", theirs, strict=True):
+        assert np.allclose(sample[name], np.asarray(expected), rtol=1e-5, atol=1e-5)
 
 
 WORKLOADS = {

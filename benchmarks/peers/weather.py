@@ -1,4 +1,9 @@
-"""Plain weather loaders: a PyTorch data set over each format's usual library."""
+"""Weather loaders over each format's usual library: a PyTorch data set, and NumPy by batch.
+
+A reader gives float32 (steps, channels, rows, columns) for the steps from `start` up to `stop`.
+"""
+
+import concurrent.futures
 
 import h5py
 import netCDF4
@@ -26,6 +31,39 @@ class Windows(torch.utils.data.Dataset):
         frames /= self.std
         x = frames[:-1].reshape(-1, *frames.shape[2:])
         return torch.from_numpy(x), torch.from_numpy(frames[-1])
+
+
+class Batches:
+    """The same samples, normalised straight into one reused batch, a plane at a time.
+
+    Each plane is still in the processor's cache when it is divided.
+    """
+
+    def __init__(self, windows, batch_size, threads=1):
+        self.windows = windows
+        shape = windows.read(0, 1).shape[1:]
+        self.x = np.ones((batch_size, windows.inputs, *shape), np.float32)
+        self.y = np.ones((batch_size, *shape), np.float32)
+        self.map = map if threads == 1 else concurrent.futures.ThreadPoolExecutor(threads).map
+
+    def batch(self, indices):
+        list(self.map(self.fill, range(len(indices)), indices))
+        return self.x.reshape(len(self.x), -1, *self.x.shape[3:]), self.y
+
+    def fill(self, row, index):
+        windows = self.windows
+        frames = windows.read(index, index + windows.inputs + 1)
+        for frame, out in zip(frames, [*self.x[row], self.y[row]], strict=True):
+            for channel, plane in enumerate(out):
+                np.subtract(frame[channel], windows.mean[channel], out=plane)
+                plane /= windows.std[channel]
+
+
+def through_memmap(path):
+    with h5py.File(path, "r") as file:
+        offset, shape = file["fields"].id.get_offset(), file["fields"].shape
+    fields = np.asarray(np.memmap(path, np.float32, "r", offset, shape))
+    return lambda start, stop: fields[start:stop, :20, :720]
 
 
 def through_h5py(path):
@@ -70,11 +108,10 @@ def through_zarr_python(path):
     return lambda start, stop: array[start:stop]
 
 
-def through_tensorstore(path, cache_bytes):
+def through_tensorstore(path):
     spec = {
         "driver": "zarr3" if (path / "zarr.json").exists() else "zarr",
         "kvstore": {"driver": "file", "path": str(path)},
-        "context": {"cache_pool": {"total_bytes_limit": cache_bytes}},
         "recheck_cached_data": False,
     }
     array = tensorstore.open(spec, read=True).result()
