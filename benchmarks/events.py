@@ -72,7 +72,8 @@ def epochs(name, folder):
         generate.write_dataset, dataset=name, layout="tonic", files=FILES[name]
     )
     folder = harness.generated(folder / "recordings", write)
-    options = {"dataset": name, "split_ratio": 1, "n_time_bins": TIME_BINS, "size": SIZE}
+    ratio = None if DATASETS[name].has_splits else 1
+    options = {"dataset": name, "split_ratio": ratio, "n_time_bins": TIME_BINS, "size": SIZE}
     source = hr.events.open(folder, **options)
     _check_frames(hr.events.open(folder, augment=False, **options), folder, name)
     first_peers, later_peers = _peers(name, folder)

@@ -46,3 +46,9 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_a_source_of_your_own_takes_under_forty_lines():
+    example = BLOCK.findall((ROOT / "docs/own-source.md").read_text())[0][0]
+    assert "check_source(source)" in example
+    assert len(example.splitlines()) < 40

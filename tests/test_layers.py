@@ -1,6 +1,7 @@
 """The shape of the package: which way imports point, and what importing it costs."""
 
 import ast
+import importlib
 import subprocess
 import sys
 from pathlib import Path
@@ -35,6 +36,14 @@ def test_imports_point_one_way(part):
             if top == "headrace" and rest and rest[0] in LAYERS and rest[0] != part:
                 assert LAYERS[rest[0]] <= LAYERS[part], f"{path} imports {rest[0]}"
                 assert rest[0] not in DOMAINS or LAYERS[part] == 3, f"{path} imports {rest[0]}"
+
+
+@pytest.mark.parametrize("domain", DOMAINS)
+def test_a_domain_has_the_modules_that_are_found_by_name(domain):
+    wanted = {"opening": "open", "generate": "demo", "picture": "SAMPLES", "detect": "recognise"}
+    for module, name in wanted.items():
+        assert hasattr(importlib.import_module(f"headrace.{domain}.{module}"), name)
+    assert domain in headrace.__all__
 
 
 def test_importing_loads_nothing_heavy_and_starts_no_thread():

@@ -78,7 +78,8 @@ _HOMES = {
     "prepare": "preparation.prepare",
     "statistics": "preparation.statistics",
 }
-_DOMAINS = ("weather", "simulation", "motion", "events", "images", "mri")
+# `headrace inspect` tries them in this order: the layouts least likely to be mistaken come first.
+_DOMAINS = ("mri", "motion", "events", "simulation", "weather", "images")
 
 if not TYPE_CHECKING:
 
@@ -86,7 +87,7 @@ if not TYPE_CHECKING:
         if name in _HOMES:
             globals()[name] = getattr(importlib.import_module(f"headrace.{_HOMES[name]}"), name)
             return globals()[name]
-        if name in _DOMAINS or name in __all__:
+        if name in __all__:
             return importlib.import_module(f"headrace.{name}")
         raise AttributeError(f"module 'headrace' has no attribute {name!r}")
 

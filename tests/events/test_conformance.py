@@ -25,7 +25,7 @@ TRANSFORMS = {
     "downsample": hr.events.Downsample,
     "center_crop": hr.events.CenterCrop,
     "crop_time": hr.events.CropTime,
-    "flip_lr": lambda: hr.events.RandomFlipLR(1),
+    "flip_lr": lambda: hr.events.RandomFlip(1),
     "time_reversal": lambda: hr.events.RandomTimeReversal(1),
     "stabilize": hr.events.Stabilize,
 }

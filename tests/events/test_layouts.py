@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.events import archives, encode, generate
+from headrace.events import downloads, encode, generate
 from headrace.events.datasets import DATASETS
 from headrace.events.detect import recognise
 from headrace.events.gestures import read_gestures, read_trials
@@ -35,7 +35,8 @@ def test_every_layout_gives_the_same_samples(tmp_path, dataset):
         generate.write_dataset(tmp_path / place, dataset, layout=layout, events=200, classes=11)
         root = tmp_path / place[0]
         assert recognise(str(root)) == {"dataset": dataset}
-        options = {"dataset": dataset, "split_ratio": 0.5, "size": 8, "resize": "count"}
+        ratio = None if DATASETS[dataset].has_splits else 0.5
+        options = {"dataset": dataset, "split_ratio": ratio, "size": 8, "resize": "count"}
         found.append([])
         for split in ("train", "test"):
             source = hr.events.open(root, split=split, augment=False, **options)
@@ -154,7 +155,7 @@ def test_download_only_when_asked_and_needed(tmp_path, monkeypatch):
     packed = shutil.make_archive(tmp_path / "train", "zip", tmp_path / "made", "Train")
     md5 = hashlib.md5((tmp_path / "train.zip").read_bytes()).hexdigest()
     archive = Archive("train.zip", "a page", md5, folder="NMNIST", creates="Train", by_hand=True)
-    monkeypatch.setattr(archives, "ARCHIVES", {"nmnist": (archive,)})
+    monkeypatch.setattr(downloads, "ARCHIVES", {"nmnist": (archive,)})
     assert len(hr.events.open(tmp_path / "made", dataset="nmnist", download=True)) == 10
     with pytest.raises(hr.DataError, match="download=True"):
         hr.events.open(tmp_path / "root", dataset="nmnist")
@@ -162,3 +163,22 @@ def test_download_only_when_asked_and_needed(tmp_path, monkeypatch):
         hr.events.open(tmp_path / "root", dataset="nmnist", download=True)
     shutil.move(packed, tmp_path / "root")
     assert len(hr.events.open(tmp_path / "root", dataset="nmnist", download=True)) == 10
+
+
+def test_own_folders_are_split_as_pictures_are(tmp_path):
+    content = encode.dat(made_up())
+    write(tmp_path, *(f"a/{s}/cat/1.dat" for s in ("Training", "valid", "test")), content=content)
+    assert names(tmp_path / "a", "folder", split="val") == ["valid/cat/1.dat"]
+    assert names(tmp_path / "a", "folder", split="test") == ["test/cat/1.dat"]
+    assert len(names(tmp_path / "a", "folder", split="all")) == 3
+    with pytest.raises(ValueError, match="split_ratio has no effect"):
+        names(tmp_path / "a", "folder", split_ratio=0.5)
+
+    vehicles = [f"b/{kind}/{n}.dat" for kind in ("car", "train") for n in range(10)]
+    write(tmp_path, *vehicles, content=content)
+    source = hr.events.open(tmp_path / "b", dataset="folder")
+    assert (source.classes, len(source)) == (["car", "train"], 20)
+    held_out = names(tmp_path / "b", "folder", split="val", split_ratio=0.9)
+    assert held_out == ["car/9.dat", "train/9.dat"]
+    with pytest.raises(hr.DataError, match="no 'val' split.*set split_ratio"):
+        names(tmp_path / "b", "folder", split="val")

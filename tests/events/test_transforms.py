@@ -19,16 +19,16 @@ EXACT = [
     (ev.CropTime(ROWS[9][0], ROWS[50][0]), ROWS[9:51]),
     (ev.CropTime(ROWS[9][0]), ROWS[9:]),
     (
-        ev.CenterCrop((21, 10)),
+        ev.CenterCrop((10, 21)),
         [(t, x - 6, y - 10, p) for t, x, y, p in ROWS if 6 <= x < 27 and 10 <= y < 20],
     ),
     (ev.MergePolarities(), [(t, x, y, 0) for t, x, y, _ in ROWS]),
     (ev.TimeAlignment(), [(t - ROWS[0][0], x, y, p) for t, x, y, p in ROWS]),
     (ev.FirstSaccade(), [row for row in ROWS if row[0] < 100_000]),
-    (ev.RandomFlipLR(1), [(t, 33 - x, y, p) for t, x, y, p in ROWS]),
-    (ev.RandomFlipUD(1), [(t, x, 29 - y, p) for t, x, y, p in ROWS]),
-    (ev.RandomFlipPolarity(1), [(t, x, y, 1 - p) for t, x, y, p in ROWS]),
-    (ev.RandomFlipLR(0), ROWS),
+    (ev.RandomFlip(1), [(t, 33 - x, y, p) for t, x, y, p in ROWS]),
+    (ev.RandomFlip(1, axis="y"), [(t, x, 29 - y, p) for t, x, y, p in ROWS]),
+    (ev.RandomFlip(1, axis="p"), [(t, x, y, 1 - p) for t, x, y, p in ROWS]),
+    (ev.RandomFlip(0), ROWS),
     (ev.RandomTimeReversal(1), [(LAST - t, x, y, 1 - p) for t, x, y, p in ROWS[::-1]]),
     (ev.RandomTimeReversal(1, False), [(LAST - t, x, y, p) for t, x, y, p in ROWS[::-1]]),
 ]
@@ -81,12 +81,12 @@ def test_stabilize():
 
 
 def test_flips_happen_half_the_time():
-    flips = sum(ev.RandomFlipLR()(GRID, rng=seed)["x"][0] == 9 for seed in range(400))
+    flips = sum(ev.RandomFlip()(GRID, rng=seed)["x"][0] == 9 for seed in range(400))
     assert 160 < flips < 240
 
 
 def test_random_windows_reach_every_place():
-    crops = [ev.RandomCrop((8, 9))(GRID, rng=seed) for seed in range(60)]
+    crops = [ev.RandomCrop((9, 8))(GRID, rng=seed) for seed in range(60)]
     assert {(len(c), *c[0].item()) for c in crops} == {
         (72, 1000 + 10 * left + top, 0, 0, 0) for left in range(3) for top in range(2)
     }

@@ -62,7 +62,7 @@ def test_caltech_is_split_by_share_without_its_background(tmp_path):
     assert list(listed(tmp_path, "caltech101").values()) == [0] + [1] * 14
     assert listed(tmp_path, "caltech101", split="test") == {f"101_ObjectCategories/{names[14]}": 1}
     assert len(listed(tmp_path, "caltech101", split="val", split_ratio=0.6)) == 6
-    with pytest.raises(ValueError, match="is empty"):
+    with pytest.raises(ValueError, match="leaves it empty"):
         listed(tmp_path, "caltech101", split="val", split_ratio=1)
 
 
@@ -78,7 +78,7 @@ def test_split_folders_of_ones_own(tmp_path):
     make(tmp_path, "Train/a/1.png", "Train/b/1.png", "valid/b/1.png", "test/a/1.png")
     assert listed(tmp_path, split="val") == {"valid/b/1.png": 1}
     assert listed(tmp_path, split="test") == {"test/a/1.png": 0}
-    with pytest.raises(ValueError, match="split_ratio is for"):
+    with pytest.raises(ValueError, match="split_ratio has no effect"):
         listed(tmp_path, split_ratio=0.5)
 
 

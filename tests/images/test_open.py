@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 
 import headrace as hr
 from headrace import images
-from headrace.images import archives, detect, generate, picture
+from headrace.images import detect, downloads, generate, picture
 from headrace.images import source as source_module
 from tests.images import reference
 
@@ -197,8 +197,8 @@ def test_label_transform(root):
         ({"split": "eval"}, "split must be"),
         ({"layout": "WHC"}, "layout must be"),
         ({"dtype": "int8"}, "dtype must be"),
-        ({"size": 64}, "size cannot be used with mnist"),
-        ({"coarse_labels": True}, "coarse_labels cannot"),
+        ({"size": 64}, "size has no effect with mnist"),
+        ({"coarse_labels": True}, "coarse_labels has no effect"),
         ({"time_first": True}, "without time_steps"),
         ({"time_steps": 0}, "at least 1"),
         ({"transform": [], "augment": True}, "replaces the chain"),
@@ -224,11 +224,11 @@ def test_downloads_happen_only_on_request_and_only_once(root, tmp_path, monkeypa
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         local = dataclasses.replace(
-            archives.ARCHIVES["cifar10"][0],
+            downloads.ARCHIVES["cifar10"][0],
             url=f"http://127.0.0.1:{server.server_port}/{path.name}",
             md5=hashlib.md5(path.read_bytes()).hexdigest(),
         )
-        monkeypatch.setattr(archives, "ARCHIVES", {"cifar10": (local,)})
+        monkeypatch.setattr(downloads, "ARCHIVES", {"cifar10": (local,)})
         with pytest.raises(hr.DataError, match="download=True"):
             images.open(tmp_path / "data", dataset="cifar10")
         threading.Thread(target=server.handle_request, daemon=True).start()
@@ -238,11 +238,11 @@ def test_downloads_happen_only_on_request_and_only_once(root, tmp_path, monkeypa
 
 def test_archives_on_disk_unpack_to_where_open_looks(root, tmp_path, monkeypatch):
     def on_disk(dataset, kind, folder):
-        listed = archives.ARCHIVES[dataset][0]
+        listed = downloads.ARCHIVES[dataset][0]
         path = Path(shutil.make_archive(tmp_path / listed.name.rpartition(".")[0], kind, folder))
         md5 = hashlib.md5(path.read_bytes()).hexdigest()
         local = dataclasses.replace(listed, md5=md5, url="http://127.0.0.1:0/")
-        monkeypatch.setitem(archives.ARCHIVES, dataset, (local,))
+        monkeypatch.setitem(downloads.ARCHIVES, dataset, (local,))
         return images.open(tmp_path, dataset=dataset, download=True)
 
     inner = tmp_path / "zip/caltech-101/101_ObjectCategories"
@@ -255,9 +255,9 @@ def test_archives_on_disk_unpack_to_where_open_looks(root, tmp_path, monkeypatch
 
 def test_imagenet_is_never_fetched(tmp_path, monkeypatch):
     local = [
-        dataclasses.replace(a, url="http://127.0.0.1:0/") for a in archives.ARCHIVES["imagenet"]
+        dataclasses.replace(a, url="http://127.0.0.1:0/") for a in downloads.ARCHIVES["imagenet"]
     ]
-    monkeypatch.setitem(archives.ARCHIVES, "imagenet", local)
+    monkeypatch.setitem(downloads.ARCHIVES, "imagenet", local)
     with pytest.raises(hr.DataError, match="by hand. Get ILSVRC2012_img_val"):
         images.open(tmp_path, dataset="imagenet", split="val", download=True)
 

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from headrace.io import classes, paths
+from headrace.io import classes, paths, splits
 
 
 def make(root, *names):
@@ -30,18 +30,18 @@ def test_files_come_by_folder_and_then_by_name(tmp_path):
 
 def test_val_and_test_reach_a_single_held_out_folder(tmp_path):
     make(tmp_path, "Test/a")
-    assert classes.split_folder(str(tmp_path), "train") is None
-    assert classes.split_folder(str(tmp_path), "val") == str(tmp_path / "Test")
+    assert splits.split_folder(str(tmp_path), "train") is None
+    assert splits.split_folder(str(tmp_path), "val") == str(tmp_path / "Test")
     make(tmp_path, "val/a")
-    assert classes.split_folder(str(tmp_path), "val") == str(tmp_path / "val")
-    assert classes.split_folder(str(tmp_path), "test") == str(tmp_path / "Test")
+    assert splits.split_folder(str(tmp_path), "val") == str(tmp_path / "val")
+    assert splits.split_folder(str(tmp_path), "test") == str(tmp_path / "Test")
     with pytest.raises(ValueError, match="split must be"):
-        classes.split_folder(str(tmp_path), "eval")
+        splits.split_folder(str(tmp_path), "eval")
 
 
 def test_each_class_is_split_by_the_share():
     labels = np.array([0] * 5 + [1] * 15 + [2])
-    assert classes.split_by_share(labels, "test", 0.9).tolist() == [4, 19]
-    assert classes.split_by_share(labels, "val", 0.9, math.ceil).tolist() == [19]
-    assert len(classes.split_by_share(labels, "train", 0.9)) == 19
-    assert classes.split_by_share(np.array([1, 0, 1, 0]), "train", 0.5).tolist() == [0, 1]
+    assert splits.split_by_share(labels, "test", 0.9).tolist() == [4, 19]
+    assert splits.split_by_share(labels, "val", 0.9, math.ceil).tolist() == [19]
+    assert len(splits.split_by_share(labels, "train", 0.9)) == 19
+    assert splits.split_by_share(np.array([1, 0, 1, 0]), "train", 0.5).tolist() == [0, 1]

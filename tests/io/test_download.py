@@ -189,7 +189,7 @@ def test_a_member_larger_than_the_disk_is_refused(tmp_path):
 def test_the_command(server, tmp_path, monkeypatch, capsys):
     assert main(["download", "events", "--list"]) == 0
     assert "by hand" in capsys.readouterr().out
-    monkeypatch.setattr("headrace.events.archives.ARCHIVES", {"nmnist": [published(server)]})
+    monkeypatch.setattr("headrace.events.downloads.ARCHIVES", {"nmnist": [published(server)]})
     assert main(["download", "events", str(tmp_path), "--dataset", "nmnist", "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == {"path": str(tmp_path), "added": ["data.bin"]}
     assert main(["download", "events", str(tmp_path), "--dataset", "mnist"]) == 1

@@ -87,7 +87,7 @@ CASES = [
         "gestures",
         {
             "dataset": "dvsgesture",
-            "event_transform": [E.CenterCrop(100), E.RandomFlipLR(), E.MergePolarities()],
+            "event_transform": [E.CenterCrop(100), E.RandomFlip(), E.MergePolarities()],
         },
     ),
     ("images", "cifar", {"dataset": "cifar10", "label_transform": lambda label: label % 2}),
@@ -219,6 +219,31 @@ def test_weather_stores_each_step_once_and_keeps_its_attributes(written, tmp_pat
     assert prepared.input_channels == source.input_channels
     assert prepared.dates(prepared[0]["time"]) == source.dates(source[0]["time"])
     np.testing.assert_array_equal(prepared.latitude, source.latitude)
+
+
+@pytest.mark.parametrize("data", ["fourcastnet", "era5"])
+def test_prepared_weather_has_the_statistics_of_its_files(written, tmp_path, data):
+    source = hr.weather.open(written(data), **DRAWN)
+    found, expected = hr.statistics(hr.prepare(source, tmp_path)), hr.statistics(source)
+    for name, figures in vars(expected).items():
+        np.testing.assert_array_equal(getattr(found, name), figures)
+
+
+def test_statistics_of_prepared_weather_cover_the_stored_steps(written, tmp_path):
+    source = hr.weather.open(written("fourcastnet"), variables=[0], targets=[0, 3])
+    found = hr.statistics(hr.prepare(source, tmp_path / "a"))
+    inputs, targets = ([sample[name][-1] for sample in source] for name in "xy")
+    assert found.names == hr.statistics(source).names
+    np.testing.assert_allclose(found.mean, np.mean([inputs, targets], (1, 2, 3), float), 1e-12)
+    filled = hr.prepare(hr.weather.open(written("cosmo"), fill_levels=True), tmp_path / "b")
+    with pytest.raises(ValueError, match="levels filled"):
+        hr.statistics(filled)
+
+
+def test_a_symmetry_is_stored_without_code(written, tmp_path):
+    source = hr.simulation.open(written("well")).transform(hr.simulation.Symmetry("mirrors"))
+    hr.prepare(source, tmp_path)
+    assert_same_source(hr.open_prepared(tmp_path), source)
 
 
 def test_an_xarray_dataset_counts_by_all_its_values(written, tmp_path):

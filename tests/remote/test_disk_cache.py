@@ -14,7 +14,7 @@ MIB = 1 << 20
 
 @pytest.fixture
 def cache(tmp_path, url):
-    hr.configure_remote(url, cache_bytes=4.5 * MIB, cache_folder=tmp_path / "cache")
+    hr.configure_remote(url, cache_bytes=4.5 * MIB, cache_directory=tmp_path / "cache")
     return tmp_path / "cache"
 
 
@@ -76,7 +76,7 @@ def test_damage_and_an_unwritable_folder_only_cost_a_fetch(bucket, url, cache):
     cut.write_bytes(cut.read_bytes()[:1000])
     emptied.write_bytes(b"")
     assert file.read().tobytes() == data
-    hr.configure_remote(url, cache_bytes=1e9, cache_folder=bucket / "file" / "below")
+    hr.configure_remote(url, cache_bytes=1e9, cache_directory=bucket / "file" / "below")
     assert file.read().tobytes() == data
 
 

@@ -135,7 +135,7 @@ def test_what_is_given_as_a_url():
         ("https://host/?token=1", {}),
         ("s3://", {"storage_options": "anon"}),
         ("s3://", {"cache_bytes": -1}),
-        ("s3://", {"cache_folder": "folder"}),
+        ("s3://", {"cache_directory": "folder"}),
         ("s3://", {"retries": 1.5}),
         ("s3://", {"timeout": 0}),
     ],

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import headrace as hr
+from headrace.io.splits import SPLITS
 from headrace.simulation import Padding, solver, splits
 from headrace.simulation.normalizer import BATCH_KINDS, KINDS
 from tests.simulation.reference import RAW, everything, joined, save_run
@@ -41,7 +42,7 @@ def test_labels(data, expected):
 def test_split_limits(expected):
     for case in expected["original_splits"]:
         train, val, (test, _) = case["limits"]
-        found = [splits.share(case["frames"], case["ratio"], name) for name in splits.SPLITS[:3]]
+        found = [splits.share(case["frames"], case["ratio"], name) for name in SPLITS]
         assert [[s.start, s.stop] for s in found] == [train, val, [test, case["frames"]]]
 
 

@@ -263,7 +263,7 @@ def test_grids_that_differ_name_both_files(tmp_path, change):
 def test_train_and_test_folders_are_not_read_as_one(years, tmp_path):
     for split in ("train", "test"):
         shutil.copytree(years[0] / "train", tmp_path / split)
-    with pytest.raises(hr.DataError, match="splits train and test"):
+    with pytest.raises(hr.DataError, match="splits test, train"):
         hr.weather.open(tmp_path)
 
 

@@ -289,7 +289,7 @@ def test_everything_at_once_keeps_the_contract(years):
         ({"variables": ["SP"]}, r"Did you mean 'sp'.*holds: t \(levels 500, 850\), sp"),
         ({"variables": ["t@700"]}, "'t' has no level 700"),
         ({"targets": [3]}, "no channel 3"),
-        ({"crop": (8, 2)}, "8 x 2 .* does not fit the grid of 7 x 12"),
+        ({"crop": (8, 2)}, "8 × 2 .* does not fit the grid of 7 × 12"),
         ({"crop": 5, "corner": (3, 0)}, "does not fit"),
         ({"roll": True, "longitude": (0, 90)}, "circles the globe"),
         ({"input_steps": 6}, "no samples.*7 steps in a row"),

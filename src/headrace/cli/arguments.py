@@ -10,15 +10,17 @@ import inspect
 import json
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 import headrace
 from headrace.cli.main import COMMANDS
 from headrace.core.source import Source
 
-DOMAINS = headrace._DOMAINS
+DOMAINS = tuple(sorted(headrace._DOMAINS))
 PREPARED = "prepared"
 
+_OPEN_PREFIX = "open:"
 _WORDS = {"true": True, "false": False, "none": None}
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
@@ -37,8 +39,10 @@ class Data:
     options: dict[str, Any]
 
     def open(self, **defaults: Any) -> Source:
-        """Open it. Flags outrank `defaults`."""
-        source: Source = _opener(self.domain)(self.path, **{**defaults, **self.options})
+        """Open it, with those of `defaults` that its `open` takes and no flag outranks."""
+        opener = _opener(self.domain)
+        taken = {n: v for n, v in defaults.items() if n in inspect.signature(opener).parameters}
+        source: Source = opener(self.path, **{**taken, **self.options})
         return source
 
 
@@ -71,12 +75,61 @@ def parse_with_data(
     parser.add_argument("paths", nargs="+", metavar="PATH", help="files, a folder or a glob")
     parser.epilog = f"Run '{parser.prog} DOMAIN --help' for a domain's options."
     domain = next((word for word in argv if word in domains), None)
-    names = [] if domain in (None, PREPARED) else _add_open_flags(parser, str(domain), defaults)
-    arguments = parser.parse_args(_with_negative_values_joined(argv))
-    given = vars(arguments)
-    options = {name: given.pop(f"open:{name}") for name in names if f"open:{name}" in given}
+    if domain is not None and domain != PREPARED:
+        add_open_flags(parser, domain, known=defaults)
+    arguments, options = parse_with_options(parser, argv)
     path = arguments.paths[0] if len(arguments.paths) == 1 else arguments.paths
     return arguments, Data(arguments.domain, path, {**defaults, **options})
+
+
+def add_open_flags(
+    parser: argparse.ArgumentParser,
+    domain: str,
+    *,
+    known: Collection[str] = (),
+    without: Collection[str] = (),
+) -> None:
+    """Add a flag for each keyword of a domain's `open`, typed by its annotation.
+
+    Args:
+        known: Keywords that the command can do without, even if `open` cannot.
+        without: Keywords to leave out.
+    """
+    opener = _opener(domain)
+    helps = _argument_docs(opener)
+    group = parser.add_argument_group(f"{domain} options", "Separate a list's items with commas.")
+    for name, parameter in inspect.signature(opener).parameters.items():
+        hint, flag = str(parameter.annotation), "--" + name.replace("_", "-")
+        only_code = hint.startswith(("Callable", "Transform", "Sequence[Transform"))
+        if parameter.kind != parameter.KEYWORD_ONLY or only_code or name in without:
+            continue
+        settings: dict[str, Any] = {
+            "dest": _OPEN_PREFIX + name,
+            "default": argparse.SUPPRESS,
+            "required": parameter.default is parameter.empty and name not in known,
+            "help": helps.get(name, "").replace("%", "%%"),
+        }
+        if hint in ("bool", "bool | None"):
+            settings["action"] = argparse.BooleanOptionalAction
+        else:
+            settings.update(type=_value_parser(hint), metavar=name.upper())
+            if hint.startswith("bool |"):
+                settings.update(nargs="?", const=True)
+        group.add_argument(flag, **settings)
+
+
+def parse_with_options(
+    parser: argparse.ArgumentParser, argv: Sequence[str]
+) -> tuple[argparse.Namespace, dict[str, Any]]:
+    """The command's own arguments, and the keywords of `open` that `add_open_flags` took."""
+    arguments = parser.parse_args(_with_negative_values_joined(argv))
+    given = [name for name in vars(arguments) if name.startswith(_OPEN_PREFIX)]
+    return arguments, {name.removeprefix(_OPEN_PREFIX): vars(arguments).pop(name) for name in given}
+
+
+def domain_module(domain: str, name: str) -> ModuleType:
+    """One of the modules that every domain has under the same name, such as "picture"."""
+    return importlib.import_module(f"headrace.{domain}.{name}")
 
 
 def print_result(as_json: bool, values: Mapping[str, Any], text: str) -> None:
@@ -110,35 +163,6 @@ def _opener(domain: str) -> Callable[..., Any]:
         return headrace.open_prepared
     opener: Callable[..., Any] = importlib.import_module(f"headrace.{domain}").open
     return opener
-
-
-def _add_open_flags(
-    parser: argparse.ArgumentParser, domain: str, known: Collection[str]
-) -> list[str]:
-    opener = _opener(domain)
-    helps = _argument_docs(opener)
-    group = parser.add_argument_group(f"{domain} options", "Separate a list's items with commas.")
-    names = []
-    for name, parameter in inspect.signature(opener).parameters.items():
-        hint, flag = str(parameter.annotation), "--" + name.replace("_", "-")
-        only_code = hint.startswith(("Callable", "Transform", "Sequence[Transform"))
-        if parameter.kind != parameter.KEYWORD_ONLY or only_code:
-            continue
-        settings: dict[str, Any] = {
-            "dest": f"open:{name}",
-            "default": argparse.SUPPRESS,
-            "required": parameter.default is parameter.empty and name not in known,
-            "help": helps.get(name, "").replace("%", "%%"),
-        }
-        if hint in ("bool", "bool | None"):
-            settings["action"] = argparse.BooleanOptionalAction
-        else:
-            settings.update(type=_value_parser(hint), metavar=name.upper())
-            if hint.startswith("bool |"):
-                settings.update(nargs="?", const=True)
-        group.add_argument(flag, **settings)
-        names.append(name)
-    return names
 
 
 def _value_parser(hint: str) -> Callable[[str], Any]:

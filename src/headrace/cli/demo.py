@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from headrace.cli.arguments import DOMAINS, command_parser, print_result
+from headrace.cli.arguments import DOMAINS, command_parser, domain_module, print_result
 from headrace.cli.pictures import default_indices, save_picture
 from headrace.cli.throughput import measure
 from headrace.core.loader import Loader
@@ -32,7 +31,7 @@ def main(argv: Sequence[str]) -> None:
     domain, folder = arguments.domain, arguments.out / arguments.domain
     _claim(folder)
     print(f"Writing {domain} data to {folder} (a first run also compiles kernels)", file=sys.stderr)
-    source = importlib.import_module(f"headrace.{domain}.generate").demo(folder)
+    source = domain_module(domain, "generate").demo(folder)
     sample_bytes = max(1, sum(field.nbytes for field in source.spec.values()))
     batch_size = min(max(1, _BATCH_BYTES // sample_bytes), _LARGEST_BATCH)
     loader = Loader(source, batch_size, shuffle=True, rank=0, world_size=1)

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 from collections.abc import Sequence
 
-from headrace.cli.arguments import command_parser, print_result
+from headrace.cli.arguments import DOMAINS, command_parser, domain_module, print_result
 from headrace.core.options import check_choice
 from headrace.io import paths
 from headrace.io.download import Archive, download
-
-_DOMAINS = ("events", "images")
 
 
 def main(argv: Sequence[str]) -> None:
     """Fetch, check and unpack a data set, or list the files that would be fetched."""
     parser = command_parser("download")
-    parser.add_argument("domain", choices=_DOMAINS, metavar="DOMAIN", help=", ".join(_DOMAINS))
+    domains = [name for name in DOMAINS if importlib.util.find_spec(f"headrace.{name}.downloads")]
+    parser.add_argument("domain", choices=domains, metavar="DOMAIN", help=", ".join(domains))
     parser.add_argument("path", nargs="?", metavar="PATH", help="the folder to fill")
     parser.add_argument("--dataset", help="the data set's name; --list shows the names")
     parser.add_argument("--list", action="store_true", help="show addresses and fetch nothing")
     arguments = parser.parse_args(argv)
-    known: dict[str, Sequence[Archive]] = importlib.import_module(
-        f"headrace.{arguments.domain}.archives"
-    ).ARCHIVES
+    known: dict[str, Sequence[Archive]] = domain_module(arguments.domain, "downloads").ARCHIVES
     if arguments.dataset is not None:
         known = {arguments.dataset: known[check_choice("--dataset", arguments.dataset, known)]}
     if arguments.list:

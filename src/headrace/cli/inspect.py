@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 from collections.abc import Sequence
 from typing import Any
 
+import headrace
 from headrace.cli.arguments import (
     DOMAINS,
     PREPARED,
     Data,
     command_parser,
+    domain_module,
     parse_with_data,
     print_result,
 )
@@ -27,8 +28,6 @@ from headrace.events.detect import describe_recording
 from headrace.io import paths
 from headrace.preparation.manifest import is_prepared
 
-# The layouts that are least likely to be mistaken come first; any folder of pictures is images.
-_DETECTION_ORDER = ("mri", "motion", "events", "simulation", "weather", "images")
 _MOST_UNOPENED_FILES = 1000
 
 
@@ -68,8 +67,8 @@ def _detect(path: str) -> tuple[str, dict[str, Any]]:
     location = paths.resolve(path)
     if is_prepared(location):
         return PREPARED, {}
-    for domain in _DETECTION_ORDER:
-        options = importlib.import_module(f"headrace.{domain}.detect").recognise(location)
+    for domain in headrace._DOMAINS:
+        options = domain_module(domain, "detect").recognise(location)
         if options is not None:
             return domain, options
     paths.find_files(location)  # Says so if there is nothing there.

@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from headrace.cli.arguments import domain_module
 from headrace.core.errors import listing
 from headrace.core.fingerprint import spread
 from headrace.core.source import Source
 from headrace.core.storage import write_atomically
 
-# How many samples make a good picture.
-_SAMPLES = {"weather": 3, "simulation": 3, "motion": 6, "events": 4, "images": 24, "mri": 2}
 _DOTS_AN_INCH = 110
 
 
 def default_indices(domain: str, source: Source) -> list[int]:
     """A few samples from all over the source."""
-    return spread(len(source), _SAMPLES[domain])
+    return spread(len(source), domain_module(domain, "picture").SAMPLES)
 
 
 def save_picture(domain: str, source: Source, indices: Sequence[int], path: Path) -> None:
     """Draw the samples, in the format that the suffix of `path` names."""
     from matplotlib.figure import Figure
 
-    picture = importlib.import_module(f"headrace.{domain}.picture")
-    figure = Figure()
+    picture = domain_module(domain, "picture")
+    figure = Figure(layout="constrained")
     kind = path.suffix.lower().lstrip(".")
     if kind == "gif" and hasattr(picture, "animate"):
         with write_atomically(path) as file:

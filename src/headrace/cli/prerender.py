@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
-from headrace.cli.arguments import command_parser, print_result
+from headrace.cli.arguments import add_open_flags, command_parser, parse_with_options, print_result
 from headrace.cli.clusters import add_cluster_flags, executor_at
 from headrace.core import machine
 from headrace.core.options import check_int
@@ -22,21 +22,22 @@ from headrace.core.progress import progress_bar
 from headrace.io import paths
 from headrace.io.tfrecord import RecordFile
 from headrace.motion import prerender
-from headrace.motion.options import FIXES, METRES_PER_PIXEL, ROAD_RULES, SIZE, Options
+from headrace.motion.options import Options
 from headrace.motion.records import report_faults
-from headrace.motion.scene import AGENT_TYPES
 from headrace.preparation.executors import ahead, on_ray
 
 _Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 _SKIP_FLAG = "--on-error skip"
 _QUEUED_A_PROCESS = 4
+_SET_BY_THE_COMMAND = ("agents", "vectors", "layout", "dtype", "on_error")
 
 
 def main(argv: Sequence[str]) -> None:
     """Write one `.npz` file for each target agent, leaving alone those that are up to date."""
-    arguments = _parser().parse_args(argv)
-    options = _options(arguments)
+    arguments, drawing = parse_with_options(_parser(), argv)
+    agents = "all" if arguments.no_valid else "predict"
+    options = Options(agents=agents, vectors=arguments.use_vectorize, **drawing)
     shards = check_int("--n-shards", arguments.n_shards, 1)
     # MotionCNN's script ignores --each when there is one shard.
     shard = check_int("--each", arguments.each, 0, shards - 1) if shards > 1 else 0
@@ -90,44 +91,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--n-shards", type=int, default=1, help="deal the records into this many shards")
     add("--each", type=int, default=0, help="the shard to write, from 0")
     add("--on-error", choices=("raise", "skip"), default="raise", help="for damaged or stray files")
-    add = parser.add_argument_group(
-        "as in hr.motion.open", "Separate items with commas."
-    ).add_argument
-    add("--agent-types", type=_words, help=", ".join(AGENT_TYPES))
-    add("--size", type=_pixels, default=SIZE, help="height and width, or one number for both")
-    add("--metres-per-pixel", type=float, default=METRES_PER_PIXEL, help="the raster's scale")
-    add("--agent-position", type=_position, help="the target's row and column")
-    add("--road-rule", choices=ROAD_RULES, default=ROAD_RULES[0], help="subpixel: OpenCV to 4.12")
-    add("--no-draw-agent-zero", action="store_true", help="leave agent 0 out, as MotionCNN does")
-    add("--fixes", type=_words, default=(), help=f"{', '.join(FIXES)}, or all")
+    add_open_flags(parser, "motion", without=_SET_BY_THE_COMMAND)
     add_cluster_flags(parser)
     return parser
-
-
-def _options(arguments: argparse.Namespace) -> Options:
-    return Options(
-        agents="all" if arguments.no_valid else "predict",
-        agent_types=arguments.agent_types,
-        vectors=arguments.use_vectorize,
-        size=arguments.size,
-        metres_per_pixel=arguments.metres_per_pixel,
-        agent_position=arguments.agent_position,
-        road_rule=arguments.road_rule,
-        draw_agent_zero=not arguments.no_draw_agent_zero,
-        fixes=arguments.fixes,
-    )
-
-
-def _words(text: str) -> list[str]:
-    return [word.strip() for word in text.split(",")]
-
-
-def _pixels(text: str) -> int | list[int]:
-    return [int(word) for word in _words(text)] if "," in text else int(text)
-
-
-def _position(text: str) -> list[float]:
-    return [float(word) for word in _words(text)]
 
 
 @contextlib.contextmanager

@@ -12,11 +12,11 @@ from headrace.cli.clusters import add_cluster_flags, executor_at
 from headrace.io.statistics import Statistics
 from headrace.preparation.statistics import statistics
 
-# FourCastNet indexes its statistics by position in the file, and keeps every row.
+# What gives raw values besides `augment=False`. FourCastNet indexes its statistics by position in
+# the file, and keeps every row.
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "weather": {"variables": "all", "target_steps": 0, "drop_pole": False},
-    "images": {"augment": False},
-    "events": {"augment": False},
+    "images": {"normalize": False},
 }
 _COLUMNS = ("mean", "std", "minimum", "maximum", "diff_std")
 
@@ -28,7 +28,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--threads", type=int, help="default: one for each core")
     add_cluster_flags(parser)
     arguments, data = parse_with_data(parser, argv)
-    source = data.open(**_DEFAULTS.get(data.domain, {}))
+    source = data.open(augment=False, **_DEFAULTS.get(data.domain, {}))
     # Before the long pass, so that a folder that cannot be made costs nothing.
     arguments.out.expanduser().mkdir(parents=True, exist_ok=True)
     with executor_at(arguments.ray_address) as executor:

@@ -118,7 +118,7 @@ class Throughput:
             f"{self.report.threads} thread(s), {cache}",
             *([] if self.step is None else [f"With the copy and {self.step}"]),
             "Time in each stage, summed over threads:",
-            *self.report.stage_lines(),
+            *self.report._stage_lines(),
             self.limit(),
         ]
         return "\n".join(lines)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import importlib
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -34,6 +35,11 @@ class MismatchError(DataError, ValueError):
 
 class DataWarning(UserWarning):
     """The data could be read, but part of it was left out or repaired."""
+
+
+def warn(cause: str, path: object = None) -> None:
+    """Give a `DataWarning`, worded as a `DataError` is."""
+    warnings.warn(str(DataError(cause, path)), DataWarning, stacklevel=2)
 
 
 def listing(names: Iterable[object], most: int = 40) -> str:

@@ -19,7 +19,7 @@ from headrace.core.delivery import choose_delivery
 from headrace.core.errors import DataError
 from headrace.core.fingerprint import plain
 from headrace.core.normalize import Normalize, choose_normalizer
-from headrace.core.options import check_choice, check_int
+from headrace.core.options import check_choice, check_int, check_switches
 from headrace.core.prefetch import Made, Prefetcher
 from headrace.core.report import Report
 from headrace.core.sampler import Sampler, TrainerCount
@@ -102,6 +102,7 @@ class Loader:
             raise ValueError("The source has no samples.")
         if (rank is None) != (world_size is None) and world_size != 1:
             raise ValueError("Give rank and world_size together, or neither.")
+        check_switches(drop_last=drop_last)
         self.source = source
         self.batch_size = check_int("batch_size", batch_size, 1)
         self.drop_last = bool(drop_last)

@@ -1,4 +1,4 @@
-"""Checks for the options that users pass. Each returns the value or raises `ValueError`."""
+"""Checks for the options that users pass. A bad one raises `ValueError`."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
 FLOAT_DTYPES = ("float32", "float16", "bfloat16")
+GRID_LAYOUTS = ("CHW", "HWC")
 
 
 def check_choice(name: str, value: T, choices: Collection[object]) -> T:
@@ -26,6 +27,34 @@ def check_choice(name: str, value: T, choices: Collection[object]) -> T:
             + suggestion(value, choices)
         )
     return value
+
+
+def check_names(name: str, value: object, choices: Sequence[str]) -> tuple[str, ...]:
+    """Accept one of `choices`, several or "all"; returns them in the order of `choices`."""
+    given = value if isinstance(value, Collection) and not isinstance(value, str) else [value]
+    chosen = {check_choice(name, item, (*choices, "all")) for item in given}
+    return tuple(choice for choice in choices if choice in chosen or "all" in chosen)
+
+
+def check_switches(**options: object) -> None:
+    """Accept True or False for each option, or None for its default. "false" would count as on."""
+    for name, value in options.items():
+        if value is not None and not (np.isscalar(value) and value in (True, False)):
+            raise ValueError(f"{name} must be True or False; got {value!r}.")
+
+
+def check_functions(**options: object) -> None:
+    """Accept a function or None for each option."""
+    for name, value in options.items():
+        if value is not None and not callable(value):
+            raise ValueError(f"{name} must be a function; got {value!r}.")
+
+
+def refuse_given(circumstance: str, **options: object) -> None:
+    """Refuse the options that are not None, because they would silently have no effect."""
+    for name, value in options.items():
+        if value is not None:
+            raise ValueError(f"{name} has no effect {circumstance}. Leave it out.")
 
 
 def check_int(name: str, value: object, low: int | None = None, high: int | None = None) -> int:
@@ -55,13 +84,15 @@ def check_ints(name: str, value: object, count: int, low: int | None = None) -> 
     return tuple(check_int(name, item, low) for item in value)
 
 
-def check_dtype(value: Any, allowed: Collection[str] = FLOAT_DTYPES) -> np.dtype[Any]:
+def check_dtype(
+    value: Any, allowed: Collection[str] = FLOAT_DTYPES, name: str = "dtype"
+) -> np.dtype[Any]:
     """Accept a dtype by name, or as NumPy, PyTorch or JAX spell it."""
     try:
-        name = np.dtype(value).name
+        given = np.dtype(value).name
     except TypeError:
-        name = str(value).removeprefix("torch.")
-    dtype: np.dtype[Any] = np.dtype(check_choice("dtype", name, allowed))
+        given = str(value).removeprefix("torch.")
+    dtype: np.dtype[Any] = np.dtype(check_choice(name, given, allowed))
     return dtype
 
 

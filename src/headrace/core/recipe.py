@@ -28,9 +28,9 @@ class Table:
 class Recipe:
     """A call that makes a source again: `KINDS[name](**arguments)` in `<domain>/prepared.py`.
 
-    An argument is JSON values, arrays, fields, sources, tables or instances of a dataclass in
-    `KINDS`, nested freely. A table comes back as a `StoredTable`, and a list as a tuple. Names and
-    arguments are part of the stored format.
+    An argument is JSON values, arrays, fields, sources, tables or instances of a dataclass that
+    is in `KINDS` or that the domain exports, nested freely. A table comes back as a `StoredTable`,
+    and a list as a tuple. Names and arguments are part of the stored format.
 
     Args:
         kind: "<domain>.<name>".

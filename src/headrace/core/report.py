@@ -47,13 +47,13 @@ class Report:
         lines = [
             f"{self.samples:,} samples in {self.batches:,} batches, {self.seconds:.3f} s, "
             f"{self.threads} thread(s), {self.skipped} skipped",
-            *self.stage_lines(),
+            *self._stage_lines(),
             f"The consumer waited {self.waited:.3f} s ({share:.0%} of the time): "
             + ("the loader keeps up." if share < _KEEPING_UP else "loading holds it back."),
         ]
         return "\n".join(lines)
 
-    def stage_lines(self) -> list[str]:
+    def _stage_lines(self) -> list[str]:
         """One line for each stage, the slowest first."""
         total = sum(self.stages.values()) or 1.0
         width = max(map(len, self.stages), default=0)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from headrace.core.errors import DataError, DataWarning, listing
+from headrace.core.errors import DataError, listing, warn
 from headrace.events.datasets import DATASETS
 from headrace.events.gestures import LAST_TRAINING_USER, read_gestures, read_trials, trial_name
 from headrace.events.reading import SUFFIXES
 from headrace.io import classes, paths
+from headrace.io.splits import class_split_folders, reached_split
 
 _DEEPEST = 5
 # Folders that may lie between a root and any data set. The original files are preferred to
@@ -44,16 +44,16 @@ class Listing:
     recordings: Sequence[Recording]
 
 
-def find_listing(root: str, dataset: str, trains: bool | None = None) -> Listing | None:
+def find_listing(root: str, dataset: str, split: str = "all") -> Listing | None:
     """The recordings of `dataset` below `root`, or None if there are none.
 
     Args:
-        trains: Leave out the other split, where that has a folder of its own.
+        split: Leave out the others, where they have folders of their own.
     """
     if not paths.is_folder(root):
         return None
     for folder in [root] if dataset == "folder" else _candidates(root, dataset, _DEEPEST):
-        found = _list_folder(folder, dataset, trains)
+        found = _list_folder(folder, dataset, split)
         if found.recordings:
             return found
     return None
@@ -76,10 +76,10 @@ def _candidates(folder: str, dataset: str, depth: int) -> Iterator[str]:
             yield from _candidates(path, dataset, depth - 1)
 
 
-def _list_folder(folder: str, dataset: str, wanted: bool | None) -> Listing:
+def _list_folder(folder: str, dataset: str, split: str) -> Listing:
     facts = DATASETS[dataset]
     if dataset == "folder":
-        return _list_own_folders(folder, wanted)
+        return _list_own_folders(folder, split)
     if dataset == "ncaltech101":
         names = _caltech_classes(folder)
         return Listing(folder, names, _in_classes(folder, names, None))
@@ -87,7 +87,7 @@ def _list_folder(folder: str, dataset: str, wanted: bool | None) -> Listing:
         return Listing(folder, facts.classes, _in_classes(folder, facts.classes, None))
     found = _official_gestures(folder) if dataset == "dvsgesture" else []
     for path, trains in [] if found else _split_folders(folder):
-        if wanted in (None, trains):
+        if split == "all" or trains == (split == "train"):
             if dataset == "dvsgesture":
                 found += _converted_gestures(path, trains)
             else:
@@ -117,11 +117,10 @@ def _in_classes(folder: str, names: Sequence[str], trains: bool | None) -> list[
     found = [Recording(file, label, trains) for label, path in known for file in _files(path)]
     others = [e.name for e in inner if found and e.name.lower() not in labels and _files(e.path)]
     if others:
-        warnings.warn(
-            f"{folder}: The recordings in {listing(others)} were left out, because the classes "
-            f"are {listing(names)}. For other classes, use dataset='folder'.",
-            DataWarning,
-            stacklevel=2,
+        warn(
+            f"The recordings in {listing(others)} were left out, because the classes are "
+            f"{listing(names)}. For other classes, use dataset='folder'.",
+            folder,
         )
     return found
 
@@ -170,9 +169,7 @@ def _trial_trains(path: str, lists: dict[bool, set[str]]) -> bool | None:
     user = re.match(r"user(\d+)", name)
     trains = None if user is None else int(user[1]) <= LAST_TRAINING_USER
     if trains is None or trains in lists:
-        warnings.warn(
-            f"{path}: It is in no trial list, so it was left out.", DataWarning, stacklevel=2
-        )
+        warn("It is in no trial list, so it was left out.", path)
         return None
     return trains
 
@@ -190,20 +187,19 @@ def _converted_gestures(folder: str, trains: bool) -> list[Recording]:
     return found
 
 
-def _list_own_folders(root: str, wanted: bool | None) -> Listing:
-    """`<class>/...`, or `train/<class>/...` beside a test or validation folder."""
-    folders: dict[bool | None, str | None] = {
-        True: classes.split_folder(root, "train"),
-        False: classes.split_folder(root, "test"),
-    }
-    present = {trains: path for trains, path in folders.items() if path} or {None: root}
-    names = sorted({name for path in present.values() for name in classes.class_names(path)})
+def _list_own_folders(root: str, split: str) -> Listing:
+    """`<class>/...`, or `<split>/<class>/...`."""
+    folders = class_split_folders(root) or {"train": root}
+    has_held_out = bool(folders.keys() - {"train"})
+    names = sorted({name for path in folders.values() for name in classes.class_names(path)})
+    if has_held_out and split != "all":
+        reached = reached_split(split, folders)
+        folders = {reached: folders[reached]} if reached in folders else {}
     found = [
-        Recording(path, label, trains)
-        for trains, folder in present.items()
+        Recording(path, label, own == "train" if has_held_out else None)
+        for own, folder in folders.items()
         for label, name in enumerate(names)
-        if (trains is None or wanted in (None, trains))
-        and paths.is_folder(paths.join(folder, name))
+        if paths.is_folder(paths.join(folder, name))
         for path in classes.class_files(paths.join(folder, name), SUFFIXES, paths.natural_key)
     ]
     return Listing(root, tuple(names), found)

@@ -1,4 +1,4 @@
-"""`open`: from a folder and options to a source."""
+"""`open`: from a path and options to a source."""
 
 from __future__ import annotations
 
@@ -8,11 +8,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
-from headrace.core.errors import DataError, listing
-from headrace.core.options import check_choice, check_dtype, check_int, check_ints, check_number
+from headrace.core.options import (
+    check_choice,
+    check_dtype,
+    check_functions,
+    check_int,
+    check_ints,
+    check_names,
+    check_number,
+    check_switches,
+)
 from headrace.core.types import Array, PathLike
-from headrace.events import archives
+from headrace.events import downloads
 from headrace.events.datasets import DATASETS
 from headrace.events.formats.aedat2 import CHIPS
 from headrace.events.frames import MOST_FRAME_VALUES, check_sensor, declared_sensor
@@ -26,8 +35,9 @@ from headrace.events.source import LAYOUTS, EventSource, Output
 from headrace.events.splits import SPLIT_RULES, choose_files, choose_split
 from headrace.events.transforms.base import EventTransform, as_transforms
 from headrace.io import paths
-from headrace.io.classes import SPLITS
-from headrace.io.download import download as download_archives
+from headrace.io.classes import label_table
+from headrace.io.datasets import find_dataset
+from headrace.io.splits import SPLITS
 
 _DEFAULT_TIME_BINS = 10
 _ANY_SENSOR = Sensor(LARGEST_SENSOR_SIDE, LARGEST_SENSOR_SIDE)
@@ -53,12 +63,12 @@ def open(
     resize: str = "bilinear",
     sensor_size: tuple[int, int] | None = None,
     chip: str | None = None,
-    split_ratio: float = 0.9,
+    split_ratio: float | None = None,
     split_rule: str = "share",
     event_transform: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
     frame_transform: Callable[[Array], Any] | None = None,
     label_transform: Callable[[int], Any] | None = None,
-    dtype: Any = "float32",
+    dtype: npt.DTypeLike = "float32",
     layout: str = "TCHW",
     time_first: bool = False,
     download: bool = False,
@@ -72,7 +82,7 @@ def open(
         path: A folder with the data set in its official, tonic or SpikingJelly layout.
         dataset: nmnist, ncaltech101, ncars, cifar10dvs, dvsgesture, or folder for your own
             recordings with a folder for each class.
-        split: train, test (or val), all, or a list of files.
+        split: train, val, test, all, or a list of files.
         n_time_bins: Frames of equal duration. Any of the other three modes replaces the default.
         size: Of a frame: one number, or (height, width). None keeps the sensor's.
         augment: Whether to augment, or a list from crop, flip and rotate. By default the training
@@ -89,7 +99,8 @@ def open(
         resize: bilinear, or count, which keeps every event's count.
         sensor_size: (width, height): a fixed canvas for recordings that differ in size.
         chip: dvs128 or davis, in place of what an AEDAT 2.0 header says.
-        split_ratio: Each class's training share, where the data set has no splits of its own.
+        split_ratio: For data without splits of its own: the share of each class that trains. By
+            default 0.9 for the public data sets, and everything for a folder.
         split_rule: Which files those are: share, spikingjelly or tebn.
         event_transform: Event transforms or functions of events, applied in turn before counting.
         frame_transform: A function of float32 (time, channels, height, width), after augmentation.
@@ -117,9 +128,8 @@ def open(
     )
     if representation != "frames" and (other_mode or overlap):
         raise ValueError(f"representation={representation!r} takes no slicing but n_time_bins.")
-    for name, function in (("frame", frame_transform), ("label", label_transform)):
-        if function is not None and not callable(function):
-            raise ValueError(f"{name}_transform must be a function; got {function!r}.")
+    check_functions(frame_transform=frame_transform, label_transform=label_transform)
+    check_switches(time_first=time_first, download=download)
     if representation == "events" and (augment or frame_transform):
         raise ValueError("augment and frame_transform act on frames. Use event_transform.")
     if check_choice("layout", layout, LAYOUTS)[0] != "T" and time_first:
@@ -153,7 +163,8 @@ def open(
         resize=resize,
     )
     channels = 1 if representation == "voxels" else final.channels
-    return EventSource(found, pipeline, channels, output, _targets(found, label_transform))
+    targets = label_table(found.classes, label_transform)
+    return EventSource(found, pipeline, channels, output, targets)
 
 
 def _augmentation(augment: Any, trains: bool, usual: tuple[str, ...]) -> Augmentation:
@@ -161,53 +172,33 @@ def _augmentation(augment: Any, trains: bool, usual: tuple[str, ...]) -> Augment
         return Augmentation(usual if trains else ())
     if isinstance(augment, bool | np.bool_):
         return Augmentation((usual or STEPS) if augment else ())
-    names = augment if isinstance(augment, list | tuple | set) else [augment]
-    chosen = {check_choice("A step of augment", name, STEPS) for name in names}
-    return Augmentation(tuple(step for step in STEPS if step in chosen))
+    return Augmentation(check_names("augment", augment, STEPS))
 
 
 def _find_split(
-    root: str, dataset: str, split: Any, ratio: float, rule: str, download: bool
+    root: str, dataset: str, split: Any, ratio: float | None, rule: str, download: bool
 ) -> Listing:
     """The listing with just the split's samples, fetched first if need be and asked for."""
-    check_number("split_ratio", ratio, 0, 1)
+    if ratio is not None:
+        check_number("split_ratio", ratio, 0, 1)
     check_choice("split_rule", rule, SPLIT_RULES)
     is_list = isinstance(split, list | tuple)
     if not is_list:
         check_choice("split", split, (*SPLITS, "all"))
     elif not split or not all(isinstance(name, str | os.PathLike) for name in split):
         raise ValueError(f"As a list, split takes one or more file names; got {split!r}.")
-    if download and dataset == "folder":
-        raise ValueError("There is nothing to download for dataset='folder'.")
-    trains = None if is_list or split == "all" else split == "train"
-    found = find_listing(root, dataset, trains)
-    if found is None and download:
-        download_archives(archives.ARCHIVES[dataset], root)
-        found = find_listing(root, dataset, trains)
-    if found is None:
-        raise _not_found(root, dataset, split)
-    chosen = choose_files(found, split) if is_list else choose_split(found, split, ratio, rule)
-    if not chosen:
-        raise DataError(
-            f"None of its {len(found.recordings)} samples is in the split {split!r}. Choose "
-            "another split, such as 'all', or another split_ratio.",
-            found.folder,
-        )
-    return dataclasses.replace(found, recordings=chosen)
-
-
-def _not_found(root: str, dataset: str, split: Any) -> DataError:
-    facts = DATASETS[dataset]
-    advice = "" if dataset == "folder" else " To fetch the data set, pass download=True."
-    if not paths.is_folder(root):
-        return DataError(f"There is no such folder. Check the path.{advice}", root)
-    which = f" for the split {split!r}" if isinstance(split, str) else ""
-    names = listing((entry.name for entry in paths.list_folder(root)), 10)
-    return DataError(
-        f"No recordings{which} were found. Expected files such as {facts.example}; the folder "
-        f"holds: {names}.{advice}",
+    which = "" if is_list else f" for the split {split!r}"
+    found = find_dataset(
+        lambda: find_listing(root, dataset, "all" if is_list else split),
         root,
+        downloads.ARCHIVES.get(dataset, ()),
+        fetch=download,
+        expected=f"No recordings{which} were found. Expected files such as "
+        f"{DATASETS[dataset].example}.",
     )
+    if is_list:
+        return dataclasses.replace(found, recordings=choose_files(found, split))
+    return dataclasses.replace(found, recordings=choose_split(found, dataset, split, ratio, rule))
 
 
 def _sensor_of_file(path: str, chip: str | None) -> Sensor:
@@ -222,11 +213,3 @@ def _sensor_after(sensor: Sensor, transforms: Sequence[EventTransform]) -> Senso
     for transform in transforms:
         sensor = Sensor(*transform.sensor_after(sensor))
     return sensor
-
-
-def _targets(found: Listing, label_transform: Callable[[int], Any] | None) -> Array:
-    """What the `label` field holds for each class."""
-    labels = range(len(found.classes))
-    if label_transform is None:
-        return np.array(labels, np.int64)
-    return np.stack([np.asarray(label_transform(label)) for label in labels])

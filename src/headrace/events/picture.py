@@ -13,9 +13,12 @@ from headrace.core.source import Source
 from headrace.core.types import Array
 from headrace.events.frames import to_frames
 from headrace.events.records import COLUMNS
+from headrace.io.classes import label_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+SAMPLES = 4
 
 _MOST_STEPS = 10
 _MOST_COLUMNS = 4
@@ -31,7 +34,6 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
     films = [_film(source, index) for index in indices]
     columns = min(_MOST_STEPS, max(len(pictures) for _, pictures in films))
     figure.set_size_inches(columns * _CELL_INCHES + 0.6, len(films) * _CELL_INCHES * 1.15 + 0.4)
-    figure.set_layout_engine("constrained")
     figure.suptitle("ON events in red, OFF events in blue", fontsize=10)
     for row, (title, pictures) in enumerate(films):
         for column, step in enumerate(spread(len(pictures), columns)):
@@ -49,12 +51,11 @@ def animate(source: Source, indices: Sequence[int], file: BinaryIO) -> None:
     from matplotlib.figure import Figure
     from PIL import Image  # Matplotlib depends on it.
 
-    canvas: Any = FigureCanvasAgg(figure := Figure())
+    canvas: Any = FigureCanvasAgg(figure := Figure(layout="constrained"))
     films = [_film(source, index) for index in indices]
     columns = min(len(films), _MOST_COLUMNS)
     rows = math.ceil(len(films) / columns)
     figure.set_size_inches(2 * columns * _CELL_INCHES, 2.2 * rows * _CELL_INCHES)
-    figure.set_layout_engine("constrained")
     images = []
     for cell, (title, pictures) in enumerate(films):
         axes = figure.add_subplot(rows, columns, cell + 1, xticks=[], yticks=[])
@@ -86,6 +87,5 @@ def _film(source: Source, index: int) -> tuple[str, Array]:
     full = np.percentile(counts, _FULL_COLOUR_PERCENTILE) if len(counts) else 1
     ink = (frames / full).clip(0, 1)
     pictures = (1 - ink[..., :1] * _OFF_INK) * (1 - ink[..., 1:2] * _ON_INK)
-    label, classes = np.asarray(sample["label"]), getattr(source, "classes", ())
-    is_class = label.ndim == 0 and label.dtype.kind in "iu" and 0 <= label < len(classes)
-    return f"sample {index}\n{classes[label] if is_class else label}", pictures
+    name = label_name(sample["label"], getattr(source, "classes", ()))
+    return f"sample {index}\n{name}", pictures

@@ -22,7 +22,6 @@ from headrace.events.reading import Naming
 from headrace.events.records import EVENT, Sensor
 from headrace.events.slicing import Slicing
 from headrace.events.source import EventSource, Output
-from headrace.events.transforms import fixed, random
 from headrace.events.transforms.base import Function
 from headrace.io.paths import listed_file
 from headrace.io.tables import StoredTable
@@ -157,14 +156,7 @@ def _source(
     return _StoredEvents(Listing("", tuple(classes), recordings), stored, **unchanged)
 
 
-_TRANSFORMS = (
-    *(fixed.CenterCrop, fixed.CropTime, fixed.Denoise, fixed.Downsample, fixed.FirstSaccade),
-    *(fixed.MergePolarities, fixed.Refractory, fixed.Stabilize, fixed.TimeAlignment),
-    *(random.DropEvent, random.DropEventByArea, random.DropEventByTime, random.EventDrop),
-    *(random.RandomCrop, random.RandomFlipLR, random.RandomFlipPolarity, random.RandomFlipUD),
-    *(random.RandomTimeReversal, random.SpatialJitter, random.TimeJitter, Function),
-)
 KINDS = {
     "source": _source,
-    **{kind.__name__: kind for kind in (*_TRANSFORMS, Augmentation, Output, Slicing)},
+    **{kind.__name__: kind for kind in (Augmentation, Function, Output, Slicing)},
 }

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from headrace.core.errors import DataError, listing
 from headrace.core.jit import lean_jit
-from headrace.core.options import check_int, check_number
+from headrace.core.options import check_int, check_number, check_switches
 from headrace.core.types import Array
 from headrace.events.records import time_of
 
@@ -44,6 +44,7 @@ class Slicing:
     lossless: bool = False
 
     def __post_init__(self) -> None:
+        check_switches(include_incomplete=self.include_incomplete, lossless=self.lossless)
         given = [mode for mode in MODES if getattr(self, mode) is not None]
         if len(given) != 1:
             raise ValueError(f"Give exactly one of {listing(MODES)}; got {listing(given)}.")

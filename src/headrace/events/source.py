@@ -26,6 +26,7 @@ from headrace.events.pipeline import Pipeline
 from headrace.events.pixels import Augmentation, Frames, write_rows
 from headrace.events.reading import Naming
 from headrace.events.records import COLUMNS, checked
+from headrace.io.classes import class_facts
 from headrace.io.files import probe_files
 
 LAYOUTS = ("TCHW", "THWC", "CTHW")
@@ -110,11 +111,10 @@ class EventSource(Source):
         return self._labels.copy()
 
     def summary(self) -> dict[str, str]:
-        sensor, counts = self._pipeline.sensor, np.unique(self._labels, return_counts=True)[1]
+        sensor = self._pipeline.sensor
         return {
             "data set": DATASETS[self._pipeline.dataset].title,
-            "classes": listing(self.classes, 12),
-            "samples a class": f"{counts.min()} to {counts.max()}",
+            **class_facts(self.classes, self._labels),
             "sensor": "each file's own" if sensor is None else f"{sensor.width} × {sensor.height}",
             "augmentation": listing(self._output.augmentation.steps),
         }

@@ -10,30 +10,39 @@ from collections.abc import Sequence
 import numpy as np
 
 from headrace.core.errors import DataError, listing
+from headrace.core.options import refuse_given
 from headrace.events.layouts import Listing, Recording
 from headrace.io import paths
-from headrace.io.classes import is_training, split_by_share
+from headrace.io.splits import is_training, missing_split, split_by_share
 
 SPLIT_RULES = ("share", "spikingjelly", "tebn")
 
+_PUBLIC_SHARE = 0.9
 _TEBN_TEST_FILES = 100
 
 
-def choose_split(found: Listing, split: str, ratio: float, rule: str) -> list[Recording]:
+def choose_split(
+    found: Listing, dataset: str, split: str, ratio: float | None, rule: str
+) -> list[Recording]:
     """The samples of "train", "val", "test" or "all", in the listing's order."""
     recordings = list(found.recordings)
+    has_splits = recordings[0].trains is not None
+    if has_splits:
+        own_rule = None if rule == "share" else rule
+        refuse_given("on data with splits of its own", split_ratio=ratio, split_rule=own_rule)
     if split == "all":
         return recordings
-    trains = is_training(split)
-    if recordings[0].trains is not None:
-        return [recording for recording in recordings if recording.trains == trains]
-    if rule == "tebn":
-        return [r for r in recordings if (_file_number(r.path) >= _TEBN_TEST_FILES) == trains]
-    ranked = recordings if rule == "share" else sorted(recordings, key=lambda r: r.path)
-    labels = np.array([recording.label for recording in ranked])
-    positions = split_by_share(labels, split, ratio, round if rule == "share" else math.ceil)
-    chosen = {ranked[position] for position in positions}
-    return [recording for recording in recordings if recording in chosen]
+    if has_splits:
+        chosen = [recording for recording in recordings if recording.trains == is_training(split)]
+    else:
+        usual = 1 if dataset == "folder" else _PUBLIC_SHARE
+        chosen = _by_rule(recordings, split, usual if ratio is None else ratio, rule)
+    if not chosen:
+        advice = "Choose another, such as 'all'" + ("." if has_splits else ", or set split_ratio.")
+        raise missing_split(
+            split, found.folder, f"None of its {len(recordings)} samples is in it. {advice}"
+        )
+    return chosen
 
 
 def choose_files(found: Listing, names: Sequence[str | os.PathLike[str]]) -> list[Recording]:
@@ -53,6 +62,17 @@ def choose_files(found: Listing, names: Sequence[str | os.PathLike[str]]) -> lis
             raise DataError(f"The split names {os.fspath(given)!r}, which {fault}.", found.folder)
         chosen += matches
     return chosen
+
+
+def _by_rule(recordings: list[Recording], split: str, ratio: float, rule: str) -> list[Recording]:
+    trains = is_training(split)
+    if rule == "tebn":
+        return [r for r in recordings if (_file_number(r.path) >= _TEBN_TEST_FILES) == trains]
+    ranked = recordings if rule == "share" else sorted(recordings, key=lambda r: r.path)
+    labels = np.array([recording.label for recording in ranked])
+    positions = split_by_share(labels, split, ratio, round if rule == "share" else math.ceil)
+    chosen = {ranked[position] for position in positions}
+    return [recording for recording in recordings if recording in chosen]
 
 
 def _file_number(path: str) -> int:

@@ -18,7 +18,6 @@ from headrace.images import convert
 from headrace.images.decode import MOST_PIXELS
 
 Size: TypeAlias = tuple[int, int]
-LAYOUTS = ("CHW", "HWC")
 
 _CHANNELS = (1, 3)
 

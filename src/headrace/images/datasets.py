@@ -20,7 +20,8 @@ from headrace.images.spatial import (
     Resize,
 )
 from headrace.io import paths
-from headrace.io.classes import class_names, split_folder
+from headrace.io.classes import class_names
+from headrace.io.splits import split_folder
 
 PHOTO_SIZE = 224
 _RESIZE_BEFORE_CROP = 256 / 224

@@ -9,7 +9,8 @@ from typing import Any
 from headrace.images.datasets import DATASETS, folders_with
 from headrace.images.decode import SUFFIXES
 from headrace.io import paths
-from headrace.io.classes import class_names, split_folder
+from headrace.io.classes import class_names
+from headrace.io.splits import split_folder
 
 _FILES_LOOKED_AT = 20
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from headrace.core import random
 from headrace.core.field import Spec
-from headrace.core.options import check_choice, check_dtype, check_number
+from headrace.core.options import GRID_LAYOUTS, check_choice, check_dtype, check_number
 from headrace.core.types import Array, Arrays
 from headrace.images import colour, convert
-from headrace.images.base import LAYOUTS, ByteTransform, PictureTransform, Size, flat
+from headrace.images.base import ByteTransform, PictureTransform, Size, flat
 from headrace.ops.cast import storage
 
 # In the order of the constants in `colour`.
@@ -77,7 +77,7 @@ class Normalize(PictureTransform):
         mean, std = _check_numbers("mean", self.mean), _check_numbers("std", self.std)
         if min(std) <= 0:
             raise ValueError(f"std must be above 0; got {self.std!r}.")
-        check_choice("layout", self.layout, (None, *LAYOUTS))
+        check_choice("layout", self.layout, (None, *GRID_LAYOUTS))
         self._set(mean=mean, std=std, dtype=check_dtype(self.dtype).name)
         self._set(_statistics=[np.resize(values, 3).astype(np.float32) for values in (mean, std)])
 

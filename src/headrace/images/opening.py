@@ -7,20 +7,25 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
-from headrace.core.errors import DataError, listing
+from headrace.core.errors import listing
 from headrace.core.options import (
     FLOAT_DTYPES,
+    GRID_LAYOUTS,
     check_choice,
     check_dtype,
+    check_functions,
     check_int,
     check_number,
+    check_switches,
+    refuse_given,
 )
 from headrace.core.source import Source
 from headrace.core.transform import Transform
 from headrace.core.types import DType, PathLike
-from headrace.images import archives, cifar, idx
-from headrace.images.base import LAYOUTS, check_size, form_of
+from headrace.images import cifar, downloads, idx
+from headrace.images.base import check_size, form_of
 from headrace.images.datasets import (
     CIFARS,
     DATASETS,
@@ -35,8 +40,9 @@ from headrace.images.source import ImageSource, Relabel
 from headrace.images.splits import open_split
 from headrace.images.stored import StoredPictures
 from headrace.io import paths
-from headrace.io.classes import is_training
-from headrace.io.download import download as download_archives
+from headrace.io.classes import label_table
+from headrace.io.datasets import find_dataset
+from headrace.io.splits import is_training
 
 
 def open(
@@ -48,7 +54,7 @@ def open(
     transform: Sequence[Transform | Callable[[Any], Any]] | Step | None = None,
     label_transform: Callable[[int], Any] | None = None,
     normalize: bool | tuple[Any, Any] | None = None,
-    dtype: Any = "float32",
+    dtype: npt.DTypeLike = "float32",
     layout: str = "CHW",
     size: int | Sequence[int] | None = None,
     split_ratio: float | None = None,
@@ -86,17 +92,20 @@ def open(
         download: Fetch the data set if it is not there.
     """
     check_choice("dataset", dataset, DATASETS)
-    check_choice("layout", layout, LAYOUTS)
+    check_choice("layout", layout, GRID_LAYOUTS)
+    check_switches(augment=augment, coarse_labels=coarse_labels, time_first=time_first)
+    check_switches(cache=cache, download=download)
+    check_functions(label_transform=label_transform)
     training, dtype = is_training(split), check_dtype(dtype, (*FLOAT_DTYPES, "uint8"))
     is_stored = dataset in IDX_CLASSES or dataset in CIFARS
     if is_stored:
-        _refuse(f"with {dataset}", size=size, split_ratio=split_ratio, reduce_to=reduce_to)
+        refuse_given(f"with {dataset}", size=size, split_ratio=split_ratio, reduce_to=reduce_to)
     if transform is not None:
-        _refuse("with transform=, which replaces the chain", augment=augment, size=size)
+        refuse_given("with transform=, which replaces the chain", augment=augment, size=size)
     if dataset != "cifar100":
-        _refuse(f"with {dataset}", coarse_labels=coarse_labels or None)
+        refuse_given(f"with {dataset}", coarse_labels=coarse_labels or None)
     if time_steps is None:
-        _refuse("without time_steps", time_first=time_first or None)
+        refuse_given("without time_steps", time_first=time_first or None)
     else:
         time_steps = check_int("time_steps", time_steps, 1)
     if split_ratio is not None:
@@ -127,14 +136,8 @@ def open(
         normalize = DATASETS[dataset].mean, DATASETS[dataset].std
     chain = _finished(_chained(pictures, steps, dtype), normalize, dtype, layout)
     if label_transform is not None:
-        chain = chain.transform(Relabel.by(label_transform, pictures.classes))
+        chain = chain.transform(Relabel(label_table(pictures.classes, label_transform)))
     return ImageSource(chain, f"{dataset}, {split}", time_steps, bool(time_first))
-
-
-def _refuse(circumstance: str, **options: object) -> None:
-    for name, value in options.items():
-        if value is not None:
-            raise ValueError(f"{name} cannot be used {circumstance}.")
 
 
 def _check_steps(transform: Any) -> list[Step]:
@@ -148,21 +151,14 @@ def _check_steps(transform: Any) -> list[Step]:
 
 
 def _find(dataset: str, root: str, training: bool, download: bool) -> str:
-    """The folder that holds the split, downloaded first if that is allowed and needed."""
-    folder = next(folders_with(dataset, root, training), None)
-    if folder is None and download and dataset in archives.ARCHIVES:
-        download_archives(archives.for_split(dataset, training), root)
-        folder = next(folders_with(dataset, root, training), None)
-    if folder is not None:
-        return folder
-    advice = "Check the path" + (", or pass download=True." if dataset != "folder" else ".")
-    if not paths.is_folder(root):
-        raise DataError(f"There is no such folder. {advice}", root)
-    raise DataError(
-        f"The {'training' if training else 'held-out'} split of {dataset} is neither here nor in "
-        f"{listing(DATASETS[dataset].places)}. The folder holds: "
-        f"{listing((entry.name for entry in paths.list_folder(root)), 10)}. {advice}",
+    """The folder that holds the split."""
+    return find_dataset(
+        lambda: next(folders_with(dataset, root, training), None),
         root,
+        downloads.for_split(dataset, training),
+        fetch=download,
+        expected=f"The {'training' if training else 'held-out'} split of {dataset} is neither "
+        f"here nor in {listing(DATASETS[dataset].places)}.",
     )
 
 

@@ -14,9 +14,12 @@ from headrace.core.transform import Transformed
 from headrace.core.types import Array
 from headrace.images.base import form_of
 from headrace.images.levels import Normalize
+from headrace.io.classes import label_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+SAMPLES = 24
 
 _MOST_COLUMNS = 8
 _CELL_INCHES = 1.6
@@ -27,7 +30,6 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
     columns = min(len(indices), _MOST_COLUMNS)
     rows = math.ceil(len(indices) / columns)
     figure.set_size_inches(columns * _CELL_INCHES, rows * _CELL_INCHES * 1.15)
-    figure.set_layout_engine("constrained")
     classes, step = getattr(source, "classes", ()), _normalizing_step(source)
     for cell, index in enumerate(indices):
         sample = source[index]
@@ -38,9 +40,7 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
             levels = levels.astype(np.float32) * np.array(step.std) + np.array(step.mean)
         axes = figure.add_subplot(rows, columns, cell + 1)
         axes.imshow(levels.clip(0, 1), cmap="gray", vmin=0, vmax=1)
-        label = np.asarray(sample["label"])
-        is_class = label.ndim == 0 and label.dtype.kind in "iu" and 0 <= label < len(classes)
-        name = classes[label] if is_class else label
+        name = label_name(sample["label"], classes)
         axes.set_title(f"{index}: {name}", fontsize=9, parse_math=False)
         axes.set_axis_off()
 

@@ -14,10 +14,9 @@ from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
 from headrace.core.types import Array, Arrays, Fingerprint
-from headrace.images import levels, spatial
-from headrace.images.autoaugment import AutoAugment
 from headrace.images.decode import Picture
 from headrace.images.folders import PictureFiles
+from headrace.images.levels import Relayout
 from headrace.images.singly import Pictures, Singly, _Callables, _Stage
 from headrace.images.source import ImageSource, Relabel
 from headrace.io.paths import listed_file
@@ -112,9 +111,4 @@ def _singly(table: StoredTable, channels: int, steps: Sequence[Any], **unchanged
     return Singly(pictures, steps, **unchanged)
 
 
-_TRANSFORMS = (
-    *(AutoAugment, levels.ColorJitter, levels.Normalize, levels.Relayout, Relabel),
-    *(spatial.CenterCrop, spatial.Cutout, spatial.Pad, spatial.RandomCrop, spatial.RandomFlip),
-    *(spatial.RandomResizedCrop, spatial.RandomRotation, spatial.Resize),
-)
-KINDS = {"source": ImageSource, "singly": _singly, **{kind.__name__: kind for kind in _TRANSFORMS}}
+KINDS = {"source": ImageSource, "singly": _singly, "Relabel": Relabel, "Relayout": Relayout}

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
 
-import numpy as np
-
-from headrace.core.errors import listing
 from headrace.core.field import Field, Spec
 from headrace.core.recipe import Recipe
 from headrace.core.request import Request
 from headrace.core.source import Source
 from headrace.core.transform import Transform, Wrapper
 from headrace.core.types import Array, Arrays, Fingerprint
+from headrace.io.classes import class_facts
 
 # A chain runs on about this many pixel values at a time, which then stay in the processor's cache.
 _VALUES_AT_ONCE = 1 << 21
-_CLASSES_SHOWN = 10
 
 
 class ImageSource(Wrapper):
@@ -69,12 +64,7 @@ class ImageSource(Wrapper):
         return self.source.labels()
 
     def summary(self) -> dict[str, str]:
-        counts = np.bincount(self.base.labels(), minlength=len(self.classes))
-        return {
-            "data set": self._title,
-            "classes": f"{len(self.classes)}: {listing(self.classes, _CLASSES_SHOWN)}",
-            "samples a class": f"{counts.min():,} to {counts.max():,}",
-        }
+        return {"data set": self._title, **class_facts(self.classes, self.base.labels())}
 
     def _recipe(self) -> Recipe:
         steps, first = self._time
@@ -92,14 +82,6 @@ class Relabel(Transform):
     """Replace each label with its row of `table`."""
 
     table: Array
-
-    @classmethod
-    def by(cls, function: Callable[[int], Any], classes: Sequence[str]) -> Relabel:
-        """Call `function` once for each class."""
-        table = np.array([np.asarray(function(label)) for label in range(len(classes))])
-        if table.dtype.hasobject:
-            raise ValueError("label_transform must return numbers, text or arrays of one shape.")
-        return cls(table)
 
     def outputs(self, spec: Spec) -> Spec:
         return {"label": Field(self.table.shape[1:], self.table.dtype)}

@@ -3,9 +3,18 @@
 from __future__ import annotations
 
 from headrace.core.errors import DataError, listing
+from headrace.core.options import refuse_given
 from headrace.images.datasets import CALTECH_CLUTTER
 from headrace.images.folders import PictureFiles
-from headrace.io.classes import class_names, is_training, split_by_share, split_folder
+from headrace.io.classes import class_names
+from headrace.io.splits import (
+    class_split_folders,
+    is_training,
+    missing_split,
+    reached_split,
+    split_by_share,
+    split_folders,
+)
 
 _CALTECH_SHARE = 0.9
 
@@ -22,18 +31,18 @@ def open_split(
     """The pictures of `split` in `root`, which holds either split folders or class folders."""
     if dataset == "imagenet" and split == "test":  # Its own test pictures have no labels.
         split = "val"
-    train, held_out = _split_folders(dataset, root, split)
-    if held_out is not None and split_ratio is not None:
-        raise ValueError(f"split_ratio is for data without a held-out folder; this has {held_out}.")
-    if dataset == "caltech101" and split_ratio is None:
-        split_ratio = _CALTECH_SHARE
-    if held_out is not None:
-        folder = train if is_training(split) else held_out
+    folders = split_folders(root) if dataset == "imagenet" else class_split_folders(root)
+    train, has_held_out = folders.get("train"), bool(folders.keys() - {"train"})
+    if has_held_out:
+        refuse_given("on data with splits of its own", split_ratio=split_ratio)
+        folder = folders.get(reached_split(split, folders))
     else:
+        if dataset == "caltech101" and split_ratio is None:
+            split_ratio = _CALTECH_SHARE
         folder = (train or root) if is_training(split) or split_ratio is not None else None
     if folder is None:
-        advice = "Choose another split." if held_out else "Give split_ratio= to hold pictures out."
-        raise DataError(f"There is no folder for the split {split!r}. {advice}", root)
+        advice = "Choose another." if has_held_out else "Give split_ratio= to hold pictures out."
+        raise missing_split(split, root, advice)
 
     present = classes = _classes_in(folder, dataset)
     if train not in (None, folder):
@@ -48,19 +57,8 @@ def open_split(
     if split_ratio is not None:
         pictures.keep(split_by_share(pictures.labels(), split, split_ratio))
         if not len(pictures):
-            raise ValueError(f"With split_ratio={split_ratio}, the split {split!r} is empty.")
+            raise missing_split(split, root, f"split_ratio={split_ratio} leaves it empty.")
     return pictures
-
-
-def _split_folders(dataset: str, root: str, split: str) -> tuple[str | None, str | None]:
-    """The training folder and the held-out one, where they exist."""
-    found = split_folder(root, "train"), split_folder(root, "val" if split == "train" else split)
-    folders = [folder for folder in found if folder is not None]
-    # Among other folders, one called "train" with no classes in it is a class: railway trains.
-    are_classes = len(class_names(root)) > len(folders) and not any(map(class_names, folders))
-    if dataset != "imagenet" and are_classes:
-        return None, None
-    return found
 
 
 def _classes_in(folder: str, dataset: str) -> list[str]:

@@ -1,36 +1,17 @@
-"""Data sets kept as one folder for each class, and their splits."""
+"""Data sets kept as one folder for each class, and their labels."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from headrace.core.options import check_choice
+from headrace.core.errors import listing
 from headrace.core.types import Array
 from headrace.io import paths
 
-SPLITS = ("train", "val", "test")
-
-
-def is_training(split: str) -> bool:
-    """Whether `split` is "train". With one held-out split, "val" and "test" both mean that one."""
-    return check_choice("split", split, SPLITS) == "train"
-
-
-def split_folder(root: str, split: str) -> str | None:
-    """The sub-folder of `root` that holds `split`, in any letter case; None if there is none.
-
-    "val" and "test" each fall back to the other's folder.
-    """
-    validation = ["val", "valid", "validation"]
-    if is_training(split):
-        wanted = ["train", "training"]
-    else:
-        wanted = [*validation, "test"] if split == "val" else ["test", *validation]
-    present = {e.name.lower(): e.path for e in paths.list_folder(root) if e.is_folder}
-    return next((present[name] for name in wanted if name in present), None)
+_CLASSES_SHOWN = 10
 
 
 def class_names(folder: str, ignored: Collection[str] = ()) -> list[str]:
@@ -66,17 +47,27 @@ def class_files(
     return sorted((path for path in found if path.lower().endswith(endings)), key=place)
 
 
-def split_by_share(
-    labels: Array, split: str, share: float, rounded: Callable[[float], int] = round
-) -> Array:
-    """The int64 positions of `split`, where each class's first `share` of samples trains.
+def label_table(classes: Sequence[str], label_transform: Callable[[int], Any] | None) -> Array:
+    """What the `label` field holds for each class, under the option `label_transform`."""
+    if label_transform is None:
+        return np.arange(len(classes), dtype=np.int64)
+    rows = [np.asarray(label_transform(label)) for label in range(len(classes))]
+    if len({row.shape for row in rows}) > 1 or any(row.dtype.hasobject for row in rows):
+        raise ValueError("label_transform must return numbers, text or arrays of one shape.")
+    return np.stack(rows)
 
-    Args:
-        labels: Each sample's class, (n,).
-        rounded: Makes a class's count of training samples whole. `round` sends halves to even.
-    """
-    trains = np.zeros(len(labels), bool)
-    by_class = np.argsort(labels, kind="stable")
-    for members in np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1):
-        trains[members[: rounded(share * len(members))]] = True
-    return np.flatnonzero(trains == is_training(split))
+
+def label_name(label: Any, classes: Sequence[str]) -> str:
+    """A label's class, for a title; or its value, if a transform has made it something else."""
+    label = np.asarray(label)
+    is_class = label.ndim == 0 and label.dtype.kind in "iu" and 0 <= label < len(classes)
+    return classes[int(label)] if is_class else str(label)
+
+
+def class_facts(classes: Sequence[str], labels: Array) -> dict[str, str]:
+    """The lines about classes in a source's summary."""
+    counts = np.bincount(labels, minlength=len(classes))
+    return {
+        "classes": f"{len(classes)}: {listing(classes, _CLASSES_SHOWN)}",
+        "samples a class": f"{counts.min():,} to {counts.max():,}",
+    }

@@ -16,6 +16,7 @@ from headrace.core.types import Array, PathLike
 from headrace.io import paths
 from headrace.io.files import File, read_file
 from headrace.io.npy import open_npy
+from headrace.ops import moments
 
 _MANIFEST = "statistics.json"
 _FORMAT = "headrace.statistics"
@@ -58,9 +59,9 @@ class Statistics:
         mean.flags.writeable = std.flags.writeable = False
         vars(self).update(mean=mean, std=std)
 
-    def save(self, folder: PathLike) -> list[Path]:
+    def save(self, directory: PathLike) -> list[Path]:
         """Write FourCastNet's `.npy` files and a `statistics.json`; returns their paths."""
-        target = Path(folder).expanduser()
+        target = Path(directory).expanduser()
         manifest: dict[str, Any] = {"format": _FORMAT, "version": _VERSION, "names": self.names}
         manifest["digests"] = digests = {}
         for name, file_name in _FILES.items():
@@ -79,13 +80,31 @@ class Statistics:
         return [target / _FILES[name] for name in digests] + [target / _MANIFEST]
 
     @classmethod
-    def load(cls, folder: PathLike) -> Statistics:
+    def load(cls, directory: PathLike) -> Statistics:
         """Read what `save` wrote, or any folder with `global_means.npy` and `global_stds.npy`."""
-        return load_statistics(folder, with_cells=True)
+        return _load(directory, with_cells=True)
 
 
-def load_statistics(folder: PathLike, *, with_cells: bool) -> Statistics:
-    """`Statistics.load`, which can leave out the large mean at each cell."""
+def statistics_of(sums: Array, names: tuple[str, ...] | None, **others: Any) -> Statistics:
+    """The figures of (channels, 5) `ops.moments`. A channel without values gets NaN."""
+    present = np.where(sums[:, moments.COUNT] > 0, 1.0, np.nan)
+    return Statistics(
+        mean=sums[:, moments.MEAN] * present,
+        std=moments.deviation(sums),
+        names=names,
+        count=sums[:, moments.COUNT].astype(np.int64),
+        minimum=sums[:, moments.LOWEST] * present,
+        maximum=sums[:, moments.HIGHEST] * present,
+        **others,
+    )
+
+
+def given_statistics(stats: Statistics | PathLike) -> Statistics:
+    """What the option `stats` stands for. From a folder, the mean at each cell is not read."""
+    return stats if isinstance(stats, Statistics) else _load(stats, with_cells=False)
+
+
+def _load(folder: PathLike, *, with_cells: bool) -> Statistics:
     folder = paths.resolve(folder)
     if paths.is_file(folder):
         raise DataError("Give the folder that holds global_means.npy and global_stds.npy.", folder)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy.typing as npt
+
 from headrace.core.options import check_choice
 from headrace.io.paths import Paths, find_files
 from headrace.motion.options import METRES_PER_PIXEL, SIZE, Options
@@ -17,7 +19,7 @@ def open(
     agent_types: Sequence[str] | None = None,
     vectors: bool = False,
     layout: str = "HWC",
-    dtype: str = "uint8",
+    dtype: npt.DTypeLike = "uint8",
     size: int | tuple[int, int] = SIZE,
     metres_per_pixel: float = METRES_PER_PIXEL,
     agent_position: tuple[float, float] | None = None,

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from headrace.core.options import FLOAT_DTYPES, check_choice, check_dtype, check_ints, check_number
+from headrace.core.options import (
+    FLOAT_DTYPES,
+    check_choice,
+    check_dtype,
+    check_ints,
+    check_names,
+    check_number,
+    check_switches,
+)
 from headrace.core.types import Array
 from headrace.motion.scene import AGENT_TYPES
 
@@ -51,19 +58,20 @@ class Options:
         check_choice("agents", self.agents, MODES)
         check_choice("layout", self.layout, LAYOUTS)
         check_choice("road_rule", self.road_rule, ROAD_RULES)
+        check_switches(vectors=self.vectors, draw_agent_zero=self.draw_agent_zero)
         size = check_ints("size", self.size, 2, 1)
         if max(size) > LARGEST_SIZE:
             raise ValueError(f"size must be at most {LARGEST_SIZE}; got {self.size}.")
         types = AGENT_TYPES if self.agent_types is None else self.agent_types
         vars(self).update(
-            agent_types=_names("agent_types", types, AGENT_TYPES),
+            agent_types=check_names("agent_types", types, AGENT_TYPES),
             vectors=bool(self.vectors),
             dtype=check_dtype(self.dtype, ("uint8", *FLOAT_DTYPES)).name,
             size=size,
             metres_per_pixel=check_number("metres_per_pixel", self.metres_per_pixel, 1e-3, 1e3),
             agent_position=_position(self.agent_position, *size),
             draw_agent_zero=bool(self.draw_agent_zero),
-            fixes=_names("fixes", self.fixes, FIXES),
+            fixes=check_names("fixes", self.fixes, FIXES),
         )
         if not self.agent_types:
             raise ValueError("agent_types is empty. Name a type, or pass None for all of them.")
@@ -72,13 +80,6 @@ class Options:
         """Whether agents with these positions in `AGENT_TYPES` may be targets."""
         taken: Array = np.array([name in self.agent_types for name in AGENT_TYPES])[numbers]
         return taken
-
-
-def _names(option: str, given: object, known: Sequence[str]) -> tuple[str, ...]:
-    """One name, several or "all", in the order of `known`."""
-    names = given if isinstance(given, Collection) and not isinstance(given, str) else [given]
-    chosen = {check_choice(option, name, (*known, "all")) for name in names}
-    return tuple(name for name in known if name in chosen or "all" in chosen)
 
 
 def _position(given: Any, height: int, width: int) -> tuple[float, ...]:

@@ -17,6 +17,8 @@ from headrace.motion.scene import AGENT_TYPES, HISTORY_STEPS
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+SAMPLES = 6
+
 _MOST_COLUMNS = 3
 _PANEL_INCHES = 4
 _TARGET, _OTHERS, _FUTURE = (0.95, 0.45, 0.0), (0.1, 0.4, 0.85), (0.75, 0.0, 0.75)
@@ -31,7 +33,6 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
     columns = min(len(indices), _MOST_COLUMNS)
     rows = math.ceil(len(indices) / columns)
     figure.set_size_inches(_PANEL_INCHES * columns, _PANEL_INCHES * rows + 0.5)
-    figure.set_layout_engine("constrained")
     for panel, index in enumerate(indices):
         _draw_sample(figure.add_subplot(rows, columns, panel + 1), source[index], options)
     names = {"target": _TARGET, "other agents": _OTHERS, "future path": _FUTURE}

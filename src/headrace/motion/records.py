@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
-from headrace.core.errors import DataError, DataWarning
+from headrace.core.errors import DataError, warn
 from headrace.core.types import Array, Arrays
 from headrace.io.index import saved_index
 from headrace.io.tfrecord import RecordError, RecordFile
@@ -92,7 +91,7 @@ def report_faults(path: str, faults: Sequence[str], skip: bool, switch: str) -> 
     for fault in faults:
         if not skip:
             raise DataError(f"{fault} To leave out what cannot be read, pass {switch}.", path)
-        warnings.warn(f"Left out damaged data. {path}: {fault}", DataWarning, stacklevel=4)
+        warn(f"Left out damaged data. {fault}", path)
 
 
 def _index(file: RecordFile) -> Arrays:

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from headrace.core.errors import listing, suggestion
-from headrace.core.options import check_choice
+from headrace.core.options import check_choice, check_switches
 from headrace.core.types import Array, PathLike
 from headrace.io import paths
 from headrace.mri import dicom, nifti, pairs, skm
@@ -27,7 +27,7 @@ def open(
     aggregate_cartilage: bool = True,
     patch: int | Sequence[int] | None = None,
     shape: int | Sequence[int] | None = None,
-    augment: bool | str = False,
+    augment: bool | str | None = False,
     patches_per_scan: int = 1,
     foreground: float = 0.0,
     grid: bool = False,
@@ -73,6 +73,7 @@ def open(
         scans: Take only the scans with these ids.
         mmap: Map uncompressed files into memory. Turn it off if they may shrink while in use.
     """
+    check_switches(aggregate_cartilage=aggregate_cartilage, grid=grid, flip_rl=flip_rl, mmap=mmap)
     options = checked_options(
         normalize=normalize,
         shape=shape,

@@ -6,7 +6,15 @@ import dataclasses
 import math
 from typing import Any
 
-from headrace.core.options import check_choice, check_dtype, check_int, check_ints, check_number
+from headrace.core.options import (
+    check_choice,
+    check_dtype,
+    check_int,
+    check_ints,
+    check_number,
+    check_switches,
+    refuse_given,
+)
 from headrace.mri.survey import NORMALIZATIONS
 from headrace.mri.volume import MOST_VOXELS
 
@@ -41,11 +49,13 @@ class Options:
             )
         check_choice("normalize", self.normalize, (None, *NORMALIZATIONS))
         if self.patch is None:
-            self._require_defaults("patch", "patches_per_scan", "foreground", "grid", "overlap")
+            self._require_defaults(
+                "without patch", "patches_per_scan", "foreground", "grid", "overlap"
+            )
         elif self.grid:
-            self._require_defaults("random patches, not a grid", "patches_per_scan", "foreground")
+            self._require_defaults("with grid=True", "patches_per_scan", "foreground")
         else:
-            self._require_defaults("grid=True", "overlap")
+            self._require_defaults("without grid=True", "overlap")
         if self.patch and any(o >= size for o, size in zip(self.overlap, self.patch, strict=True)):
             raise ValueError(f"overlap must be below patch={self.patch}; got {self.overlap}.")
 
@@ -54,17 +64,17 @@ class Options:
         """The letters of the mask's axes."""
         return self.layout.replace("C", "")
 
-    def _require_defaults(self, needed: str, *names: str) -> None:
+    def _require_defaults(self, circumstance: str, *names: str) -> None:
         defaults = {"patches_per_scan": 1, "foreground": 0, "grid": False, "overlap": (0, 0, 0)}
-        for name in names:
-            if getattr(self, name) != defaults[name]:
-                raise ValueError(f"{name} has no effect here: it needs {needed}.")
+        changed = {name: True for name in names if getattr(self, name) != defaults[name]}
+        refuse_given(circumstance, **changed)
 
 
-def checked_options(*, augment: bool | str, **given: Any) -> Options:
+def checked_options(*, augment: bool | str | None, **given: Any) -> Options:
     """`Options` from the keywords of `open`."""
     if not isinstance(augment, str):
-        augment = STORED_AXES if check_choice("augment", augment, (False, True, None)) else ""
+        check_switches(augment=augment)
+        augment = STORED_AXES if augment else ""
     elif not set(augment) <= set(STORED_AXES):
         raise ValueError(f"augment must be True, False or axes such as 'XY'; got {augment!r}.")
     given.update(
@@ -76,7 +86,7 @@ def checked_options(*, augment: bool | str, **given: Any) -> Options:
         overlap=check_ints("overlap", given["overlap"], 3, 0),
         flip_rl=bool(given["flip_rl"]),
         dtype=check_dtype(given["dtype"]).name,
-        mask_dtype=_checked_mask_dtype(given["mask_dtype"]),
+        mask_dtype=check_dtype(given["mask_dtype"], _MASK_DTYPES, "mask_dtype").name,
     )
     return Options(mirror="".join(sorted(set(augment))), **given)
 
@@ -88,10 +98,3 @@ def _checked_size(name: str, value: object) -> tuple[int, ...] | None:
     if math.prod(size) > MOST_VOXELS:
         raise ValueError(f"{name} may have at most {MOST_VOXELS:,} voxels; got {size}.")
     return size
-
-
-def _checked_mask_dtype(value: object) -> str:
-    try:
-        return check_dtype(value, _MASK_DTYPES).name
-    except ValueError as error:
-        raise ValueError(f"mask_{error}") from None

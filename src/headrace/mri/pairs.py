@@ -13,7 +13,7 @@ import numpy as np
 
 from headrace.core.errors import DataError, listing
 from headrace.io import paths
-from headrace.io.classes import split_folder
+from headrace.io.splits import missing_split, split_folder
 from headrace.mri import dicom, nifti
 from headrace.mri.scan import Scan
 
@@ -118,14 +118,14 @@ def _folder_pairs(root: str, split: str) -> list[Pair]:
     if any(images in present for images, _ in _DECATHLON.values()):
         offered = [name for name, (images, _) in _DECATHLON.items() if images in present]
         if split not in offered:
-            raise ValueError(f"{root} has the splits {listing(offered)}; got split={split!r}.")
+            raise missing_split(split, root, f"It has {listing(offered)}.")
         image_folder, label_folder = (present.get(name) for name in _DECATHLON[split])
         assert image_folder is not None
         masks = _volumes(label_folder) if label_folder else []
         return _matched(_volumes(image_folder), masks, root, numbered_channels=True)
     folder = split_folder(root, split)
     if folder is None and (split != "train" or split_folder(root, "val")):
-        raise ValueError(f"{root} has no folder for split={split!r}. Give the folder of the scans.")
+        raise missing_split(split, root, "Give the folder of the scans.")
     folder = folder or root
     found = _volumes(folder)
     masks = [path for path in found if _LABEL_WORDS & set(_words(path[len(folder) :]))]

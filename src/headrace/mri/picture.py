@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+SAMPLES = 2
+
 _PANEL_INCHES = 3.0
 _MASK_OPACITY = 0.6
 _WINDOW_PERCENTILES = (0.5, 99.8)
@@ -25,7 +27,6 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
     from matplotlib.patches import Patch
 
     figure.set_size_inches(3 * _PANEL_INCHES, len(indices) * _PANEL_INCHES + 0.6)
-    figure.set_layout_engine("constrained")
     axes = source.spec["image"].axes
     names = [name for name in axes if name != "channel"]
     has_boxes = False

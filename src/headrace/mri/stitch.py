@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core.source import Source
+from headrace.core.tensors import as_numpy
 from headrace.core.types import Array
 from headrace.mri.source import MriSource
 
@@ -40,7 +41,7 @@ class Stitcher:
             predictions: An array or a tensor with a row for each sample, shaped like the mask or,
                 with any number of channels, like the image.
         """
-        values = _as_array(predictions)
+        values = as_numpy(predictions)
         channels_last = self._channels_last and values.ndim == 5
         rows = np.moveaxis(values, -1, 1) if channels_last else values
         count = len(batch["corner"])
@@ -49,8 +50,8 @@ class Stitcher:
                 f"Expected predictions for {count} patches of {self._patch}, laid out like the "
                 f"mask or the image; got the shape {values.shape}."
             )
-        corners, finished = _as_array(batch["corner"]), {}
-        for row in np.flatnonzero(_as_array(batch["valid"])):
+        corners, finished = as_numpy(batch["corner"]), {}
+        for row in np.flatnonzero(as_numpy(batch["valid"])):
             name = str(batch["scan_id"][row])
             shape, patch_count = self._scans[name]
             if name not in self._unfinished:
@@ -87,12 +88,3 @@ class _Canvas:
         if self._counts is not None:
             self._values /= self._counts
         return self._values
-
-
-def _as_array(values: Any) -> Array:
-    if hasattr(values, "detach"):  # A PyTorch tensor, which may be on a device or in bfloat16.
-        values = values.detach().cpu()
-        if values.is_floating_point() and values.element_size() < 4:
-            values = values.float()
-        values = values.numpy()
-    return np.asarray(values)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import overload
 
-from headrace.core.options import check_int
+from headrace.core.options import check_int, check_switches
 from headrace.core.progress import progress_bar
 from headrace.core.source import Source
 from headrace.core.types import PathLike
@@ -114,6 +114,7 @@ def open_prepared(directory: PathLike, *, code: Sequence[object] = (), mmap: boo
         mmap: Map uncompressed shards into memory. False copies them, which is slower but
             survives a shard that another program cuts short in mid-read.
     """
+    check_switches(mmap=mmap)
     return read_manifest(paths.resolve(directory), code, bool(mmap))
 
 
@@ -131,6 +132,7 @@ def run(
     """`prepare`, with an account of what it did."""
     if not isinstance(source, Source):
         raise ValueError(f"prepare takes a Source, not {type(source).__name__}.")
+    check_switches(compress=compress)
     threads, share = executors.check_executor(executor, threads), executors.check_part(part)
     folder = folders.local_folder(directory)
     with folders.changing(folder):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
+import importlib.util
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +16,7 @@ from headrace.core.transform import Fixed, Transformed
 from headrace.core.views import Concat, Mix, Subset
 from headrace.io.shards import Layout
 from headrace.io.statistics import Statistics
+from headrace.ops.symmetries import Symmetry
 from headrace.preparation.source import Prepared
 
 
@@ -56,11 +57,19 @@ def kind_of(value: object) -> str | None:
 
 
 def _kinds(domain: str) -> Mapping[str, Callable[..., Any]]:
+    """A domain's exported dataclasses, and the `KINDS` of its `prepared` module if it has one."""
     if domain == "core":
         return _CORE_KINDS
     if domain not in headrace._DOMAINS:
         raise KeyError(domain)
-    return dict(importlib.import_module(f"headrace.{domain}.prepared").KINDS)
+    package = importlib.import_module(f"headrace.{domain}")
+    exported = {name: getattr(package, name) for name in package.__all__}
+    kinds: dict[str, Any] = {
+        n: kind for n, kind in exported.items() if dataclasses.is_dataclass(kind)
+    }
+    if importlib.util.find_spec(f"headrace.{domain}.prepared"):
+        kinds |= importlib.import_module(f"headrace.{domain}.prepared").KINDS
+    return kinds
 
 
 def _is_worth_storing(source: Transformed) -> bool:
@@ -86,5 +95,5 @@ _CORE_KINDS: dict[str, Callable[..., Any]] = {
     "map": Mapped,
     "mix": _mix,
     "concat": Concat,
-    **{kind.__name__: kind for kind in (Field, Fixed, Layout, Statistics)},
+    **{kind.__name__: kind for kind in (Field, Fixed, Layout, Statistics, Symmetry)},
 }

@@ -24,7 +24,7 @@ from headrace.core.progress import progress_bar
 from headrace.core.request import Context
 from headrace.core.source import Measured, Source
 from headrace.core.types import Array, Arrays, PathLike
-from headrace.io.statistics import Statistics
+from headrace.io.statistics import Statistics, statistics_of
 from headrace.ops import moments
 from headrace.preparation import executors, identity
 from headrace.preparation import folder as folders
@@ -184,19 +184,10 @@ class _Plan:
         for piece in pieces:
             _merge(sums, piece)
         values, *change = sums["moments"]
-        present = np.where(values[:, moments.COUNT] > 0, 1.0, np.nan)
         with np.errstate(invalid="ignore"):
             time_mean = sums["cells"] / sums["counts"] if "cells" in sums else None
-        return Statistics(
-            mean=values[:, moments.MEAN] * present,
-            std=moments.deviation(values),
-            names=self.measured.names,
-            count=values[:, moments.COUNT].astype(np.int64),
-            minimum=values[:, moments.LOWEST] * present,
-            maximum=values[:, moments.HIGHEST] * present,
-            diff_std=moments.deviation(change[0]) if change else None,
-            time_mean=time_mean,
-        )
+        diff_std = moments.deviation(change[0]) if change else None
+        return statistics_of(values, self.measured.names, diff_std=diff_std, time_mean=time_mean)
 
     def _measure_batch(self, context: Context, rows: range) -> tuple[Array, Array | None]:
         """The moments of some samples, and their values if those are summed at each cell."""

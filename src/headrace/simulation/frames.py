@@ -19,7 +19,7 @@ from headrace.core.types import Array, Arrays, DType, Fingerprint
 from headrace.io.arrays import ContiguousArray, c_strides, relative
 from headrace.io.files import fingerprint_files
 from headrace.io.index import saved_index
-from headrace.io.statistics import Statistics
+from headrace.io.statistics import Statistics, statistics_of
 from headrace.io.windows import run_ticks
 from headrace.ops import moments
 from headrace.simulation.runs import CHANNEL, TIME, TRAJECTORY, Grid, Variable
@@ -129,14 +129,7 @@ class Frames(Source):
                     "statistics. Leave that part out with variables or frames.",
                     self.files[0].path if len(self.spans) == 1 else None,
                 )
-        return Statistics(
-            mean=found[:, moments.MEAN],
-            std=deviation,
-            names=self.names,
-            count=found[:, moments.COUNT].astype(np.int64),
-            minimum=found[:, moments.LOWEST],
-            maximum=found[:, moments.HIGHEST],
-        )
+        return statistics_of(found, self.names)
 
     def _moments(self) -> Arrays:
         total = np.empty((0, len(self.channels), 5))

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.options import check_choice, check_int, check_number
+from headrace.core.options import GRID_LAYOUTS, check_choice, check_int, check_number
+from headrace.core.tensors import as_numpy
 from headrace.core.types import Array
 from headrace.io.statistics import Statistics
 from headrace.ops import moments
-from headrace.simulation.stacks import LAYOUTS, along_channels, as_numpy, like, stack_shape
+from headrace.simulation.stacks import along_channels, like, stack_shape
 
 TRAINED_KINDS = ("train_ds", "channelwise_train_ds", "custom")
 FRAME_KINDS = ("frame", "channelwise_frame")
@@ -50,7 +51,7 @@ class Normalizer:
 
     def __post_init__(self) -> None:
         check_choice("kind", self.kind, (None, *KINDS))
-        check_choice("layout", self.layout, LAYOUTS)
+        check_choice("layout", self.layout, GRID_LAYOUTS)
         check_int("channels", self.channels, 1)
         vars(self).update(grid=tuple(check_int("grid", size, 1) for size in self.grid))
         if self._measures:

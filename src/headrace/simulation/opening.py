@@ -1,18 +1,26 @@
-"""`hr.simulation.open`: checks the options, and joins the parts."""
+"""`open`: from a path and options to a source."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
-from headrace.core.errors import MismatchError, listing
+from headrace.core.errors import MismatchError, listing, warn
 from headrace.core.field import Field
-from headrace.core.options import FLOAT_DTYPES, check_choice, check_dtype, check_int, check_number
+from headrace.core.options import (
+    FLOAT_DTYPES,
+    check_choice,
+    check_dtype,
+    check_int,
+    check_number,
+    check_switches,
+)
 from headrace.core.types import PathLike
 from headrace.io.paths import Paths
+from headrace.io.splits import SPLITS
 from headrace.io.statistics import Statistics
 from headrace.ops.symmetries import check_codes, check_rate
 from headrace.simulation import channels, formats
@@ -21,7 +29,7 @@ from headrace.simulation.normalizer import KINDS, TRAINED_KINDS, Normalizer
 from headrace.simulation.padding import Padding, check_boundary
 from headrace.simulation.runs import WALL, Grid, check_alike
 from headrace.simulation.source import Options, SimulationSource
-from headrace.simulation.splits import SPLITS, Span, Splitter, split_files
+from headrace.simulation.splits import Span, Splitter, split_files
 from headrace.simulation.training import Training
 
 MOST_EXAMPLE_STEPS = 1 << 16
@@ -35,7 +43,7 @@ def open(
     split_ratio: float = 0.8,
     split_by: str | None = None,
     frames: tuple[int, int | None] | None = None,
-    variables: Sequence[str | int] | None = None,
+    variables: Sequence[str | int] | str | None = None,
     input_steps: int = 2,
     target_steps: int = 1,
     stride: int = 1,
@@ -48,7 +56,7 @@ def open(
     symmetries: str | int | Sequence[int] = "all",
     augment_rate: float | None = None,
     vectors: Sequence[str | int | Sequence[str | int]] | None = None,
-    dtype: str = "float32",
+    dtype: npt.DTypeLike = "float32",
     layout: str = "CHW",
     stored_layout: str | None = None,
 ) -> SimulationSource:
@@ -89,9 +97,9 @@ def open(
         layout: "CHW" for channels first, "HWC" for channels last.
         stored_layout: The axes of a .npy file, such as "TCYX" or "BTXYC". B counts trajectories.
     """
-    check_choice("split", split, SPLITS)
+    check_choice("split", split, (*SPLITS, "all"))
     check_choice("normalize", normalize, (None, *KINDS))
-    check_choice("augment", augment, (None, True, False))
+    check_switches(augment=augment)
     asked = check_codes("symmetries", symmetries)
     dtype = check_dtype(dtype, (*FLOAT_DTYPES, "float64")).name
     if stored_layout is not None:
@@ -121,10 +129,10 @@ def open(
         augment = split == "train" and run.format == formats.MATTFLOW
     codes = _usable_codes(asked, frame, grid, sides) if augment else (0,)
     if augment and known is None and len(run.names) >= len(grid.axes):
-        warnings.warn(
-            f"{run.path} does not say which channels are vectors, so the symmetries treat all as "
-            "scalars. Give vectors, such as vectors=[(1, 2)], or vectors=[] if there are none.",
-            stacklevel=2,
+        warn(
+            "It does not say which channels are vectors, so the symmetries treat all as scalars. "
+            "Give vectors, such as vectors=[(1, 2)], or vectors=[] if there are none.",
+            run.path,
         )
     options = Options(
         split,

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.options import check_choice, check_int
+from headrace.core.options import GRID_LAYOUTS, check_choice, check_int
 from headrace.core.types import Array
 from headrace.simulation.runs import BOUNDARIES, OPEN, PERIODIC, WALL, Sides
-from headrace.simulation.stacks import LAYOUTS, along_channels, like, stack_shape
+from headrace.simulation.stacks import along_channels, like, stack_shape
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Padding:
     layout: str = "CHW"
 
     def __post_init__(self) -> None:
-        check_choice("layout", self.layout, LAYOUTS)
+        check_choice("layout", self.layout, GRID_LAYOUTS)
         last = check_int("channels", self.channels, 1) - 1
         negated = tuple(
             tuple(check_int("A negated channel", channel, 0, last) for channel in channels)

@@ -15,6 +15,8 @@ from headrace.simulation.source import SimulationSource
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+SAMPLES = 3
+
 _SYMMETRY_NAMES = (
     "as stored",
     "x mirrored",
@@ -40,7 +42,6 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
     options = base._options
     inputs, labels = min(options.input_steps, _MOST_INPUTS), min(options.target_steps, _MOST_LABELS)
     figure.set_size_inches(_PANEL_INCHES * (inputs + labels) + 1, _PANEL_INCHES * len(indices))
-    figure.set_layout_engine("constrained")
     panels = figure.subplots(len(indices), inputs + labels, squeeze=False)
     for index, row in zip(indices, panels, strict=True):
         sample = source[index]

@@ -16,8 +16,6 @@ from headrace.core.types import Array, Arrays, Fingerprint
 from headrace.io.statistics import Statistics
 from headrace.io.tables import StoredTable
 from headrace.simulation.frames import Frames
-from headrace.simulation.normalizer import Normalizer
-from headrace.simulation.padding import Padding
 from headrace.simulation.source import Options, SimulationSource
 from headrace.simulation.training import Training
 
@@ -112,4 +110,4 @@ def _source(
     return SimulationSource(frames, frame, training=_StoredTraining(statistics), **unchanged)
 
 
-KINDS = {"source": _source, "Normalizer": Normalizer, "Options": Options, "Padding": Padding}
+KINDS = {"source": _source, "Options": Options}

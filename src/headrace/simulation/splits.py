@@ -7,20 +7,16 @@ import dataclasses
 import math
 import os
 import posixpath
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from headrace.core.errors import DataError, listing
 from headrace.io import paths
+from headrace.io.splits import missing_split, reached_split, split_folders, split_named
 from headrace.io.windows import MOST_STEPS
 from headrace.simulation import formats
 from headrace.simulation.runs import Run, check_times
 
-SPLITS = ("train", "val", "test", "all")
 SUFFIXES = (".npy", ".h5", ".hdf5", ".hdf")
-
-_FOLDERS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
-_HELD_OUT = {"val": "test", "test": "val"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,18 +51,19 @@ class Splitter:
             return self._cut(self._whole(""), split)
         if split == "all":
             return [span for name in self.files for span in self._whole(name)]
-        name = split if split in self.files else _HELD_OUT.get(split)
+        name = reached_split(split, self.files)
         if name not in self.files:
-            raise ValueError(
-                f"There is no {split!r} split here, only {listing(self.files)}. Open the folder "
-                "that holds all the splits' folders."
+            raise missing_split(
+                split,
+                posixpath.dirname(next(iter(self.files.values()))[0]),
+                f"It has {listing(self.files)}. Open the folder that holds every split's folder.",
             )
         return self._whole(name)
 
     def training(self) -> list[Span]:
         """The spans whose statistics serve every split."""
         run = self._whole("")[0].run if "" in self.files else None
-        if run and self._is_split_by_folder(run) and _folder_split(run) in _HELD_OUT:
+        if run and self._is_split_by_folder(run) and _folder_split(run) in ("val", "test"):
             beside = split_files(posixpath.dirname(posixpath.dirname(run.path)))
             return dataclasses.replace(self, files=beside).spans("train")
         return self.spans("train")
@@ -99,10 +96,12 @@ class Splitter:
         if self._is_split_by_folder(run):
             if split in ("train", _folder_split(run)):
                 return whole
-            raise ValueError(
-                f"There is no {split!r} split: The Well keeps its splits in the folders train, "
-                "valid and test. Open the folder that holds those, or cut these files with "
-                "split_by='trajectory' or 'time', for training too."
+            raise missing_split(
+                split,
+                run.path,
+                "The Well keeps its splits in the folders train, valid and test. Open the folder "
+                "that holds those, or cut these files with split_by='trajectory' or 'time', for "
+                "training too.",
             )
         count = sum(len(span.trajectories) for span in whole)
         is_pdebench = run.format in (formats.PDEBENCH_GROUPS, formats.PDEBENCH_FIELDS)
@@ -128,26 +127,25 @@ def share(count: int, ratio: float, split: str) -> slice:
 
 def split_files(given: paths.Paths) -> dict[str, list[str]]:
     """The files of frames that a path stands for, in the form of `Splitter.files`."""
-    folders = {}
+    folders: Mapping[str, paths.Paths] = {}
     if isinstance(given, str | os.PathLike) and paths.is_folder(paths.resolve(given)):
         folders = _split_folders(paths.resolve(given))
     return {split: _frame_files(path) for split, path in (folders or {"": given}).items()}
 
 
-def _split_folders(folder: str) -> dict[str, Any]:
+def _split_folders(folder: str) -> dict[str, str]:
     """The folder of each split, directly below `folder` or, as in The Well, below its `data`."""
     for parent in (folder, paths.join(folder, "data")):
         entries = paths.list_folder(parent) if paths.is_folder(parent) else []
         if any(entry.name.startswith(formats.FRAMES_PREFIX) for entry in entries):
             break
-        found = {_FOLDERS[e.name]: e.path for e in entries if e.is_folder and e.name in _FOLDERS}
-        if found:
-            return {split: found[split] for split in SPLITS if split in found}
+        if entries and (found := split_folders(parent)):
+            return found
     return {}
 
 
 def _folder_split(run: Run) -> str | None:
-    return _FOLDERS.get(posixpath.basename(posixpath.dirname(run.path)))
+    return split_named(posixpath.basename(posixpath.dirname(run.path)))
 
 
 def _frame_files(given: paths.Paths) -> list[str]:

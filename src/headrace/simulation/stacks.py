@@ -8,8 +8,6 @@ import numpy as np
 
 from headrace.core.types import Array
 
-LAYOUTS = ("CHW", "HWC")
-
 
 def stack_shape(frames: Any, channels: int, rank: int, layout: str) -> tuple[int, tuple[int, ...]]:
     """How many frames are joined, and the grid's shape. Any leading axes are a batch's."""
@@ -37,8 +35,3 @@ def like(frames: Any, values: Array) -> Any:
     if hasattr(template, "new_tensor"):
         return template.new_tensor(np.array(values))
     return values.astype(template.dtype)
-
-
-def as_numpy(frames: Any) -> Array:
-    """The values of an array or tensor, outside any gradient."""
-    return np.asarray(frames.detach().cpu().double() if hasattr(frames, "detach") else frames)

@@ -8,7 +8,7 @@ import numpy as np
 
 from headrace.core.errors import listing
 from headrace.core.types import PathLike
-from headrace.io.statistics import Statistics, load_statistics
+from headrace.io.statistics import Statistics, given_statistics
 from headrace.simulation.channels import chosen_channels
 from headrace.simulation.frames import Frames
 from headrace.simulation.runs import check_alike
@@ -23,9 +23,7 @@ class Training:
     ) -> None:
         self._splitter = splitter
         self._names = names
-        if given is not None and not isinstance(given, Statistics):
-            given = load_statistics(given, with_cells=False)
-        self._found = None if given is None else _of_channels(given, names)
+        self._found = None if given is None else _of_channels(given_statistics(given), names)
 
     @property
     def statistics(self) -> Statistics:

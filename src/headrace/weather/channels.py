@@ -6,11 +6,10 @@ import collections
 import math
 import numbers
 import re
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from headrace.core.errors import DataWarning, MismatchError, listing, suggestion
+from headrace.core.errors import MismatchError, listing, suggestion, warn
 from headrace.weather.archive import Archive
 from headrace.weather.stacks import FOURCASTNET_ARRAY, FOURCASTNET_CHANNELS, FOURCASTNET_TRAINED
 from headrace.weather.variable import Channel
@@ -103,11 +102,9 @@ class Catalogue:
         is_unnamed = [c.name for c in channels] == [str(n) for n in range(len(channels))]
         is_shortened = self.is_fourcastnet and is_unnamed and len(channels) < FOURCASTNET_TRAINED
         if is_shortened and text in FOURCASTNET_CHANNELS[: len(channels)]:
-            warnings.warn(
+            warn(
                 f"The files name none of their {len(channels)} channels, so they are taken to be "
-                "the first of FourCastNet's. Pass channel_names to say what they are.",
-                DataWarning,
-                stacklevel=2,
+                "the first of FourCastNet's. Pass channel_names to say what they are."
             )
             return channels[FOURCASTNET_CHANNELS.index(text)]
         hint = " Name the channels with channel_names." if is_unnamed else ""

@@ -12,6 +12,7 @@ from headrace.io import netcdf3, paths
 from headrace.io.arrays import Container
 from headrace.io.files import File
 from headrace.io.hdf5 import is_hdf5, open_hdf5
+from headrace.io.splits import split_named
 from headrace.io.zarr import is_zarr, open_zarr
 from headrace.weather import stacks
 from headrace.weather.cf import cf_variables
@@ -23,7 +24,7 @@ SUFFIXES = (
     *(".h5", ".hdf5", ".hdf", ".nc", ".nc3", ".nc4", ".cdf", ".netcdf"),
     *(".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2"),
 )
-_HELD_OUT_FOLDERS = {"test", "valid", "val", "validation", "out_of_sample"}
+_FOURCASTNET_TEST_FOLDER = "out_of_sample"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,10 +94,11 @@ def refuse_mixed_splits(given: Any) -> None:
         return
     folder = paths.resolve(given)
     if paths.is_folder(folder):
-        names = {entry.name for entry in paths.list_folder(folder) if entry.is_folder}
-        if "train" in names and (held_out := sorted(names & _HELD_OUT_FOLDERS)):
+        names = [entry.name for entry in paths.list_folder(folder) if entry.is_folder]
+        splits = [name for name in names if split_named(name) or name == _FOURCASTNET_TEST_FOLDER]
+        if len(splits) > 1 and "train" in map(split_named, splits):
             raise DataError(
-                f"The folder holds the splits train and {listing(held_out)}. Open one of them.",
+                f"The folder holds the splits {listing(splits)}. Open one of them.",
                 folder,
             )
 

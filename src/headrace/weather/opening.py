@@ -1,24 +1,26 @@
-"""`open`: from options to a source."""
+"""`open`: from a path and options to a source."""
 
 from __future__ import annotations
 
 import dataclasses
 import datetime
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
-from headrace.core.errors import DataError, DataWarning, MismatchError, listing
+from headrace.core.errors import DataError, MismatchError, listing, warn
 from headrace.core.options import (
     FLOAT_DTYPES,
+    GRID_LAYOUTS,
     check_choice,
     check_dtype,
     check_int,
     check_ints,
     check_number,
+    check_switches,
 )
 from headrace.core.types import Array, PathLike
 from headrace.io.statistics import Statistics
@@ -76,7 +78,7 @@ def open(
     select: Mapping[str, Any] | None = None,
     channel_names: Sequence[str] | None = None,
     step_hours: float = 6,
-    dtype: str = "float32",
+    dtype: npt.DTypeLike = "float32",
     layout: str = "CHW",
     mmap: bool = True,
 ) -> WeatherSource:
@@ -126,6 +128,8 @@ def open(
         mmap: Map large uncompressed arrays into memory. False copies them, which is slower but
             survives a file that is cut short in mid-read.
     """
+    check_switches(join_files=join_files, augment=augment, zenith=zenith, drop_pole=drop_pole)
+    check_switches(fill_levels=fill_levels, mmap=mmap)
     check_int("input_steps", input_steps, 1)
     check_int("target_steps", target_steps, 0)
     check_int("stride", stride, 1)
@@ -137,7 +141,7 @@ def open(
     nan = math.nan if fill_nan is None else check_number("fill_nan", fill_nan)
     output = Output(
         check_dtype(dtype, (*FLOAT_DTYPES, "int16")),
-        check_choice("layout", layout, ("CHW", "HWC")) == "HWC",
+        check_choice("layout", layout, GRID_LAYOUTS) == "HWC",
     )
     if precipitation is not None and targets is not None:
         raise ValueError("precipitation is the target, so leave targets out.")
@@ -185,11 +189,9 @@ def open(
     windows, left_out = timeline.windows(input_steps, target_steps, stride, every)
     if left_out and timeline.is_dated:
         gaps = timeline.gaps()
-        warnings.warn(
+        warn(
             f"{left_out} samples are left out because a step that they need is missing. "
-            + (f"Gaps: {listing(gaps, 3)}." if gaps else "The channels cover different times."),
-            DataWarning,
-            stacklevel=2,
+            + (f"Gaps: {listing(gaps, 3)}." if gaps else "The channels cover different times.")
         )
 
     scores = None if stats is None else channel_scores(stats, archive, inputs, inputs + outputs)
@@ -266,7 +268,7 @@ def _augmentation(
     place = (0, 0) if corner is None else check_ints("corner", corner, 2, 0)
     if place[0] + rows > height or place[1] + columns > width:
         raise MismatchError(
-            f"A crop of {rows} x {columns} at {place} does not fit the grid of {height} x {width}.",
+            f"A crop of {rows} × {columns} at {place} does not fit the grid of {height} × {width}.",
             path,
         )
     is_switch = isinstance(roll, bool | np.bool_)

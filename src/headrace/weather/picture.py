@@ -14,6 +14,8 @@ from headrace.weather.source import WeatherSource
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+SAMPLES = 3
+
 _MOST_CHANNELS = 3
 _PANEL_INCHES = 3.6
 
@@ -24,7 +26,6 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
     assert isinstance(base, WeatherSource)
     panels = [("x", *pair) for pair in enumerate(base.input_channels[:_MOST_CHANNELS])]
     panels += [("y", *pair) for pair in enumerate(base.target_channels[:1])]
-    figure.set_layout_engine("constrained")
     figure.set_size_inches(_PANEL_INCHES * len(panels), 0.62 * _PANEL_INCHES * len(indices))
     grid = figure.subplots(len(indices), len(panels), squeeze=False)
     for row, index in zip(grid, indices, strict=True):

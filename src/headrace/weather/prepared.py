@@ -21,12 +21,14 @@ from headrace.io.tables import StoredTable
 from headrace.io.windows import Windows
 from headrace.io.zarr import open_zarr
 from headrace.weather.area import Area
+from headrace.weather.channels import full_label
 from headrace.weather.draws import Augmentation
 from headrace.weather.frames import Frames, Job, Target, write_decoded
 from headrace.weather.grid import Grid
 from headrace.weather.packed import packed_scores, write_packed
 from headrace.weather.source import Output, WeatherSource
 from headrace.weather.stack import Stack
+from headrace.weather.steps import RawSteps
 from headrace.weather.timeline import Timeline
 
 
@@ -52,6 +54,7 @@ def recipe(source: WeatherSource) -> Recipe:
     return Recipe(
         "weather.source",
         stacks=stacks,
+        raw_channels=_raw_channels(source),
         labels={"x": source.input_channels, "y": source.target_channels},
         times=timeline.times,
         ticks=timeline.ticks,
@@ -64,6 +67,14 @@ def recipe(source: WeatherSource) -> Recipe:
         augmentation=source._augmentation,
         output=source._output,
     )
+
+
+def _raw_channels(source: WeatherSource) -> dict[str, list[str]] | None:
+    """The labels of the channels that statistics cover, by stack; None unless stored raw."""
+    stacks = {name: stack for name, stack in source._stacks.items() if stack.log_floor is None}
+    if source._output.dtype == np.int16 or any(s.frames.fill_levels for s in stacks.values()):
+        return None
+    return {name: list(map(full_label, stack.frames.channels)) for name, stack in stacks.items()}
 
 
 def _reads_the_same(one: Stack, other: Stack) -> bool:
@@ -164,6 +175,32 @@ class _StoredTimeline(Timeline):
         self.moments = np.arange(len(times))
 
 
+class _StoredSteps(RawSteps):
+    """The steps that were stored. Each channel comes from the first table that has it."""
+
+    def __init__(
+        self, groups: Sequence[tuple[Any, Sequence[str]]], timeline: Timeline, area: Area
+    ) -> None:
+        """`groups` pairs each `_StoredFrames` with the labels of its channels."""
+        places: dict[str, tuple[_StoredFrames, int]] = {}
+        for frames, labels in groups:
+            for channel, label in enumerate(labels):
+                places.setdefault(label, (frames, channel))
+        self._places = list(places.values())
+        self._lay_out(tuple(places), timeline, area)
+
+    def fingerprint(self) -> Fingerprint:
+        return {"tables": [frames.table.fingerprint() for frames, _ in self._places]}
+
+    def _read_step(self, step: int, out: Array, context: Context) -> None:
+        source = values = None
+        for plane, (frames, channel) in zip(out, self._places, strict=True):
+            if frames is not source:
+                source = frames
+                values = frames.stored("values", step, context) if step in frames.steps else None
+            plane[...] = np.nan if values is None else values[channel]
+
+
 class _StoredWeather(WeatherSource):
     """The source over stored steps, whose grid is the area that was chosen."""
 
@@ -179,8 +216,10 @@ class _StoredWeather(WeatherSource):
         positions: Sequence[Array | None],
         is_flat: bool,
         augmentation: Augmentation,
+        raw_channels: Mapping[str, Sequence[str]] | None = None,
         **unchanged: Any,
     ) -> None:
+        self._raw_channels = raw_channels
         self._positions = positions
         is_anchor = np.isin(np.arange(len(ticks)), anchors)
         super().__init__(
@@ -198,10 +237,13 @@ class _StoredWeather(WeatherSource):
         return self._timeline.label(self._windows.anchors[index])
 
     def _measured(self) -> Measured:
-        raise ValueError(
-            "Prepared weather data may lack steps and have its levels filled. Compute statistics "
-            "from the original files, or name a field to measure it as it is delivered."
-        )
+        if self._raw_channels is None:
+            raise ValueError(
+                "This was prepared with its values packed or its levels filled. Compute statistics "
+                "from the original files, or name a field to measure it as it is delivered."
+            )
+        groups = [(self._stacks[name].frames, own) for name, own in self._raw_channels.items()]
+        return _StoredSteps(groups, self._timeline, self._area).measured()
 
     def _position(self, way: int) -> Array | None:
         return self._positions[way]

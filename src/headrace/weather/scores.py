@@ -8,7 +8,7 @@ import numpy as np
 
 from headrace.core.errors import MismatchError, listing
 from headrace.core.types import Array, PathLike
-from headrace.io.statistics import Statistics, load_statistics
+from headrace.io.statistics import Statistics, given_statistics
 from headrace.weather.archive import Archive
 from headrace.weather.channels import Catalogue, full_label
 from headrace.weather.variable import Channel
@@ -26,8 +26,7 @@ def channel_scores(
         inputs: The channels of `variables`, whose order statistics without names may have.
     """
     where = None if isinstance(stats, Statistics) else stats
-    if not isinstance(stats, Statistics):
-        stats = load_statistics(stats, with_cells=False)
+    stats = given_statistics(stats)
     if stats.names is None:
         order = _unnamed_order(len(stats.mean), archive, inputs, used, where)
         rows = [order.index(channel) for channel in used]

@@ -177,7 +177,7 @@ class WeatherSource(Source):
     def _measured(self) -> Measured:
         plain_stacks = [stack for stack in self._stacks.values() if stack.log_floor is None]
         steps = RawSteps([stack.frames for stack in plain_stacks], self._timeline, self._area)
-        return Measured(steps, "frame", steps.names, "change", per_cell=True)
+        return steps.measured()
 
     def _recipe(self) -> Recipe:
         from headrace.weather.prepared import recipe  # It builds on this module.

@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace.core.field import Field
 from headrace.core.request import Context, Request
-from headrace.core.source import Source
+from headrace.core.source import Measured, Source
 from headrace.core.types import Array, Arrays, Fingerprint
 from headrace.weather.area import Area
 from headrace.weather.channels import full_label
@@ -27,17 +27,13 @@ class RawSteps(Source):
     """
 
     def __init__(self, groups: Sequence[Frames], timeline: Timeline, area: Area) -> None:
-        self._timeline = timeline
-        self._area = area
         self._groups: list[Frames] = []
         channels = []
         for frames in groups:
             if new := [c for c in dict.fromkeys(frames.channels) if c not in channels]:
                 self._groups.append(dataclasses.replace(frames, channels=new, fill_levels=False))
                 channels += new
-        self.names = tuple(map(full_label, channels))
-        field = Field((len(channels), *area.shape), np.float32, ("channel", "y", "x"))
-        self.spec = {"frame": field, "change": field}
+        self._lay_out(tuple(map(full_label, channels)), timeline, area)
 
     def __len__(self) -> int:
         return len(self._timeline.moments)
@@ -64,6 +60,17 @@ class RawSteps(Source):
 
     def describe(self, index: int) -> str:
         return self._timeline.label(index)
+
+    def measured(self) -> Measured:
+        """What `headrace.statistics` reduces."""
+        return Measured(self, "frame", self.names, "change", per_cell=True)
+
+    def _lay_out(self, names: tuple[str, ...], timeline: Timeline, area: Area) -> None:
+        self.names = names
+        self._timeline = timeline
+        self._area = area
+        field = Field((len(names), *area.shape), np.float32, ("channel", "y", "x"))
+        self.spec = {"frame": field, "change": field}
 
     def _read_step(self, step: int, out: Array, context: Context) -> None:
         moment = int(self._timeline.moments[step])

@@ -5,12 +5,11 @@ from __future__ import annotations
 import abc
 import functools
 import re
-import warnings
 from typing import Any
 
 import numpy as np
 
-from headrace.core.errors import DataError, DataWarning
+from headrace.core.errors import DataError, warn
 from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.events.records import Allocate, EventBuffer, new_bytes
@@ -65,11 +64,7 @@ class Content:
 
     def warn_cut(self, unit: str) -> None:
         """Say that the file ends inside a record or a packet."""
-        warnings.warn(
-            f"{self.path}: The file is cut short. Its whole {unit}s were read.",
-            DataWarning,
-            stacklevel=2,
-        )
+        warn(f"The file is cut short. Its whole {unit}s were read.", self.path)
 
 
 class Decoder(abc.ABC):

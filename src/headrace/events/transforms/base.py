@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from headrace.core.fingerprint import callable_name, options_of, plain
+from headrace.core.options import check_ints
 from headrace.core.types import Array, Fingerprint
 from headrace.events.frames import check_sensor, enclosing_sensor
 from headrace.events.records import Sensor, as_events, checked, copied
@@ -96,12 +97,13 @@ def moved(events: Array, x: Array, y: Array, inside: Array) -> Array:
 
 
 def check_window(size: Any, sensor: Sensor | None = None) -> tuple[int, int]:
-    """Accept a crop's (width, height), or one number for both, that fits the sensor."""
-    width, height, _ = check_sensor(size)
+    """Accept a crop's side or (height, width) that fits the sensor; returns (width, height)."""
+    height, width = check_ints("size", size, 2, 1)
     if sensor is not None and (width > sensor.width or height > sensor.height):
         raise ValueError(
-            f"A crop of {width} × {height} does not fit the sensor of {sensor.width} × "
-            f"{sensor.height}. Crop less, or give a larger sensor_size."
+            f"A crop {height} high and {width} wide does not fit the sensor, which is "
+            f"{sensor.height} high and {sensor.width} wide. Crop less, or give a larger "
+            "sensor_size."
         )
     return width, height
 

@@ -102,7 +102,7 @@ class CropTime(_Deterministic):
 
 @dataclasses.dataclass(frozen=True)
 class CenterCrop(_Deterministic):
-    """Keep the middle `size`, one number or (width, height), and move it to the origin."""
+    """Keep the middle `size`, a side or (height, width), and move it to the origin."""
 
     size: int | tuple[int, int]
 

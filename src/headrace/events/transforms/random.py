@@ -8,15 +8,18 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from headrace.core.options import check_number
+from headrace.core.options import check_choice, check_number
 from headrace.core.types import Array
 from headrace.events.records import Sensor, copied, sorted_by_time
 from headrace.events.transforms.base import EventTransform, check_window, cropped, moved, window
 
+# The columns whose ranges a `Sensor` gives, in its order.
+_SENSOR_AXES = ("x", "y", "p")
+
 
 @dataclasses.dataclass(frozen=True)
 class RandomCrop(EventTransform):
-    """Keep a window of `size`, one number or (width, height), and move it to the origin."""
+    """Keep a window of `size`, a side or (height, width), and move it to the origin."""
 
     size: int | tuple[int, int]
 
@@ -32,48 +35,38 @@ class RandomCrop(EventTransform):
 
 @dataclasses.dataclass(frozen=True)
 class _Sometimes(EventTransform):
-    p: float = 0.5
+    probability: float = 0.5
 
     def __post_init__(self) -> None:
-        check_number("p", self.p, 0, 1)
+        check_number("probability", self.probability, 0, 1)
 
-    def _mirrored(self, events: Array, column: str, size: int, rng: Generator) -> Array:
-        if rng.random() >= self.p:
+
+@dataclasses.dataclass(frozen=True)
+class RandomFlip(_Sometimes):
+    """With some probability, mirror the `axis` "x" (left to right) or "y"; "p" swaps ON and OFF."""
+
+    axis: str = dataclasses.field(default="x", kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("axis", self.axis, _SENSOR_AXES)
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        if rng.random() >= self.probability:
             return events
         changed = copied(events)
-        changed[column] = size - 1 - events[column]
+        changed[self.axis] = sensor[_SENSOR_AXES.index(self.axis)] - 1 - events[self.axis]
         return changed
-
-
-class RandomFlipLR(_Sometimes):
-    """With probability `p`, mirror x."""
-
-    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
-        return self._mirrored(events, "x", sensor.width, rng)
-
-
-class RandomFlipUD(_Sometimes):
-    """With probability `p`, mirror y."""
-
-    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
-        return self._mirrored(events, "y", sensor.height, rng)
-
-
-class RandomFlipPolarity(_Sometimes):
-    """With probability `p`, swap ON and OFF."""
-
-    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
-        return self._mirrored(events, "p", sensor.channels, rng)
 
 
 @dataclasses.dataclass(frozen=True)
 class RandomTimeReversal(_Sometimes):
-    """With probability `p`, play the recording backwards from t = 0."""
+    """With some probability, play the recording backwards from t = 0."""
 
     flip_polarities: bool = True
 
     def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
-        if rng.random() >= self.p or not len(events):
+        if rng.random() >= self.probability or not len(events):
             return events
         changed = events.take(np.arange(len(events))[::-1])
         changed["t"] = events["t"].max() - changed["t"]

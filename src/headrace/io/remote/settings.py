@@ -30,7 +30,7 @@ class Settings:
     prefix: str = ""
     storage_options: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     cache_bytes: int = 0
-    cache_folder: str | None = None
+    cache_directory: str | None = None
     retries: int = _RETRIES
     timeout: float = _TIMEOUT_SECONDS
     identity: str = ""
@@ -38,7 +38,7 @@ class Settings:
     @property
     def cache_location(self) -> str:
         """The disk cache's folder on this machine."""
-        return self.cache_folder or str(storage.cache_folder() / "remote")
+        return self.cache_directory or str(storage.cache_folder() / "remote")
 
 
 _DEFAULTS = Settings()
@@ -51,7 +51,7 @@ def configure_remote(
     *,
     storage_options: Mapping[str, Any] | None = None,
     cache_bytes: float = 0,
-    cache_folder: PathLike | None = None,
+    cache_directory: PathLike | None = None,
     retries: int = _RETRIES,
     timeout: float = _TIMEOUT_SECONDS,
 ) -> None:
@@ -63,7 +63,7 @@ def configure_remote(
         prefix: Such as "s3://", "gs://bucket" or "https://example.org/data".
         storage_options: Keywords for fsspec's file system: keys, an endpoint, headers.
         cache_bytes: Keep up to this much of what is fetched on a local disk.
-        cache_folder: Where to keep it. By default in headrace's cache folder.
+        cache_directory: Where to keep it. By default in headrace's cache folder.
         retries: How often a request that meets a passing fault is made again.
         timeout: Seconds of silence after which a request has failed.
     """
@@ -74,16 +74,16 @@ def configure_remote(
     if not isinstance(storage_options, Mapping | None):
         raise ValueError(f"storage_options must be a dict; got {type(storage_options).__name__}.")
     size = int(check_number("cache_bytes", cache_bytes, 0))
-    if cache_folder is not None:
-        if not size or "://" in str(cache_folder):
-            raise ValueError("cache_folder must be a local folder, and needs cache_bytes.")
-        cache_folder = os.path.abspath(os.path.expanduser(cache_folder))
+    if cache_directory is not None:
+        if not size or "://" in str(cache_directory):
+            raise ValueError("cache_directory must be a local folder, and needs cache_bytes.")
+        cache_directory = os.path.abspath(os.path.expanduser(cache_directory))
     prefix = prefix.removesuffix("/") + "/"
     _configured[prefix] = Settings(
         prefix,
         dict(storage_options or {}),
         size,
-        cache_folder,
+        cache_directory,
         check_int("retries", retries, 0),
         check_number("timeout", timeout, 0.001),
         uuid.uuid4().hex,

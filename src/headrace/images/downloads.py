@@ -84,5 +84,5 @@ ARCHIVES: dict[str, tuple[Archive, ...]] = {
 
 def for_split(dataset: str, training: bool) -> tuple[Archive, ...]:
     """What opening one split needs: only ImageNet's splits are worth keeping apart."""
-    listed = ARCHIVES[dataset]
+    listed = ARCHIVES.get(dataset, ())
     return (listed[0 if training else 1],) if dataset == "imagenet" else listed
