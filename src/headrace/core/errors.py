@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+COPY_AGAIN = "Copy or download the file again."
+
 
 class DataError(Exception):
     """The data is damaged, inconsistent, or not what the options describe.
@@ -35,6 +37,11 @@ class MismatchError(DataError, ValueError):
 
 class DataWarning(UserWarning):
     """The data could be read, but part of it was left out or repaired."""
+
+
+def damaged(fault: str, path: object) -> DataError:
+    """The error for a file that breaks its format's rules. `fault` is a sentence with no stop."""
+    return DataError(f"{fault}. {COPY_AGAIN}", path)
 
 
 def warn(cause: str, path: object = None) -> None:

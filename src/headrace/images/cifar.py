@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from headrace.core.errors import DataError, listing
+from headrace.core.errors import DataError, damaged, listing
 from headrace.core.types import Array
 from headrace.images.pickles import as_text, read_pickle
 from headrace.images.stored import MOST_STORED_BYTES, StoredPictures, check_labels
@@ -97,7 +97,7 @@ class Cifar:
             key = f"{self.prefix}label_names"
             names = read_pickle(path).get(key)
             if not (isinstance(names, list) and all(isinstance(n, bytes | str) for n in names)):
-                raise DataError(f"It has no list of names under {key!r}. Download it again.", path)
+                raise damaged(f"It has no list of names under {key!r}", path)
             return [as_text(name) for name in names]
         return list(self.default_names)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.errors import DataError, import_extra
+from headrace.core.errors import DataError, damaged, import_extra
 from headrace.core.types import Array, PathLike
 from headrace.images import jpeg
 from headrace.io import paths
@@ -101,7 +101,7 @@ def _decode_jpeg(parsed: jpeg.Jpeg, path: str, rows: int, least_side: int = 0) -
 
 def _decode_with_pillow(data: bytes, path: str) -> Array:
     if not data:
-        raise DataError("The file is empty. Copy or download it again.", path)
+        raise damaged("The file is empty", path)
     pillow = import_extra("PIL.Image", "images")
     forgives_cuts = import_extra("PIL.ImageFile", "images").LOAD_TRUNCATED_IMAGES
     try:

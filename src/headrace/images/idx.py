@@ -10,7 +10,7 @@ from typing import IO
 
 import numpy as np
 
-from headrace.core.errors import DataError
+from headrace.core.errors import DataError, damaged
 from headrace.core.types import Array
 from headrace.images.stored import MOST_STORED_BYTES, StoredPictures, check_labels
 from headrace.io import paths
@@ -36,9 +36,8 @@ def load(folder: str, training: bool, classes: Sequence[str]) -> StoredPictures:
         raise DataError("The split's labels-idx1-ubyte file is missing. Download it.", folder)
     images = read_idx(images_path)
     if images.ndim != 3 or 0 in images.shape:
-        raise DataError(
-            f"Expected pictures as (count, height, width); the shape is {images.shape}. "
-            "Download the file again.",
+        raise damaged(
+            f"Expected pictures as (count, height, width); the shape is {images.shape}",
             images_path,
         )
     if images.dtype != np.uint8 and not np.isin(images, np.arange(256)).all():
@@ -55,9 +54,7 @@ def read_idx(path: str) -> Array:
         try:
             return _parse(gzip.GzipFile(fileobj=raw) if file.head(2) == _GZIP else raw)
         except (ValueError, OSError, EOFError, zlib.error) as error:
-            raise DataError(
-                f"This is not a sound IDX file: {error}. Copy or download it again.", path
-            ) from error
+            raise damaged(f"This is not a sound IDX file: {error}", path) from error
 
 
 def _parse(stream: IO[bytes] | gzip.GzipFile) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from headrace.core.errors import DataError
+from headrace.core.errors import DataError, damaged
 from headrace.core.field import Field
 from headrace.core.fingerprint import digest_arrays, spread
 from headrace.core.recipe import Table
@@ -40,7 +40,7 @@ class StoredPictures(Source):
         self._images = images
         self._labels = labels
         if not len(self._images):
-            raise DataError("The file holds no pictures. Download it again.", self._paths[0])
+            raise damaged("The file holds no pictures", self._paths[0])
         self.channels, height, width = self._images.shape[1:]
         self.size = height, width
         image = Form("CHW", self.channels, self.size).field()
@@ -77,8 +77,8 @@ class StoredPictures(Source):
 def check_labels(labels: Array, pictures: int, classes: int, path: str) -> Array:
     """Labels from a file as int64, once there is one for each picture and each names a class."""
     if labels.shape != (pictures,):
-        raise DataError(
-            f"It has {labels.size:,} labels for {pictures:,} pictures. Download the data again.",
+        raise damaged(
+            f"It has {labels.size:,} labels for {pictures:,} pictures",
             path,
         )
     unknown = ~np.isin(labels, np.arange(classes))

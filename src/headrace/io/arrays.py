@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from headrace.core.errors import DataError
+from headrace.core.errors import DataError, damaged
 from headrace.core.request import Context, shared_context
 from headrace.core.types import Array, DType
 from headrace.io.files import File
@@ -298,9 +298,8 @@ class ChunkedArray(StoredArray):
     def damaged(self, position: tuple[int, ...], cause: object, path: str = "") -> DataError:
         """The error for a chunk that does not decode."""
         corner = [span.start for span in self.chunk_box(position)]
-        return DataError(
-            f"The chunk of {self.name!r} at {corner} is damaged ({cause}). "
-            "Copy or download the file again.",
+        return damaged(
+            f"The chunk of {self.name!r} at {corner} is damaged ({cause})",
             path or self.path,
         )
 

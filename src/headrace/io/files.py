@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from headrace.core.errors import DataError
+from headrace.core.errors import DataError, damaged
 from headrace.core.fingerprint import spread
 from headrace.core.locks import ForkSafeLock
 from headrace.core.types import Array, Fingerprint, PathLike
@@ -173,9 +173,9 @@ class File:
     def require(self, offset: int, size: int, what: str = "data") -> None:
         """Refuse a range that a header promises and the file does not have."""
         if offset < 0 or size < 0 or offset + size > self.size:
-            raise DataError(
+            raise damaged(
                 f"The file is cut short or damaged: it has {self.size:,} bytes, but its {what} "
-                f"should run from byte {offset:,} to {offset + size:,}. Copy or download it again.",
+                f"should run from byte {offset:,} to {offset + size:,}",
                 self.path,
             )
 

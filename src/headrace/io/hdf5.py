@@ -17,7 +17,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from headrace.core.errors import DataError
+from headrace.core.errors import DataError, damaged
 from headrace.core.locks import ForkSafeLock
 from headrace.core.request import Context
 from headrace.core.types import Array
@@ -87,9 +87,7 @@ def h5py_file(file: File, *, by_name: bool = False, stream: Any = None) -> Itera
             yield root
     except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:
         fault = "is cut short" if "truncated" in str(error) else "is damaged or is not HDF5"
-        raise DataError(
-            f"The file {fault} ({error}). Copy or download it again.", file.path
-        ) from error
+        raise damaged(f"The file {fault} ({error})", file.path) from error
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from headrace.core.errors import DataError
+from headrace.core.errors import DataError, damaged
 from headrace.core.types import DType
 from headrace.io.arrays import Container, ContiguousArray, StoredArray, c_strides
 from headrace.io.files import File
@@ -128,8 +128,8 @@ class _Header:
         return _Variable(name, dims, sizes, attrs, dtype, offset)
 
     def damaged(self, fault: str) -> DataError:
-        return DataError(
-            f"The NetCDF header is damaged: {fault}. Copy or download the file again.",
+        return damaged(
+            f"The NetCDF header is damaged: {fault}",
             self._file.path,
         )
 

@@ -16,7 +16,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from headrace.core.errors import DataError, import_extra
+from headrace.core.errors import COPY_AGAIN, DataError, import_extra
 from headrace.core.fingerprint import digest_repr
 from headrace.core.storage import cache_folder, write_atomically
 from headrace.core.types import Array, Arrays
@@ -33,7 +33,6 @@ _FRAMING_BYTES = _HEADER.size + _CHECKSUM.size
 _MASK_OFFSET = 0xA282EAD8
 # Smaller records share a checkpoint, which takes up to 35 kB.
 _CHECKPOINT_SPACING = 1 << 18
-_COPY_AGAIN = "Copy or download the file again."
 
 
 class RecordError(DataError):
@@ -76,7 +75,7 @@ class RecordFile:
                 frame = self.file.read(start, stop - start)
             return _verified_payload(frame)
         except (_FrameError, gzipped.GzipError) as error:
-            raise self.error(record, f"{error}. {_COPY_AGAIN}") from None
+            raise self.error(record, f"{error}. {COPY_AGAIN}") from None
 
     def place(self, record: int) -> str:
         """Words for where a record lies."""
@@ -108,7 +107,7 @@ class RecordFile:
                 rows.append((offset, *checkpoint))
                 offset += size
         except (_FrameError, gzipped.GzipError) as error:
-            advice = _COPY_AGAIN if rows else "It is damaged, or not a TFRecord file."
+            advice = COPY_AGAIN if rows else "It is damaged, or not a TFRecord file."
             fault = f"In {self._place(len(rows), offset)}: {error}. {advice}"
         return {"frames": np.array([*rows, (offset, 0, 0)], np.int64), "fault": np.array(fault)}
 

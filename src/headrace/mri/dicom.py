@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from headrace.core.errors import DataError, import_extra
+from headrace.core.errors import DataError, damaged, import_extra
 from headrace.core.request import Context
 from headrace.core.types import Array, Arrays
 from headrace.io import paths
@@ -179,9 +179,9 @@ def _index(files: Sequence[File]) -> Arrays:
     along_row, along_column = first.directions
     normal = np.cross(along_row, along_column)
     if abs(np.linalg.norm(normal) - 1) > _UNIT_VECTOR_TOLERANCE or first.spacing.min() <= 0:
-        raise DataError(
+        raise damaged(
             f"Its directions {first.directions.tolist()} and spacing {first.spacing.tolist()} "
-            "describe no grid of pixels. Copy it again.",
+            "describe no grid of pixels",
             first.file.path,
         )
     if first.size[0] * first.size[1] > MOST_SLICE_PIXELS:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.errors import DataError, import_extra
+from headrace.core.errors import DataError, damaged, import_extra
 from headrace.core.request import Context
 from headrace.core.types import Array, DType
 from headrace.io import codecs
@@ -109,9 +109,7 @@ def _gzip_stream(file: File) -> Iterator[gzip.GzipFile]:
         with file.open() as packed, gzip.GzipFile(fileobj=packed) as stream:
             yield stream
     except (OSError, EOFError, zlib.error) as error:
-        raise DataError(
-            f"The file is cut short or damaged ({error}). Copy or download it again.", file.path
-        ) from error
+        raise damaged(f"The file is cut short or damaged ({error})", file.path) from error
 
 
 def _read_header(file: File, compressed: bool) -> Any:
@@ -188,4 +186,4 @@ def _affine(header: Any, file: File) -> Array:
 
 
 def _damaged(file: File, fault: str) -> DataError:
-    return DataError(f"Its header is damaged: {fault}. Copy or convert it again.", file.path)
+    return damaged(f"Its header is damaged: {fault}", file.path)

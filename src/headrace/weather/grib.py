@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.core.errors import DataError, import_extra
+from headrace.core.errors import DataError, damaged, import_extra
 from headrace.core.locks import ForkSafeLock
 from headrace.core.request import Context
 from headrace.core.types import Array
@@ -162,8 +162,8 @@ def _stream(file: File, start: int, stop: int) -> Iterator[tuple[Any, int]]:
         with file.on_disk(start, stop) as (path, offset), _eccodes_lock:
             yield cfgrib.FileStream(path, errors="raise"), offset
     except (eccodes.CodesInternalError, EOFError, KeyError, ValueError, TypeError) as error:
-        raise DataError(
-            f"A GRIB message is cut short or damaged ({error}). Copy or download the file again.",
+        raise damaged(
+            f"A GRIB message is cut short or damaged ({error})",
             file.path,
         ) from error
 

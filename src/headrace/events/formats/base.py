@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.errors import DataError, warn
+from headrace.core.errors import DataError, damaged, warn
 from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.events.records import Allocate, EventBuffer, new_bytes
@@ -60,7 +60,7 @@ class Content:
 
     def damaged(self, how: str) -> DataError:
         """The error for a file that breaks its format's rules."""
-        return DataError(f"The file is damaged: {how}. Copy or download it again.", self.path)
+        return damaged(f"The file is damaged: {how}", self.path)
 
     def warn_cut(self, unit: str) -> None:
         """Say that the file ends inside a record or a packet."""
