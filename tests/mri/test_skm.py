@@ -183,7 +183,7 @@ def test_fingerprint_follows_options_and_annotations_but_not_the_place(folder, t
     [
         ({"echo": "echo3"}, "echo must be"),
         ({"normalize": "zscore"}, "normalize must be"),
-        ({"split": "val"}, "split must be"),
+        ({"split": "val"}, "no 'val' split here. It has train"),
         ({"layout": "ZCXY"}, "layout must be"),
         ({"mask_dtype": "float32"}, "mask_dtype must be"),
         ({"augment": "W"}, "augment must be"),

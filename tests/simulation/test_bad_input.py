@@ -27,7 +27,7 @@ NAME = "mattflow_data_40x3x10x10.npy"
         ({"split_by": "file"}, "split_by"),
         ({"frames": (9, 3)}, "stop of frames"),
         ({"frames": 9}, "start, stop"),
-        ({"variables": ["hw"]}, f"{NAME}: There is no variable 'hw'. It has: h, hu, hv"),
+        ({"variables": ["hw"]}, f"{NAME}: There is no variable 'hw'; there are h, hu, hv"),
         ({"variables": [3]}, "at most 2"),
         ({"variables": ["h", 0]}, "each once"),
         ({"variables": []}, "one or more"),

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from headrace.core.buffers import Pool
-from headrace.core.errors import DataError, listing, suggestion
+from headrace.core.errors import DataError, listing, no_such
 from headrace.core.field import empty_rows, expanded_rows, padded_rows
 from headrace.core.order import Order
 from headrace.core.random import make_key
@@ -177,7 +177,5 @@ def batch_names(source: Source, wanted: Sequence[str] | None) -> list[str]:
         raise ValueError(f"fields takes one or more names, as in ({names[0]!r},); got {wanted!r}.")
     for name in wanted:
         if name not in names:
-            raise ValueError(
-                f"There is no field {name!r}; there are {listing(names)}.{suggestion(name, names)}"
-            )
+            raise ValueError(no_such("field", name, names))
     return list(wanted)

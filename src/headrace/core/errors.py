@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import importlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 COPY_AGAIN = "Copy or download the file again."
@@ -61,6 +61,13 @@ def suggestion(word: object, known: Iterable[object]) -> str:
     by_lower_case = {str(name).lower(): name for name in known}
     close = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
+
+
+def no_such(kind: str, name: object, known: Collection[object], most: int = 40) -> str:
+    """The message for a name, of a field for instance, that is not among the `known` ones."""
+    return (
+        f"There is no {kind} {name!r}; there are {listing(known, most)}.{suggestion(name, known)}"
+    )
 
 
 def import_extra(module: str, extra: str) -> Any:

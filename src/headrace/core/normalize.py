@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from headrace.core.delivery import Delivery
-from headrace.core.errors import listing, suggestion
+from headrace.core.errors import listing, no_such
 from headrace.core.field import Field, Spec
 from headrace.core.options import check_dtype
 from headrace.core.types import Array
@@ -135,7 +135,5 @@ def _broadcasts(shape: Sequence[int | None], field: Field) -> bool:
 
 def _field(spec: Spec, name: str) -> Field:
     if name not in spec:
-        raise ValueError(
-            f"normalize names {name!r}, but the fields are {listing(spec)}.{suggestion(name, spec)}"
-        )
+        raise ValueError(f"In normalize: {no_such('field', name, spec)}")
     return spec[name]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from headrace.core.errors import listing, suggestion
+from headrace.core.errors import MismatchError, no_such
 from headrace.core.options import check_choice, check_switches
 from headrace.core.types import Array, PathLike
 from headrace.io import paths
@@ -149,8 +149,5 @@ def _chosen(present: Collection[str], wanted: Sequence[str] | None) -> list[str]
         raise ValueError("scans is empty. Name at least one scan, or pass None for all.")
     for name in names:
         if name not in present:
-            raise ValueError(
-                f"There is no scan {name!r} in this split; there are {listing(present, 10)}."
-                + suggestion(name, present)
-            )
+            raise MismatchError(no_such("scan", name, present, 10))
     return list(dict.fromkeys(names))

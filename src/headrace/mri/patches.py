@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from headrace.core.random import integers
 from headrace.core.types import Array
+from headrace.ops.geometry import draw_corners
 
 
 def spare(shapes: Array, patch: Array) -> Array:
@@ -16,8 +16,7 @@ def spare(shapes: Array, patch: Array) -> Array:
 
 def uniform_corners(keys: Array, slot: int, shapes: Array, patch: Array) -> Array:
     """One corner for each key, uniform over those at which the patch fits. Takes three slots."""
-    counts = spare(shapes, patch) + 1
-    return np.stack([integers(keys, slot + axis, counts[:, axis]) for axis in range(3)], axis=1)
+    return np.stack(draw_corners(keys, slot, *spare(shapes, patch).T), axis=1)
 
 
 def centred_corner(voxel: Array, shape: Array, patch: Array) -> Array:

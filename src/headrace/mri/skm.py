@@ -10,6 +10,7 @@ from headrace.io import paths
 from headrace.io.arrays import Container, StoredArray
 from headrace.io.files import File
 from headrace.io.hdf5 import open_hdf5
+from headrace.io.splits import missing_split
 from headrace.mri.annotations import Entry
 from headrace.mri.kernels import TISSUES
 from headrace.mri.scan import Scan
@@ -63,7 +64,8 @@ def annotation_path(root: str, version: str, split: str) -> str:
             root,
         )
     check_choice("version", version, versions(root))
-    check_choice("split", split, splits(root, version))
+    if split not in splits(root, version):
+        raise missing_split(split, root, f"It has {listing(splits(root, version))}.")
     return paths.join(root, "annotations", version, f"{split}.json")
 
 

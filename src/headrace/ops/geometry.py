@@ -19,11 +19,12 @@ OUTSIDE = -1
 FRACTION_BITS = 16
 
 
-def draw_corners(
-    keys: Array, slot: int, spare_rows: int | Array, spare_columns: int | Array
-) -> tuple[Array, Array]:
-    """A crop's int64 (n,) top and left, from 0 to the spare pixels inclusive. Takes two slots."""
-    return integers(keys, slot, spare_rows + 1), integers(keys, slot + 1, spare_columns + 1)
+def draw_corners(keys: Array, slot: int, *spares: int | Array) -> list[Array]:
+    """A crop's int64 (n,) start along each axis, from 0 to the cells that the axis has to spare.
+
+    Takes one slot for each axis.
+    """
+    return [integers(keys, slot + axis, spare + 1) for axis, spare in enumerate(spares)]
 
 
 def draw_flips(keys: Array, slot: int, probability: float = 0.5) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace.core.errors import MismatchError, listing, suggestion
+from headrace.core.errors import MismatchError, listing, no_such
 from headrace.core.field import Field
 from headrace.core.options import check_int
 from headrace.ops import symmetries
@@ -26,11 +26,7 @@ def chosen_channels(run: Run, variables: object, option: str = "variables") -> l
         elif item in known:
             chosen += known[item]
         else:
-            raise MismatchError(
-                f"There is no variable {item!r}. It has: {listing(names)}."
-                + suggestion(item, known),
-                run.path,
-            )
+            raise MismatchError(no_such("variable", item, known), run.path)
     if not chosen or len(set(chosen)) < len(chosen):
         raise ValueError(f"{option} must name one or more channels, each once; got {variables!r}.")
     return chosen

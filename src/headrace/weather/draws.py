@@ -8,8 +8,10 @@ import numpy as np
 
 from headrace.core.random import fold_keys, generator, integers
 from headrace.core.types import Array, Arrays
+from headrace.ops.geometry import draw_corners
 
-_ROLL, _ROW, _COLUMN, _NOISE = range(4)
+# The first slot of each draw. The corner takes two.
+_ROLL, _CORNER, _NOISE = 0, 1, 3
 _NOISE_BLOCK = 1 << 16
 
 
@@ -45,12 +47,11 @@ class Augmentation:
         roll = (
             integers(keys, _ROLL, self.shape[1]) if self.roll is None else np.full(count, self.roll)
         )
-        corner = np.empty((count, 2), np.int64)
-        for axis, slot in enumerate((_ROW, _COLUMN)):
-            places = self.shape[axis] - self.crop[axis] + 1
-            corner[:, axis] = (
-                integers(keys, slot, places) if self.corner is None else self.corner[axis]
-            )
+        if self.corner is None:
+            spares = np.subtract(self.shape, self.crop).tolist()
+            corner = np.stack(draw_corners(keys, _CORNER, *spares), axis=1)
+        else:
+            corner = np.full((count, 2), self.corner)
         return {"roll": roll, "corner": corner}
 
     def add_noise(self, values: Array, key: Array) -> None:
