@@ -25,6 +25,8 @@ ROWS = {"3 kB": (3072, 256), "150 kB": (150_528, 32)}
 SCAN_SHAPE = (512, 512, 160)
 PATCH = (96, 96, 96)
 PATCHES = 8
+# Room for batches and scratch memory, and none for a volume.
+PATCH_MEMORY = 64 << 20
 NIFTI_ENDINGS = (".nii", ".nii.gz")
 MAPPED = "NumPy memmap"
 
@@ -154,7 +156,7 @@ def patches(folder: Path) -> Iterator[Result]:
     np.testing.assert_allclose(peer[0][0], stored[0]["image"], atol=1e-4, rtol=1e-4)
 
     def epochs(data: hr.Source, count: int) -> harness.Work:
-        return lambda: harness.drain(data, 1, count, shuffle=True, threads=0, memory=0)
+        return lambda: harness.drain(data, 1, count, shuffle=True, threads=0, memory=PATCH_MEMORY)
 
     works = {
         "ours": epochs(stored, 5),

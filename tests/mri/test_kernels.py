@@ -5,7 +5,7 @@ import pytest
 
 from headrace.core.buffers import aligned_bytes
 from headrace.core.options import BFLOAT16
-from headrace.mri import kernels
+from headrace.mri import joining, kernels
 from headrace.mri.kernels import Scaling
 
 ORDERS = list(itertools.permutations(range(3)))
@@ -64,10 +64,27 @@ def test_add_labels_keeps_the_first(chosen, depth):
     labels = np.arange(11, 17, dtype=np.uint8)[chosen]
     before = (rng.random(flags.shape[:3]) < 0.2).astype(np.uint8)
     out = before.copy()
-    assert kernels.add_labels(flags, labels, out)
+    parts = [flags[:2], flags[2:, :, :, :1], flags[2:, :, :, 1:]][: 2 + (len(labels) > 1)]
+    corners = [(0, 0, 0, 0), (2, 0, 0, 0), (2, 0, 0, 1)][: len(parts)]
+    found = joining.add_labels(parts, corners, labels, out)
+    assert all(found >= [part.any() for part in parts])
     first = np.where(flags.any(-1), labels[(flags != 0).argmax(-1)], 0)
     assert np.array_equal(out, np.where(before, before, first))
-    assert not kernels.add_labels(np.zeros_like(flags), labels, out)
+    assert not joining.add_labels([np.zeros_like(flags)], corners[:1], labels, out).any()
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_paste_equals_assigning(order):
+    values = np.random.default_rng(0).integers(1, 999, (5, 7, 40), np.int16)
+    out = laid_out(values.shape, np.int16, order, ())
+    parts = [
+        values[:2],
+        values[2:, :3].astype(">i2"),
+        values[2:, 3:, :9],
+        values[2:, 3:, 9:].copy(),
+    ]
+    joining.paste(parts, [(0, 0, 0), (2, 0, 0), (2, 3, 0), (2, 3, 9)], out)
+    assert np.array_equal(out, values)
 
 
 def test_root_sum_of_squares_does_not_overflow():

@@ -5,6 +5,7 @@ Each function takes and returns uint8 arrays, and raises `CodecError` for damage
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import deflate
@@ -12,6 +13,7 @@ import numpy as np
 
 from headrace.core.jit import jit
 from headrace.core.types import Array
+from headrace.io import libdeflate
 
 _FLETCHER_MODULUS = 65535
 # The second sum of this many 16-bit words still fits in int64.
@@ -31,6 +33,17 @@ def inflate(data: Array, most: int, *, gzip: bool = False) -> Array:
         return np.frombuffer(decompress(data.data, most), np.uint8)
     except (deflate.DeflateError, ValueError) as error:
         raise CodecError("it does not inflate") from error
+
+
+def inflate_many(streams: Sequence[Array], most: int) -> list[Array | None]:
+    """`inflate` in one release of the GIL. None for each that is left to that function."""
+    sizes = np.full(len(streams), -1, np.intp)
+    outputs = [np.empty(most, np.uint8) for _ in streams]
+    if libdeflate.IS_LINKED and streams:
+        pairs = zip(streams, outputs, strict=True)
+        table = [(stream.ctypes.data, len(stream), out.ctypes.data) for stream, out in pairs]
+        _inflate_each(np.array(table), most, sizes)
+    return [out[:n] if n >= 0 else None for out, n in zip(outputs, sizes.tolist(), strict=True)]
 
 
 def unshuffle(data: Array, width: int) -> Array:
@@ -74,6 +87,20 @@ def _read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+@jit
+def _inflate_each(table: Array, most: int, sizes: Array) -> None:
+    decompressor = libdeflate.alloc_decompressor()
+    if not decompressor:
+        return
+    for row in range(len(table)):
+        address, size, out = table[row]
+        if libdeflate.zlib_decompress(
+            decompressor, address, size, out, most, sizes[row:].ctypes.data
+        ):
+            sizes[row] = -1
+    libdeflate.free_decompressor(decompressor)
 
 
 @jit

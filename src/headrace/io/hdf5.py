@@ -129,21 +129,39 @@ class _Hdf5Chunks(ChunkedArray):
     ) -> list[Array | None]:
         places = [self._places()[position].tolist() for position in positions]
         stored = self.file.read_ranges([(offset, offset + size) for offset, size, _ in places])
+        if self.filters and self.filters[-1][0] == _DEFLATE:
+            self._inflate_together(stored, places, context)
         return [
             self._decode(data, skipped, position, context) if offset else None
             for position, (offset, _, skipped), data in zip(positions, places, stored, strict=True)
         ]
 
+    def _inflate_together(
+        self, stored: list[Array], places: list[list[int]], context: Context
+    ) -> None:
+        """Undo the last filter where that succeeds, and mark it as skipped there."""
+        last = 1 << len(self.filters) - 1
+        rows = [row for row, (at, _, skipped) in enumerate(places) if at and not skipped & last]
+        with context.stage("decompress"):
+            inflated = codecs.inflate_many([stored[row] for row in rows], self._most_bytes)
+        for row, data in zip(rows, inflated, strict=True):
+            if data is not None:
+                stored[row] = data
+                places[row][2] |= last
+
+    @property
+    def _most_bytes(self) -> int:
+        """A checksum under the compression makes the inflated chunk a little longer."""
+        return self.chunk_bytes + 4 * len(self.filters)
+
     def _decode(
         self, data: Array, skipped: int, position: tuple[int, ...], context: Context
     ) -> Array:
-        # A checksum under the compression makes the inflated chunk a little longer.
-        most = self.chunk_bytes + 4 * len(self.filters)
         try:
             with context.stage("decompress"):
                 for order, (kind, settings) in reversed(list(enumerate(self.filters))):
                     if not skipped >> order & 1:
-                        data = _undo_filter(kind, settings, data, most)
+                        data = _undo_filter(kind, settings, data, self._most_bytes)
             if len(data) != self.chunk_bytes:
                 raise codecs.CodecError(f"it has {len(data)} bytes, not {self.chunk_bytes}")
         except codecs.CodecError as error:

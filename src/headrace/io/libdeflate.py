@@ -36,4 +36,4 @@ crc32 = types.ExternalFunction("headrace_crc32", types.uint32(types.uint32, _WOR
 alloc_decompressor = types.ExternalFunction("headrace_alloc_decompressor", _WORD())
 free_decompressor = types.ExternalFunction("headrace_free_decompressor", types.void(_WORD))
 zlib_decompress = types.ExternalFunction("headrace_zlib_decompress", types.intc(*[_WORD] * 6))
-"""(decompressor, address, size, output's address, output's size, 0). 0 if it fills the output."""
+"""(decompressor, address, size, output, its size, where to note the bytes written). 0 if sound."""

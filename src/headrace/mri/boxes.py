@@ -18,6 +18,11 @@ FIELDS = {
     "box_repaired": Field((None,), np.bool_, ("box",)),
 }
 
+AXES = np.array([0, 1, 2, 0, 1, 2])
+"""The axis of each column."""
+
+_OTHER_ENDS = np.array([3, 4, 5, 0, 1, 2])
+
 
 def repaired(starts_and_sizes: Array, shape: Sequence[int]) -> tuple[Array, Array]:
     """Boxes that lie in a volume, from (n, 6) starts and sizes; and which had to be changed."""
@@ -30,13 +35,13 @@ def repaired(starts_and_sizes: Array, shape: Sequence[int]) -> tuple[Array, Arra
 
 def clipped(boxes: Array, shape: Sequence[int] | Array) -> Array:
     """(n, 6) boxes cut to a volume."""
-    inside: Array = np.clip(boxes, 0, np.tile(shape, 2))
+    inside: Array = np.minimum(np.maximum(boxes, 0), [*shape, *shape])
     return inside
 
 
 def mirrored(boxes: Array, shape: Array, axes: Array) -> Array:
     """(n, 6) boxes in a volume that is turned round along the bool (3,) `axes`."""
-    return np.where(np.tile(axes, 2), np.tile(shape, 2) - np.roll(boxes, 3, axis=1), boxes)
+    return np.where(axes[AXES], shape[AXES] - boxes[:, _OTHER_ENDS], boxes)
 
 
 def have_voxels(boxes: Array) -> Array:

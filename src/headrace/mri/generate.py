@@ -15,7 +15,7 @@ from headrace.core.errors import import_extra
 from headrace.core.source import Source
 from headrace.core.types import Array
 from headrace.mri import opening, skm
-from headrace.mri.kernels import TISSUES
+from headrace.mri.joining import TISSUES
 
 SPACING = (0.3125, 0.3125, 0.8)
 SAGITTAL = np.array([[0, 0, 0.8, -60], [0, -0.3125, 0, 80], [-0.3125, 0, 0, 80], [0, 0, 0, 1]])

@@ -12,7 +12,7 @@ from headrace.io.files import File
 from headrace.io.hdf5 import open_hdf5
 from headrace.io.splits import missing_split
 from headrace.mri.annotations import Entry
-from headrace.mri.kernels import TISSUES
+from headrace.mri.joining import TISSUES
 from headrace.mri.scan import Scan
 from headrace.mri.volume import Flags, RootSumOfSquares, Volume
 

@@ -24,7 +24,8 @@ from headrace.io.arrays import (
 )
 from headrace.io.files import File
 from headrace.io.hdf5 import MOST_CHUNKS
-from headrace.mri import kernels
+from headrace.io.remote.addresses import is_remote
+from headrace.mri import joining, kernels
 from headrace.ops.bits import STREAMING_BYTES
 
 MOST_VOXELS = 1 << 31
@@ -130,8 +131,8 @@ class Volume:
         if len(parts) == 1:
             return self._view(parts[0], context, keep).reshape(box_shape(tile))
         values = self.scratch(tile, self.array.dtype.newbyteorder("="), context)
-        for part, view in zip(parts, self._views(parts, context, keep), strict=True):
-            values[relative(part[:3], tile)] = view.reshape(view.shape[:3])
+        views = [view.reshape(view.shape[:3]) for view in self._views(parts, context, keep)]
+        joining.paste(views, [_corner(part, tile)[:3] for part in parts], values)
         return values
 
     def scratch(self, tile: Box, dtype: DType, context: Context) -> Array:
@@ -155,9 +156,21 @@ class Volume:
                 yield chunk[tuple([slice(s.start % n, (s.stop - 1) % n + 1) for s, n in spans])]
 
     def _view(self, part: Box, context: Context, keep: bool) -> Array:
-        if isinstance(self.array, ChunkedArray):
-            return self.array.view(part, context, keep=keep or self.slow_to_decode)
-        return self.array.view(part, context)
+        array = self.array
+        if isinstance(array, ChunkedArray):
+            return array.view(part, context, keep=keep or self.slow_to_decode)
+        if keep and self._mapped_bytes <= context.cache.limit // 2:
+            # Setting up a mapping's pages takes as long as cutting a patch from them.
+            return array.shared_view(array.box(), context)[part]
+        return array.view(part, context)
+
+    @functools.cached_property
+    def _mapped_bytes(self) -> float:
+        """What a mapping of the whole array takes; infinite if there can be none."""
+        array = self.array
+        if isinstance(array, ContiguousArray) and array.mapped and not is_remote(array.path):
+            return math.prod(array.shape) * array.dtype.itemsize
+        return math.inf
 
     def _slowest_first(self) -> list[int]:
         array = self.array
@@ -206,11 +219,11 @@ class Flags(Volume):
         chunked = self.array if isinstance(self.array, ChunkedArray) and len(parts) > 1 else None
         if chunked:
             parts = [part for part in parts if not self._blank_chunks[chunked.position_of(part)]]
-        # Parts come in rising order of their flags.
-        for part, flags in zip(parts, self._views(parts, context, keep), strict=True):
-            found = kernels.add_labels(flags, self.labels[part[3]], out[relative(part[:3], tile)])
-            if chunked and not found and part == chunked.chunk_box(chunked.position_of(part)):
-                self._blank_chunks[chunked.position_of(part)] = True
+        flags, corners = self._views(parts, context, keep), [_corner(p, tile) for p in parts]
+        found = joining.add_labels(list(flags), corners, self.labels, out)
+        for part in itertools.compress(parts, ~found):
+            if chunked and part == chunked.chunk_box(position := chunked.position_of(part)):
+                self._blank_chunks[position] = True
         return out
 
     @functools.cached_property
@@ -221,3 +234,11 @@ class Flags(Volume):
         if grid.prod() > MOST_CHUNKS:
             raise self.array.error(f"has {grid.prod():,} chunks; the limit is {MOST_CHUNKS:,}.")
         return np.zeros(grid, bool)
+
+
+def _corner(part: Box, tile: Box) -> list[int]:
+    """Where a part starts within a tile, and along any further axes of its own."""
+    starts = [span.start for span in part]
+    for axis, span in enumerate(tile):
+        starts[axis] -= span.start
+    return starts

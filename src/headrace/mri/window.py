@@ -48,7 +48,7 @@ class Window:
     def filled(self) -> list[int]:
         """How many voxels along each axis are not padding."""
         ends = np.minimum(self.frame.lengths, self.frame.shape)
-        counts: list[int] = np.clip(ends - self.corner, 0, self.size).tolist()
+        counts: list[int] = np.minimum(np.maximum(ends - self.corner, 0), self.size).tolist()
         return counts
 
     @functools.cached_property
@@ -93,7 +93,7 @@ class Window:
         assert lesions is not None
         whole = lesions["boxes"][:, [*frame.axes, *frame.axes + 3]]
         whole = boxes.mirrored(whole, frame.lengths, frame.turned)
-        inside = boxes.clipped(whole - np.tile(self.corner, 2), self.filled)
+        inside = boxes.clipped(whole - self.corner[boxes.AXES], self.filled)
         kept = boxes.have_voxels(inside) | np.array_equal(self.filled, frame.lengths)
         moved = boxes.mirrored(inside, self.size, self.mirrored).astype(np.int32)
         return {name: values[kept] for name, values in {**lesions, "boxes": moved}.items()}

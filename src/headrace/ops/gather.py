@@ -9,7 +9,8 @@ from headrace.core.jit import helper, lean_jit
 from headrace.core.types import Array
 from headrace.ops.bits import LINE_BYTES, prefetch
 
-_memcpy = types.ExternalFunction("memcpy", types.uintp(types.uintp, types.uintp, types.uintp))
+memcpy = types.ExternalFunction("memcpy", types.uintp(types.uintp, types.uintp, types.uintp))
+"""In a kernel: (target, source, size), by address."""
 
 # Copying less than this takes a few microseconds, which is not worth giving up the GIL for.
 _BRIEF_BYTES = 1 << 16
@@ -37,7 +38,7 @@ def _gather(addresses: Array, out: Array) -> None:
     for row in range(count):
         source, target = addresses[row], np.intp(out.ctypes.data) + row * size
         if size > _SHORT_ROW_BYTES:
-            _memcpy(target, source, size)
+            memcpy(target, source, size)
             continue
         later = addresses[min(row + _ENDS_AHEAD, count - 1)]
         prefetch(later)
@@ -47,7 +48,7 @@ def _gather(addresses: Array, out: Array) -> None:
             length = min(_PIECE_BYTES, size - start)
             for line in range(start, start + length, LINE_BYTES):
                 prefetch(later + line)
-            _memcpy(target + start, source + start, length)
+            memcpy(target + start, source + start, length)
 
 
 @lean_jit(hold_gil=True)

@@ -6,51 +6,55 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.core import cgutils
 
-from headrace.core.jit import jit
-from headrace.core.types import Array
+from headrace.ops.bits import define_intrinsic
 
 BLOCK = 16
 """The side of the squares that are transposed: one cache line of float32."""
 
 
-@jit(inline=True)
-def transpose_strip(strip: Array, plane: Array, column: int) -> None:
-    """In a kernel: `plane[:, column : column + BLOCK] = strip.T`.
-
-    Both are C-contiguous float32: `strip` is (BLOCK, n) and `plane` (n, width), where n is a
-    multiple of BLOCK.
-    """
-    strip_address, strip_stride = strip.ctypes.data, strip.strides[0]
-    plane_address, plane_stride = plane.ctypes.data, plane.strides[0]
-    for row in range(0, plane.shape[0], BLOCK):
-        source = strip_address + row * strip.itemsize
-        target = plane_address + row * plane_stride + column * plane.itemsize
-        _transpose_block(source, strip_stride, target, plane_stride)
-
-
-def _type_transpose_block(
-    typing_context: Any, source: Any, source_stride: Any, target: Any, target_stride: Any
+@define_intrinsic
+def transpose_block(
+    typing_context: Any, source: Any, start: Any, step: Any, target: Any, corner: Any, width: Any
 ) -> Any:
-    """Transpose a square of 4-byte values between two addresses. Strides are in bytes."""
-    return types.void(types.intp, types.intp, types.intp, types.intp), _generate_transpose
+    """`target[corner + i * width + j] = source[start + j * step + i]` for i and j below BLOCK.
+
+    Both are flat. `target` is float32, and `source` that or integers.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def pointers(kind: Any, array: Any, first: Any, stride: Any) -> list[Any]:
+            array = context.make_array(kind)(context, builder, array)
+            vector = ir.VectorType(context.get_data_type(kind.dtype), BLOCK)
+            starts = [builder.add(first, builder.mul(stride, stride.type(n))) for n in range(BLOCK)]
+            if context.enable_boundscheck:
+                for position in (starts[0], starts[-1]):
+                    for end in (position, builder.add(position, position.type(BLOCK - 1))):
+                        cgutils.do_boundscheck(context, builder, end, array.nitems)
+            return [
+                builder.bitcast(builder.gep(array.data, [position]), vector.as_pointer())
+                for position in starts
+            ]
+
+        rows = [builder.load(pointer, align=1) for pointer in pointers(source, *arguments[:3])]
+        if source.dtype != types.float32:
+            convert = builder.sitofp if source.dtype.signed else builder.uitofp
+            rows = [convert(row, ir.VectorType(ir.FloatType(), BLOCK)) for row in rows]
+        for row, pointer in zip(
+            _transposed(builder, rows), pointers(target, *arguments[3:]), strict=True
+        ):
+            builder.store(row, pointer, align=4)
+
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), generate
 
 
-def _generate_transpose(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-    source, source_stride, target, target_stride = arguments
-    vector = ir.VectorType(ir.IntType(32), BLOCK)
-
-    def row_pointer(start: Any, stride: Any, row: int) -> Any:
-        address = builder.add(start, builder.mul(stride, stride.type(row)))
-        return builder.inttoptr(address, vector.as_pointer())
-
-    half = BLOCK // 2
+def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    half, lanes_type = BLOCK // 2, ir.VectorType(ir.IntType(32), BLOCK)
     interleaves = [
-        ir.Constant(vector, [lane + side for lane in lanes for side in (0, BLOCK)])
+        ir.Constant(lanes_type, [lane + side for lane in lanes for side in (0, BLOCK)])
         for lanes in (range(half), range(half, BLOCK))
     ]
-    rows = [builder.load(row_pointer(source, source_stride, row), align=4) for row in range(BLOCK)]
     # Each round rotates the bits of (row, lane) by one, so log2(BLOCK) rounds swap the two.
     for _ in range(half.bit_length()):
         rows = [
@@ -58,8 +62,4 @@ def _generate_transpose(context: Any, builder: Any, signature: Any, arguments: A
             for row in range(half)
             for interleave in interleaves
         ]
-    for row, values in enumerate(rows):
-        builder.store(values, row_pointer(target, target_stride, row), align=4)
-
-
-_transpose_block: Any = intrinsic(_type_transpose_block)
+    return rows
