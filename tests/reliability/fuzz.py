@@ -77,9 +77,11 @@ class Fuzzer:
         """The folder of a format's sound files, which are written once."""
         original = self.folder / "originals" / name
         if not original.exists():
-            original.mkdir(parents=True)
+            original.parent.mkdir(parents=True, exist_ok=True)
+            partial = Path(tempfile.mkdtemp(dir=original.parent))
             with warnings.catch_warnings(action="ignore"):
-                DATA_SETS[name].write(original)
+                DATA_SETS[name].write(partial)
+            partial.rename(original)
         return original
 
     def copy(self, name):

@@ -23,6 +23,7 @@ import numba
 import numpy as np
 from numba.core import compiler, serialize
 from numba.core.caching import NullCache
+from numba.core.runtime import rtsys
 
 from headrace.core.storage import cache_folder, write_atomically
 
@@ -42,7 +43,9 @@ class KernelCache(NullCache):  # type: ignore[misc]
             checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
             if hashlib.sha256(payload).digest() != checksum:
                 return None
-            target_context.refresh()
+            # Machine code needs only Numba's runtime. Readying its compiler too, as its own cache
+            # does, takes half a second.
+            rtsys.initialize(target_context)
             result: Any = compiler.CompileResult
             return result._rebuild(target_context, *pickle.loads(payload))
         except Exception as error:
