@@ -13,6 +13,10 @@ def at(marker, distance, new):
     return change
 
 
+def _without_latitudes(data):
+    return data.replace(b"latitude", b"xxxxxxxx").replace(b"north", b"xxxxx")
+
+
 FINDINGS = {
     "an empty heap object": ("weather/netcdf4-plain", "*.nc", at(b"GCOL", 16, bytes(16))),
     "an empty section": ("weather/grib2", "*.grib", at(b"GRIB", 16, bytes(4))),
@@ -20,6 +24,7 @@ FINDINGS = {
     "deep metadata": ("weather/zarr3-zstd", "zarr.json", lambda data: b"[" * 100_000),
     "deep statistics": ("weather/statistics", "statistics.json", lambda data: b"[" * 100_000),
     "no channels": ("simulation/npy", "*.npy", at(b"(4, 3,", 4, b"0")),
+    "zenith without places": ("weather/netcdf3-era5", "*.nc", _without_latitudes),
     "zenith without times": ("weather/netcdf3-era5", "*.nc", at(b"hours since", 6, b"x")),
 }
 

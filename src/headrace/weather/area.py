@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from headrace.core.errors import MismatchError
 from headrace.core.options import check_choice, check_number
 from headrace.core.types import Array
 from headrace.weather.grid import Grid
@@ -70,35 +71,44 @@ def choose_area(
     latitude: Sequence[float] | None,
     longitude: Sequence[float] | None,
     latitude_order: str | None,
+    path: str,
 ) -> Area:
-    """The area for `open`'s options of those names."""
+    """The area for `open`'s options of those names. Errors name `path`."""
     area = Area.whole(grid.shape)
     if drop_pole and grid.shape[0] == _ROWS_WITH_BOTH_POLES:
         is_ascending = grid.rows is not None and grid.rows[0] < grid.rows[-1]
         area = Area(area.rows[1:] if is_ascending else area.rows[:-1], area.columns)
     if latitude is not None or longitude is not None:
-        area = _region(grid, area, latitude, longitude)
+        area = _region(grid, area, latitude, longitude, path)
     if check_choice("latitude_order", latitude_order, (None, "ascending", "descending")):
         if grid.is_flat:
-            raise ValueError("A grid of cells has no rows to order by latitude.")
-        rows = grid.rows if grid.rows is not None else positions(grid, "latitude_order")[0].mean(1)
+            raise MismatchError("A grid of cells has no rows to order by latitude.", path)
+        rows = grid.rows
+        if rows is None:
+            rows = positions(grid, "latitude_order", path)[0].mean(1)
         if (rows[0] < rows[-1]) != (latitude_order == "ascending"):
             area = Area(area.rows[::-1], area.columns)
     return area
 
 
-def positions(grid: Grid, option: str) -> tuple[Array, Array]:
+def positions(grid: Grid, option: str, path: str) -> tuple[Array, Array]:
     """Each cell's latitude and longitude in degrees, both (rows, columns), which `option` needs."""
     found = grid.positions()
     if found is None:
-        raise ValueError(f"{option} needs latitudes and longitudes, which the files do not have.")
+        raise MismatchError(
+            f"{option} needs latitudes and longitudes, which the files do not have.", path
+        )
     return np.broadcast_to(found[0], grid.shape), np.broadcast_to(found[1], grid.shape)
 
 
 def _region(
-    grid: Grid, area: Area, latitude: Sequence[float] | None, longitude: Sequence[float] | None
+    grid: Grid,
+    area: Area,
+    latitude: Sequence[float] | None,
+    longitude: Sequence[float] | None,
+    path: str,
 ) -> Area:
-    latitudes, longitudes = positions(grid, "A region")
+    latitudes, longitudes = positions(grid, "A region", path)
     south, north = sorted(_pair("latitude", (-90, 90) if latitude is None else latitude, 90))
     inside = (latitudes >= south - _MARGIN_DEGREES) & (latitudes <= north + _MARGIN_DEGREES)
     eastward = None
@@ -110,9 +120,10 @@ def _region(
     rows = [row for row in np.flatnonzero(inside.any(1)).tolist() if row in area.rows]
     columns = np.flatnonzero(inside.any(0))
     if not rows:
-        raise ValueError(
+        raise MismatchError(
             f"No cell lies in that region. The data covers latitudes {latitudes.min():g} to "
-            f"{latitudes.max():g} and longitudes {longitudes.min():g} to {longitudes.max():g}."
+            f"{latitudes.max():g} and longitudes {longitudes.min():g} to {longitudes.max():g}.",
+            path,
         )
     if not grid.is_regular and not grid.is_flat:
         columns = np.arange(columns[0], columns[-1] + 1)

@@ -161,7 +161,7 @@ def open(
     outputs = inputs if targets is None else catalogue.choose(targets, levels)
     if precipitation is not None or target_steps == 0:
         outputs = []
-    stored_grid = archive.common_grid(inputs + outputs)
+    stored_grid, first = archive.common_grid(inputs + outputs), archive.inputs[0].path
     frames = input_steps * len(inputs) + target_steps * len(outputs)
     _require_sane_size(frames, stored_grid, archive)
     if output.dtype == np.int16:
@@ -173,6 +173,7 @@ def open(
         latitude,
         longitude,
         latitude_order,
+        first,
     )
     augmentation = _augmentation(
         stored_grid, area, bool(augment), crop, corner, roll, noise, archive
@@ -195,10 +196,10 @@ def open(
         )
 
     scores = None if stats is None else channel_scores(stats, archive, inputs, inputs + outputs)
-    static, static_labels = _static_channels(grid, orography, stored_grid, area)
+    static, static_labels = _static_channels(grid, orography, stored_grid, area, first)
     if zenith and timeline.calendar is None:
-        first = archive.inputs[0].path
         raise MismatchError("zenith needs times, which the files do not have.", first)
+    upward = extras.upward_vectors(*positions(stored_grid, "zenith", first)) if zenith else None
     stacks = {
         "x": Stack(
             Frames(inputs, timeline.inputs, fill_levels),
@@ -206,7 +207,7 @@ def open(
             None if scores is None else scores[: len(inputs)],
             nan,
             static=static,
-            upward=extras.upward_vectors(*positions(stored_grid, "zenith")) if zenith else None,
+            upward=upward,
         )
     }
     labels = {"x": [catalogue.label(c) for c in inputs] * input_steps + static_labels}
@@ -290,14 +291,16 @@ def _augmentation(
 
 
 def _static_channels(
-    kind: str | None, orography: PathLike | None, grid: Grid, area: Area
+    kind: str | None, orography: PathLike | None, grid: Grid, area: Area, path: str
 ) -> tuple[Array | None, list[str]]:
     """The channels on the stored grid, so that any area can be cut from them, and their labels."""
     parts: list[Array] = []
     labels: list[str] = []
     if kind is not None:
         if grid.is_flat:
-            raise ValueError("grid needs rows and columns, but the data is a list of cells.")
+            raise MismatchError(
+                "grid needs rows and columns, but the data is a list of cells.", path
+            )
         parts.append(extras.grid_channels(kind, area.shape))
         labels += extras.GRID_CHANNELS[kind]
     if orography is not None:

@@ -174,15 +174,17 @@ class Timeline:
         if self.calendar is None:
             if is_number:
                 return int(value)
-            raise ValueError(
+            raise MismatchError(
                 f"The files have no time coordinate, so {name} must be a step number; got "
-                f"{value!r}. Files named by year are dated if step_hours fits their length."
+                f"{value!r}. Files named by year are dated if step_hours fits their length.",
+                self.path,
             )
         if is_number:
             first, last = (date.year for date in times.to_date(self._whole_range, self.calendar))
             if not first - _YEARS_AROUND <= int(value) <= last + _YEARS_AROUND:
-                raise ValueError(
-                    f"{name} takes a date, and the data runs from {first} to {last}; got {value}."
+                raise MismatchError(
+                    f"{name} takes a date, and the data runs from {first} to {last}; got {value}.",
+                    self.path,
                 )
         return times.period(name, value, self.calendar)[side]
 
@@ -199,7 +201,9 @@ class Timeline:
         seconds, spacing = times.parse_duration("every", every), self.step_seconds
         if spacing is None or seconds % spacing:
             known = "unknown" if spacing is None else times.format_duration(spacing)
-            raise ValueError(f"every={every!r} must be a multiple of the data's step ({known}).")
+            raise MismatchError(
+                f"every={every!r} must be a multiple of the data's step ({known}).", self.path
+            )
         return seconds // spacing, self.times // spacing
 
 
