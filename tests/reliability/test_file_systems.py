@@ -3,7 +3,9 @@
 import importlib
 import json
 import os
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -101,6 +103,22 @@ def test_links_to_files_and_to_folders(name, folder, expected, tmp_path):
     (whole := tmp_path / "whole").symlink_to(folder)
     for linked in (files, entries, whole):
         assert_same_batches(batches(name, linked), expected)
+
+
+@pytest.mark.parametrize("name", [*OF_EACH_DOMAIN, "events/atis", "mri/dicom", "mri/nifti"])
+def test_links_in_a_circle_add_no_samples(name, folder, expected):
+    for inner in [folder, *filter(Path.is_dir, list(folder.rglob("*")))]:
+        (inner / "back").symlink_to(inner)
+    assert_same_batches(batches(name, folder), expected)
+
+
+@pytest.mark.parametrize("name", OF_EACH_DOMAIN)
+def test_a_link_whose_file_is_gone_is_named(name, folder, tmp_path):
+    link = max(DATA_SETS[name].files(folder), key=lambda path: path.stat().st_size)
+    link.unlink()
+    link.symlink_to(tmp_path / "gone")
+    with pytest.raises(hr.DataError, match=re.escape(link.name)):
+        batches(name, folder)
 
 
 @every_format

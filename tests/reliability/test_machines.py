@@ -1,5 +1,6 @@
 """Machines unlike the developer's. Each test compiles kernels anew, in a process of its own."""
 
+import itertools
 import json
 import os
 import shutil
@@ -52,6 +53,23 @@ def test_a_generic_processor_gives_the_same_bytes(fuzzer, name):
     generic = python(*words, env=os.environ | {"NUMBA_CPU_NAME": "generic"})
     assert len(generic.split()) == 2
     assert generic == python(*words, env=os.environ)
+
+
+def test_a_damaged_cache_gives_the_same_bytes_and_is_mended(fuzzer, tmp_path):
+    def digests_and_files():
+        name, env = "simulation/npy-mattflow", os.environ | {"HEADRACE_CACHE": str(tmp_path)}
+        digests = python("-c", DIGEST, name, fuzzer.original(name), env=env)
+        return digests, {p: p.read_bytes() for p in sorted(tmp_path.rglob("*")) if p.is_file()}
+
+    expected, files = digests_and_files()
+    assert {path.suffix for path in files} == {".kernel", ".npz"}
+    harms = (lambda data: data[:-9], lambda data: data[:-99] + b"?" + data[-98:], lambda data: b"")
+    damaged = {path: harm(files[path]) for path, harm in zip(files, itertools.cycle(harms))}
+    for path, content in damaged.items():
+        path.write_bytes(content)
+    found, mended = digests_and_files()
+    assert found == expected
+    assert all(mended[path] != content for path, content in damaged.items())
 
 
 def test_a_read_only_install_home_and_data(fuzzer, tmp_path):

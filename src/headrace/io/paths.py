@@ -81,11 +81,18 @@ def list_folder(folder: str) -> list[Entry]:
         found = sorted(Entry(n, join(folder, n), kind) for n, kind in kinds if not _is_clutter(n))
     else:
         with reading(folder), os.scandir(folder) as entries:
-            found = sorted(
-                Entry(e.name, e.path, e.is_dir()) for e in entries if not _is_clutter(e.name)
-            )
+            kept = (e for e in entries if not (_is_clutter(e.name) or _leads_up(e, folder)))
+            found = sorted(Entry(e.name, e.path, e.is_dir()) for e in kept)
     hidden = _hidden.get()
     return [entry for entry in found if entry.path not in hidden] if hidden else found
+
+
+def _leads_up(entry: os.DirEntry[str], folder: str) -> bool:
+    """A link to its own folder, or to one above, would pass for a class that holds every file."""
+    if not (entry.is_symlink() and entry.is_dir()):
+        return False
+    target = os.path.realpath(entry.path)
+    return os.path.commonpath([target, os.path.realpath(folder)]) == target
 
 
 @contextlib.contextmanager
@@ -106,7 +113,7 @@ def walk(
     A folder that `is_item` accepts, such as a Zarr store, is given whole and not entered.
     """
     real = folder if is_remote(folder) else os.path.realpath(folder)
-    if real in _above:  # A link back up the tree.
+    if real in _above:  # Links in a circle.
         return
     for entry in list_folder(folder):
         if entry.is_folder and not (is_item and is_item(entry.path)):
