@@ -52,7 +52,8 @@ class Cifar:
         """Read the files that `find` gives."""
         classes, files = self._class_names(folder), self.find(folder, training)
         # Filled file by file, so that the data is never held twice. Unused room is never touched.
-        room = sum(min(File(path).size, MOST_STORED_BYTES) for path in files) // _PICTURE_BYTES
+        sizes = [File(path).size for path in files]  # Any over the limit is refused as it is read.
+        room = sum(size for size in sizes if size <= MOST_STORED_BYTES) // _PICTURE_BYTES
         images = np.empty((room, *SHAPE), np.uint8)
         counts, labels, total = {}, [], 0
         for path in files:

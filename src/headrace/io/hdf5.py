@@ -101,6 +101,15 @@ class _Hdf5Chunks(ChunkedArray):
     _table: Array | None = None
     _lock: ForkSafeLock = dataclasses.field(default_factory=ForkSafeLock)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (count := math.prod(self._grid())) > MOST_CHUNKS:
+            raise self.error(f"has {count:,} chunks; the limit is {MOST_CHUNKS:,}.")
+
+    def _grid(self) -> list[int]:
+        """How many chunks lie along each axis."""
+        return [-(-size // chunk) for size, chunk in zip(self.shape, self.chunks, strict=True)]
+
     def view(self, part: Box, context: Context, *, keep: bool = True) -> Array:
         position = self.position_of(part)
         offset = 0 if self.filters or is_remote(self.path) else int(self._places()[position][0])
@@ -182,9 +191,7 @@ class _Hdf5Chunks(ChunkedArray):
         return saved_index("hdf5-1", name, stamp, lambda: {"table": self._list_chunks()})["table"]
 
     def _list_chunks(self) -> Array:
-        grid = [-(-size // chunk) for size, chunk in zip(self.shape, self.chunks, strict=True)]
-        if math.prod(grid) > MOST_CHUNKS:
-            raise self.error(f"has {math.prod(grid):,} chunks; the limit is {MOST_CHUNKS:,}.")
+        grid = self._grid()
         table = np.zeros((*grid, 3), np.int64)
 
         def note(chunk: Any) -> None:

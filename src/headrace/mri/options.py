@@ -21,6 +21,7 @@ from headrace.mri.volume import MOST_VOXELS
 STORED_AXES = "XYZ"
 
 _MASK_DTYPES = ("int32", "uint8", "int64")
+_MOST_PATCHES_A_SCAN = 1 << 40
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -80,7 +81,9 @@ def checked_options(*, augment: bool | str | None, **given: Any) -> Options:
     given.update(
         shape=_checked_size("shape", given["shape"]),
         patch=_checked_size("patch", given["patch"]),
-        patches_per_scan=check_int("patches_per_scan", given["patches_per_scan"], 1, 1 << 40),
+        patches_per_scan=check_int(
+            "patches_per_scan", given["patches_per_scan"], 1, _MOST_PATCHES_A_SCAN
+        ),
         foreground=check_number("foreground", given["foreground"], 0, 1),
         grid=bool(given["grid"]),
         overlap=check_ints("overlap", given["overlap"], 3, 0),

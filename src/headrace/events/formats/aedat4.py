@@ -43,7 +43,7 @@ class Aedat4Decoder(Decoder):
         header_start = len(MAGIC) + 4
         length = int.from_bytes(content.read(len(MAGIC), header_start).data, "little")
         if length > MOST_HEADER_BYTES:
-            raise content.damaged(f"its header claims {length:,} bytes")
+            raise content.damaged(f"its header claims {length:,} bytes, over {MOST_HEADER_BYTES:,}")
         self.start = header_start + length
         header = content.read(header_start, self.start).copy()
         try:
@@ -99,8 +99,10 @@ class Aedat4Decoder(Decoder):
         used, memory = 0, data.data
         while used + PACKET_HEAD.size <= len(data):
             stream, length = PACKET_HEAD.unpack_from(memory, used)
-            if stream not in self._streams or not 0 <= length <= MOST_PACKET_BYTES:
+            if stream not in self._streams or length < 0:
                 raise self.content.damaged(f"the packet at byte {start + used:,} makes no sense")
+            if length > MOST_PACKET_BYTES:
+                raise self.content.damaged(f"a packet has over {MOST_PACKET_BYTES:,} bytes")
             end = used + PACKET_HEAD.size + length
             if end > len(data):
                 return spans, used, end - used

@@ -1,0 +1,202 @@
+"""Every row of docs/limits.md is true, and files that claim more are refused at little cost."""
+
+import os
+import pkgutil
+import shutil
+import struct
+import tracemalloc
+
+import h5py
+import numpy as np
+import pytest
+
+import headrace as hr
+from headrace.io.tfrecord import framed
+from tests.reliability.formats import DATA_SETS
+from tests.reliability.fuzz import ROOT
+from tests.reliability.test_findings import at
+
+MOST_SPENT_BYTES = 16 << 20
+_UNITS = {"KiB": 10, "MiB": 20, "GiB": 30}
+_POWERS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789")
+
+
+def documented():
+    lines = (ROOT / "docs/limits.md").read_text().splitlines()
+    rows = [line.strip("| ").split(" | ") for line in lines if line.startswith("| ")][1:]
+    return {what: _number(text) for _, what, text in rows}
+
+
+def _number(text):
+    digits, _, unit = text.replace(",", "").partition(" ")
+    if not digits.isascii():
+        return 1 << int(digits[1:].translate(_POWERS))
+    return int(digits) << _UNITS.get(unit, 0)
+
+
+def grown(path, limit):
+    """A sparse file, which takes no room."""
+    os.truncate(path, limit + 1)
+
+
+def changed(change, grow=True):
+    """With `grow`, the file is as long as it then claims to be."""
+
+    def write(path, limit):
+        path.write_bytes(change(path.read_bytes()))
+        if grow:
+            os.truncate(path, 4 * limit)
+
+    return write
+
+
+def declared(shape, chunks):
+    """An HDF5 array of which no chunk is written."""
+
+    def write(path, limit):
+        with h5py.File(path, "w") as file:
+            file.create_dataset("fields", shape, np.float32, chunks=chunks)
+
+    return write
+
+
+def nested(path, limit):
+    with h5py.File(path, "a") as file:
+        file.create_group("/".join("g" * (limit + 1)))
+
+
+def sparse_npy(*shape):
+    return lambda path, limit: np.lib.format.open_memmap(path, "w+", np.uint8, shape)
+
+
+def long_record(path, limit):
+    path.write_bytes(framed(bytes(limit + 1))[:12])
+    os.truncate(path, 2 * limit)
+
+
+def nifti_shape(*shape):
+    return changed(at(b"\x5c\x01", 40, struct.pack(f"<{len(shape) + 1}h", len(shape), *shape)))
+
+
+_FIELDS, _RUN = ("weather/hdf5-scaleoffset", "*.h5"), ("simulation/npy", "*.npy")
+# For each row, its constant; and a data set, its file, and how that is taken over the limit.
+LIMITS = {
+    "Samples in a mix": ["core.views:_LONGEST_MIX"],
+    "One decoded chunk, or a `.nii.gz` file decoded": [
+        "io.arrays:MOST_CHUNK_BYTES",
+        *_FIELDS,
+        declared((2, 1, 30_000, 30_000), (1, 1, 30_000, 30_000)),
+    ],
+    "Chunks of one HDF5 array or volume": [
+        "io.hdf5:MOST_CHUNKS",
+        *_FIELDS,
+        declared((1024, 1, 512, 512), (1, 1, 1, 1)),
+    ],
+    "One read of a stored array": ["io.arrays:MOST_READ_BYTES"],
+    "Depth of HDF5 groups": ["io.hdf5:_DEEPEST_GROUP", *_FIELDS, nested],
+    "A NetCDF-3 header": [
+        "io.netcdf3:MOST_HEADER_BYTES",
+        *("weather/netcdf3-era5", "*.nc", changed(at(b"CDF", 16, b"\x08"))),
+    ],
+    "Axes of a NetCDF-3 variable": ["io.netcdf3:_MOST_AXES"],
+    "A Zarr metadata file": [
+        "io.zarr:_MOST_METADATA_BYTES",
+        *("weather/zarr3-zstd", "zarr.json", grown),
+    ],
+    "A `.npy` header": ["io.npy:_MOST_HEADER_BYTES"],
+    "Time steps": ["io.windows:MOST_STEPS", *_FIELDS, declared((1 << 29, 1, 2, 2), (99, 1, 2, 2))],
+    "A sample, before cropping": [
+        "weather.opening:MOST_SAMPLE_BYTES",
+        *_FIELDS,
+        declared((2, 99, 9999, 9999), (1, 1, 99, 99)),
+    ],
+    "Values of a coordinate, or cells of a GRIB field": ["weather.cf:MOST_COORDINATES"],
+    "Channels of an array": [
+        "weather.stacks:MOST_CHANNELS",
+        *_FIELDS,
+        declared((2, 1 << 30, 2, 2), (1, 99, 2, 2)),
+    ],
+    "Frames": ["io.windows:MOST_STEPS", *_RUN, sparse_npy(1 << 29, 4)],
+    "Values in a frame": ["simulation.runs:MOST_FRAME_VALUES", *_RUN, sparse_npy(3, 1 << 31)],
+    "Channels": ["simulation.runs:MOST_CHANNELS", *_RUN, sparse_npy(3, 1 << 24, 5, 5)],
+    "`input_steps` or `target_steps`": ["simulation.opening:MOST_EXAMPLE_STEPS"],
+    "`stride`": ["simulation.opening:_MOST_STRIDE"],
+    "A record": ["io.tfrecord:LARGEST_RECORD_BYTES", "motion/scenario", "*.tfrecord", long_record],
+    "Numbers of one type in the features that are read": ["motion.example:MOST_NUMBERS"],
+    "Top-level fields of a Scenario": ["motion.scenario:MOST_PARTS"],
+    "Bytes in a scenario id": ["motion.scene:LONGEST_ID_BYTES"],
+    "A side of the raster": ["motion.options:LARGEST_SIZE"],
+    "A side of the sensor": ["events.records:LARGEST_SENSOR_SIDE"],
+    "A coordinate": ["events.records:LARGEST_COORDINATE"],
+    "Microseconds from zero, when framing": ["events.slicing:_LATEST_TIME"],
+    "Values in one sample's frames": ["events.frames:MOST_FRAME_VALUES"],
+    "A header": [
+        "events.formats.base:MOST_HEADER_BYTES",
+        *("events/aedat4-plain", "a.*", changed(at(b"#!AER", 17, b"\x02"))),
+    ],
+    "A packet, decompressed": [
+        "events.formats.base:MOST_PACKET_BYTES",
+        *("events/aedat4-plain", "a.*", changed(at(b"</dv>", 13, b"\x20"), grow=False)),
+    ],
+    "An array of a `.npz` file": ["events.formats.arrays:_MOST_COLUMN_BYTES"],
+    "A label table or trial list": [
+        "events.gestures:_MOST_TEXT_BYTES",
+        *("events/aedat3-dvsgesture", "*.csv", grown),
+    ],
+    "Pixels of a picture": [
+        "images.decode:MOST_PIXELS",
+        *("images/jpeg", "*.jpg", changed(at(b"\xff\xc0", 5, b"\x40\0\x40\0"), grow=False)),
+    ],
+    "A picture file": ["images.decode:MOST_FILE_BYTES", "images/png", "*.png", grown],
+    "An IDX or CIFAR file": [
+        "images.stored:MOST_STORED_BYTES",
+        *("images/cifar-10", "data_batch_1.bin", grown),
+    ],
+    "CIFAR's list of names": ["images.cifar:_MOST_NAMES_BYTES", "images/cifar-10", "*.txt", grown],
+    "Voxels of a volume or patch": [
+        "mri.volume:MOST_VOXELS",
+        *("mri/nifti", "*.nii", nifti_shape(1300, 1300, 1300)),
+    ],
+    "A label, of either sign": ["mri.kernels:LARGEST_LABEL"],
+    "Channels of a NIfTI file": [
+        "mri.nifti:MOST_CHANNELS",
+        *("mri/nifti", "*.nii", nifti_shape(1, 1, 1, 4097)),
+    ],
+    "Pixels of a DICOM slice": ["mri.dicom:MOST_SLICE_PIXELS"],
+    "An SKM-TEA annotation file": ["mri.annotations:MOST_BYTES", "mri/skm", "*.json", grown],
+    "`patches_per_scan`": ["mri.options:_MOST_PATCHES_A_SCAN"],
+    "`prepared.json`": [
+        "preparation.manifest:_MOST_MANIFEST_BYTES",
+        *("prepared/events", "prepared.json", grown),
+    ],
+    "The file of small arrays": [
+        "preparation.manifest:_MOST_ARRAY_BYTES",
+        *("prepared/events", "arrays-*", grown),
+    ],
+    "`statistics.json`": [
+        "io.statistics:_MOST_MANIFEST_BYTES",
+        *("weather/statistics", "*.json", grown),
+    ],
+    "A web server's index page": ["io.remote.web:_MOST_PAGE_BYTES"],
+}
+
+
+def test_the_manual_gives_each_constant():
+    constants = {what: pkgutil.resolve_name(f"headrace.{row[0]}") for what, row in LIMITS.items()}
+    assert documented() == constants | {"Variable axes of a field": 1}
+
+
+@pytest.mark.parametrize("what", [what for what, row in LIMITS.items() if len(row) > 1])
+def test_more_is_refused_before_allocating(what, fuzzer, tmp_path):
+    (_, name, pattern, exceed), limit = LIMITS[what], documented()[what]
+    folder = shutil.copytree(fuzzer.original(name), tmp_path / "data")
+    DATA_SETS[name].open(folder)[0]  # Imports and kernels are not to count.
+    exceed(min(folder.rglob(pattern)), limit)
+    tracemalloc.start()
+    try:
+        with pytest.raises(hr.DataError, match=f"{limit:,}"):
+            DATA_SETS[name].open(folder)[0]
+        assert tracemalloc.get_traced_memory()[1] < MOST_SPENT_BYTES
+    finally:
+        tracemalloc.stop()
+        shutil.rmtree(folder)
