@@ -51,3 +51,10 @@ def test_a_file_that_shrank_is_named(file):
 def test_rows_and_offsets_must_match(file):
     with pytest.raises(ValueError, match="one row for each offset"):
         file.read_many(np.array([0]), np.empty(2, np.int32))
+
+
+def test_rows_that_follow_one_another_among_others(tmp_path):
+    np.arange(50, dtype=np.int32).tofile(tmp_path / "numbers")
+    starts, out = np.array([4, 6, 8, 8, 10, 2, 46, 48]), np.empty((8, 2), np.int32)
+    File(tmp_path / "numbers").read_many(4 * starts, out)
+    assert out.tolist() == (starts[:, None] + [0, 1]).tolist()

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import headrace as hr
 from headrace.io.files import File
-from headrace.simulation import Normalizer, Padding, frames
+from headrace.simulation import Normalizer, Padding, arranger, frames
 from headrace.simulation.normalizer import BATCH_KINDS, KINDS
 from headrace.testing import check_source
 from tests.simulation import reference
@@ -80,6 +80,16 @@ def test_kernel_equals_numpy(tmp_path_factory, rows, columns, code, ghost, steps
     order = (0, 1, 2) if layout == "CHW" else (1, 2, 0)
     assert_array_equal(sample["x"], x.transpose(order))
     assert_array_equal(sample["y"], label.transpose(order))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_writing_past_the_cache_gives_the_same_batch(tmp_path, monkeypatch, dtype):
+    folder = save_run(tmp_path, random_run(12, 27, 27))
+    source = hr.simulation.open(folder, normalize="channelwise_train_ds", dtype=dtype)
+    expected = everything(source)
+    monkeypatch.setattr(arranger, "STREAMING_BYTES", 0)
+    for name, found in everything(source).items():
+        assert found.tobytes() == expected[name].tobytes()
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -14,9 +14,17 @@ _pread = types.ExternalFunction(
 
 @jit
 def read_rows(descriptor: int, offsets: Array, rows: Array) -> int:
-    """Fill uint8 (n, size) `rows` from `offsets`; returns the first that came short, or n."""
-    size = rows.shape[1]
-    for row in range(rows.shape[0]):
-        if _pread(descriptor, rows[row].ctypes.data, size, offsets[row]) != size:
-            return row
-    return int(rows.shape[0])
+    """Fill uint8 (n, size) `rows` from `offsets`; returns how many are sure to be whole.
+
+    Rows that follow one another in the file are read in one call.
+    """
+    count, size = rows.shape
+    first = 0
+    for stop in range(1, count + 1):
+        if stop < count and offsets[stop] == offsets[stop - 1] + size:
+            continue
+        length = (stop - first) * size
+        if _pread(descriptor, rows[first].ctypes.data, length, offsets[first]) != length:
+            break
+        first = stop
+    return first

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from headrace.core.field import Field
-from headrace.core.jit import jit
+from headrace.core.jit import lean_jit
 from headrace.core.request import Context
 from headrace.core.types import Array
 from headrace.ops import symmetries
-from headrace.ops.bits import LINE_BYTES, prefetch
-from headrace.ops.cast import narrowed, storage
+from headrace.ops.bits import LINE_BYTES, STREAMING_BYTES, finish_streaming, prefetch
+from headrace.ops.cast import narrowed, storage, stream_copy
 from headrace.ops.moments import MEAN
 from headrace.simulation.padding import Padding
 from headrace.simulation.planes import copy_plane
@@ -84,8 +84,9 @@ class Arranger:
             (self._grid, self._margins, self._ghosts, self._wall_signs),
             both,
             self._channels_last,
+            frames.nbytes >= STREAMING_BYTES and not self._channels_last,
             context.scratch((self._cells,), frames.dtype),
-            context.scratch((rows.shape[1] if self._channels_last else 0,), rows.dtype),
+            context.scratch((rows.shape[1] if self._channels_last else _BLOCK,), rows.dtype),
             rows,
         )
 
@@ -125,7 +126,7 @@ def _ghost_tables(padding: Padding, grid: Sequence[int], dtype: Any) -> tuple[Ar
     return np.column_stack(columns).astype(np.uint64), signs
 
 
-@jit
+@lean_jit
 def _arrange(
     frames: Array,
     slots: Array,
@@ -134,6 +135,7 @@ def _arrange(
     geometry: tuple[Any, Any, Array, Array],
     figures: Array,
     channels_last: bool,
+    stream: bool,
     plane: Array,
     finished: Array,
     out: Array,
@@ -141,6 +143,7 @@ def _arrange(
     """Each channel is moved into `plane`, padded there, and then normalised in one long loop.
 
     With `channels_last`, a row's channels wait in `finished` until they can be interleaved.
+    With `stream`, each block waits there to be written past the cache.
     """
     origins, signs, walks = symmetry
     grid, margins, ghosts, wall_signs = geometry
@@ -159,29 +162,35 @@ def _arrange(
             sign = signs[code, channel]
             shift, scale = figures[0, row, slot, channel], figures[1, row, slot, channel]
             part = (finished if channels_last else target)[place * cells :]
-            coming = _coming_source(frames, slots, codes, origins, row * joined + place + 1)
-            for first in range(0, cells, _BLOCK):
-                stop = min(first + _BLOCK, cells)
-                for cell in range(first, min(stop, coming.shape[0]), LINE_BYTES // coming.itemsize):
-                    prefetch(np.intp(coming.ctypes.data) + cell * coming.itemsize)
-                values, results = plane[first:stop], part[first:stop]
-                for cell in range(stop - first):
+            coming = _coming_address(frames, slots, codes, origins, row * joined + place + 1)
+            first: Any = 0
+            while first < cells:
+                # A short first block puts all the others on whole cache lines.
+                lead = (np.intp(part.ctypes.data) + first * out.itemsize) % LINE_BYTES
+                stop = min(first + _BLOCK - lead // out.itemsize, cells)
+                for cell in range(first, stop, LINE_BYTES // frames.itemsize):
+                    prefetch(coming + cell * frames.itemsize)
+                values, results = plane[first:stop], finished if stream else part[first:stop]
+                for cell in range(values.shape[0]):
                     results[cell] = narrowed((values[cell] * sign - shift) / scale, out)
+                if stream:
+                    stream_copy(finished, part[first:stop])
+                first = stop
         if channels_last:
             copy_plane(finished, (0, 1, cells), (cells, joined), target, 0, joined)
+    finish_streaming()
 
 
-@jit(inline=True)
-def _coming_source(frames: Array, slots: Array, codes: Array, origins: Array, turn: int) -> Array:
-    """The raw channel that is moved at this turn, counted over all rows; or a last row's."""
+@lean_jit(inline=True)
+def _coming_address(frames: Array, slots: Array, codes: Array, origins: Array, turn: int) -> Any:
+    """Of the raw channel that is moved at this turn, counted over all rows; or of a last row's."""
     example, channel = divmod(turn, frames.shape[2])
     row, slot = divmod(example, slots.shape[0])
     row = min(row, frames.shape[0] - 1)
-    source: Array = frames[row, slots[slot], origins[codes[row], channel]]
-    return source
+    return np.intp(frames[row, slots[slot], origins[codes[row], channel]].ctypes.data)
 
 
-@jit
+@lean_jit
 def _move(source: Array, walk: Array, grid: Any, margins: Any, plane: Array) -> None:
     """Copy one channel, along `walk`, to the inside of a padded plane."""
     depth, height, width = grid
