@@ -11,14 +11,14 @@ import numpy as np
 import torch
 
 import headrace as hr
-from benchmarks.results import Comparison
+from benchmarks.results import Comparison, Cost, Result, Role
 
 BATCH = 64
 LENGTH = 200_000
 MICROSECONDS_A_SAMPLE = 1.5
 
 
-def tiny(folder: Path) -> Iterator[Comparison]:
+def tiny(folder: Path) -> Iterator[Result]:
     """Shuffled batches of 16 floats and a label from memory."""
     rng = np.random.default_rng(0)
     x, label = rng.random((LENGTH, 16), np.float32), np.arange(LENGTH)
@@ -38,14 +38,14 @@ def tiny(folder: Path) -> Iterator[Comparison]:
             "ours": lambda: harness.drain(source, BATCH, shuffle=True),
             "torch": lambda: sum(len(labels) for _, labels in theirs),
             "numpy": by_hand,
+            "memcpy": harness.memcpy(x.nbytes + label.nbytes, LENGTH),
         }
     )
-    name, ours = "Tiny samples, batch 64", measured["ours"]
-    yield Comparison(
-        name, f"{MICROSECONDS_A_SAMPLE} µs a sample", ours, 1e6 / MICROSECONDS_A_SAMPLE, 1
-    )
+    name, ours = "Tiny samples from memory", measured["ours"]
     yield Comparison(name, "DataLoader", ours, measured["torch"])
-    yield Comparison(name, "NumPy indexing, with no resume or ranks", ours, measured["numpy"])
+    yield Comparison(name, "NumPy by batch", ours, measured["numpy"])
+    yield Comparison(name, "memcpy", ours, measured["memcpy"], role=Role.LIMIT)
+    yield Cost(name, 1e6 / ours, "µs a sample", MICROSECONDS_A_SAMPLE)
 
 
 WORKLOADS = {"tiny": tiny}

@@ -18,19 +18,18 @@ import numpy as np
 
 import headrace as hr
 from benchmarks.peers import simulation as peers
-from benchmarks.results import Comparison
+from benchmarks.results import Comparison, Cost, Role
 from headrace.simulation import generate
 
 FRAMES, SIZE, BATCH = 2000, 90, 32
 OPTIONS = {"split_ratio": 1.0, "normalize": "channelwise_train_ds", "augment": True}
 WELL_EXAMPLES = 128
+NPY, WELL = "Shallow water, `.npy`", "Shallow water, The Well's HDF5"
 
 
 def run_file(folder: Path, frames: int = FRAMES) -> Path:
-    path = folder.parent / "run" / f"mattflow_data_{frames}x3x{SIZE}x{SIZE}.npy"
-    if not path.exists():
-        generate.write_run(path.parent, frames, SIZE)
-    return path
+    write = functools.partial(generate.write_run, frames=frames, size=SIZE)
+    return next(harness.generated(folder.with_name(f"run-{frames}"), write).glob("*_data_*.npy"))
 
 
 def numpy_peer(path: Path, source: hr.Source) -> peers.NumpyExamples:
@@ -53,77 +52,77 @@ def epochs_of(stack: contextlib.ExitStack, source: hr.Source, threads: int = 0, 
     return lambda: sum(harness.epoch_samples(loader) for _ in range(epochs))
 
 
-def copies(path: Path, source: hr.Source):
-    """Copies of as many bytes as the examples have, from random places of the mapped run."""
-    stored = np.asarray(np.memmap(path, np.uint8, "r"))
+def copy(source: hr.Source, threads: int = 1):
+    """One copy of as many bytes as an epoch has."""
     size = source.spec["x"].nbytes + source.spec["y"].nbytes
-    batches = np.ones((2 * BATCH, size), np.uint8)
-    starts = np.random.default_rng(0).integers(len(stored) - size, size=3 * len(source)).tolist()
-
-    def work():
-        for number, start in enumerate(starts):
-            batches[number % len(batches)] = stored[start : start + size]
-        return len(starts)
-
-    return work
+    return harness.memcpy(len(source) * size, len(source), threads)
 
 
-def mattflow(folder: Path):
-    path = run_file(folder)
-    source = hr.simulation.open(path, **OPTIONS)
-    peer = numpy_peer(path, source)
-    others = {
-        "NumPy, by example": functools.partial(peer.epoch, peer.batch_by_example, BATCH),
-        "NumPy, by batch": functools.partial(peer.epoch, peer.batch_at_once, BATCH),
-        "memcpy": copies(path, source),
-    }
-    with contextlib.ExitStack() as stack:
-        rates = harness.rates({"ours": epochs_of(stack, source), **others})
-    for name in others:
-        target = 5 if name == "NumPy, by example" else None
-        yield Comparison("mattflow run", name, rates["ours"], rates[name], target)
-
-
-def well(folder: Path):
+def well_peer(path: Path, source: hr.Source):
+    """The Well's data set, once it is seen to give the same inputs."""
     from torch.utils.data import default_collate
 
-    run, path = run_file(folder), folder / "drops.hdf5"
-    if not path.exists():
-        generate.write_well(path, np.load(run, mmap_mode="r")[None])
-    source = hr.simulation.open(path, **OPTIONS)
     figures = source.statistics.mean, source.statistics.std
     ours = hr.simulation.open(path, **OPTIONS | {"augment": False}, ghost=0, layout="HWC")[7]["x"]
-    theirs = peers.well_dataset(folder, *figures, augment=False)[7]["input_fields"].numpy()
+    theirs = peers.well_dataset(path.parent, *figures, augment=False)[7]["input_fields"].numpy()
     np.testing.assert_allclose(ours, np.concatenate(theirs[::-1], axis=-1), atol=1e-5)
-    dataset, rng = peers.well_dataset(folder, *figures, augment=True), np.random.default_rng(0)
+    dataset, rng = peers.well_dataset(path.parent, *figures, augment=True), np.random.default_rng(0)
 
-    def well_batches():
+    def work():
         for rows in rng.integers(len(dataset), size=(WELL_EXAMPLES // BATCH, BATCH)).tolist():
             default_collate([dataset[row] for row in rows])
         return WELL_EXAMPLES
 
-    sources = {"The Well's file": source, "mattflow run": hr.simulation.open(run, **OPTIONS)}
+    return work
+
+
+def one_core(folder: Path):
+    run = run_file(folder)
+
+    def write(root):
+        generate.write_well(root / "drops.hdf5", np.load(run, mmap_mode="r")[None])
+
+    well = harness.generated(folder / "well", write) / "drops.hdf5"
+    source, well_source = (hr.simulation.open(path, **OPTIONS) for path in (run, well))
+    peer = numpy_peer(run, source)
     with contextlib.ExitStack() as stack:
-        works = {name: epochs_of(stack, one, epochs=1) for name, one in sources.items()}
-        rates = harness.rates({**works, "theirs": well_batches})
-    for name in sources:
-        yield Comparison(name, "WellDataset", rates[name], rates["theirs"], 20)
+        works = {
+            NPY: epochs_of(stack, source),
+            WELL: epochs_of(stack, well_source),
+            "NumPy by example": functools.partial(peer.epoch, peer.batch_by_example, BATCH),
+            "NumPy by batch": functools.partial(peer.epoch, peer.batch_at_once, BATCH),
+            "WellDataset": well_peer(well, well_source),
+            "memcpy": copy(source),
+        }
+        rates = harness.rates(works)
+    yield Comparison(NPY, "NumPy by example", rates[NPY], rates["NumPy by example"], 5)
+    yield Comparison(NPY, "NumPy by batch", rates[NPY], rates["NumPy by batch"])
+    for name in (NPY, WELL):
+        yield Comparison(name, "WellDataset", rates[name], rates["WellDataset"], 20)
+        yield Comparison(name, "memcpy", rates[name], rates["memcpy"], role=Role.LIMIT)
 
 
-def workers(folder: Path):
-    from torch.utils.data import DataLoader
+def two_cores(folder: Path):
+    from torch.utils.data import BatchSampler, DataLoader, RandomSampler
 
     path = run_file(folder)
     source = hr.simulation.open(path, **OPTIONS)
+    peer, workers = numpy_peer(path, source), {"num_workers": 2, "persistent_workers": True}
+    batches = BatchSampler(RandomSampler(peer), BATCH, drop_last=False)
+    loaders = {
+        "NumPy by example in DataLoader": DataLoader(peer, BATCH, shuffle=True, **workers),
+        "NumPy by batch in DataLoader": DataLoader(
+            peers.NumpyBatches(peer), None, sampler=batches, **workers
+        ),
+    }
     with harness.cores(2), contextlib.ExitStack() as stack:
-        theirs = DataLoader(
-            numpy_peer(path, source), BATCH, shuffle=True, num_workers=2, persistent_workers=True
-        )
-        iter(theirs)  # Forks before any thread starts.
-        works = {"ours": epochs_of(stack, source, threads=2, epochs=5)}
-        rates = harness.rates({**works, "theirs": lambda: sum(len(x) for x, _ in theirs)})
-    peer = "NumPy in DataLoader, 2 workers"
-    yield Comparison("mattflow run, 2 threads", peer, rates["ours"], rates["theirs"], cores=2)
+        works = {name: lambda x=one: sum(len(y) for _, y in x) for name, one in loaders.items()}
+        # The workers come first, so that they fork before any thread starts.
+        works |= {NPY: epochs_of(stack, source, threads=2, epochs=5), "memcpy": copy(source, 2)}
+        rates = harness.rates(works, pause=0.05)
+    for name in loaders:
+        yield Comparison(NPY, name, rates[NPY], rates[name], cores=2)
+    yield Comparison(NPY, "memcpy", rates[NPY], rates["memcpy"], cores=2, role=Role.LIMIT)
 
 
 def peak_megabytes(source: hr.Source) -> float:
@@ -146,10 +145,11 @@ def peak_megabytes(source: hr.Source) -> float:
 def memory(folder: Path):
     sources = [hr.simulation.open(run_file(folder, n), **OPTIONS) for n in (FRAMES, 5 * FRAMES)]
     _, short, long = map(peak_megabytes, [sources[0], *sources])
-    yield Comparison("10,000 frames", "headrace on 2,000", long, short, unit="MB resident")
+    yield Cost("Resident memory", short, "MB", measure=f"{FRAMES:,} frames")
+    yield Cost("Resident memory", long, "MB", measure=f"{5 * FRAMES:,} frames")
 
 
-WORKLOADS = {"memory": memory, "mattflow": mattflow, "well": well, "workers": workers}
+WORKLOADS = {"memory": memory, "one-core": one_core, "two-cores": two_cores}
 
 if __name__ == "__main__":
     harness.main(WORKLOADS)

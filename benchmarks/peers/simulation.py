@@ -62,6 +62,17 @@ class NumpyExamples:
         return sum(len(batch(rows, self.rng.integers(8, size=len(rows)))[0]) for rows in pieces)
 
 
+class NumpyBatches:
+    """`batch_at_once` as a PyTorch data set, whose items are batches."""
+
+    def __init__(self, examples):
+        self.examples = examples
+
+    def __getitem__(self, indices):
+        codes = self.examples.rng.integers(8, size=len(indices))
+        return self.examples.batch_at_once(np.array(indices), codes)
+
+
 def turn(frames, code):
     """A new array of (..., 3, y, x) frames under one of the eight symmetries."""
     signs = np.array([1, -1 if code & 1 else 1, -1 if code & 2 else 1], np.float32)
