@@ -27,6 +27,7 @@ wheel: $(VENV)/.base
 	&& $(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir "$$scratch" . \
 	&& $(PYTHON) -m venv "$$scratch/venv" && cd "$$scratch" \
 	&& venv/bin/python -m pip install --quiet headrace-*.whl \
+	&& diff --recursive --exclude __pycache__ "$(CURDIR)/src/headrace" venv/lib/*/site-packages/headrace \
 	&& HEADRACE_CACHE="$$scratch/cache" venv/bin/headrace demo
 
 clean:
