@@ -92,9 +92,10 @@ class AutoAugment(ByteTransform):
         codes, magnitudes, is_signed = (table.take(draws["sub_policy"], 0) for table in tables)
         codes = np.where(draws["applied"], codes, _NOTHING)
         magnitudes = np.where(is_signed, magnitudes * draws["sign"], magnitudes)
-        spare = np.empty_like(flat(images)[0]), np.empty(256, np.int64)
+        spare = warp.spare_for(images.shape[2:])
+        scratch = np.empty_like(flat(images)[0]), spare, np.empty(256, np.int64)
         fill = np.array(self.fill, np.uint8)
-        _augment(flat(images), images.shape[3], codes, magnitudes, fill, *spare, flat(out))
+        _augment(flat(images), images.shape[3], codes, magnitudes, fill, *scratch, flat(out))
 
 
 def _check_policy(policy: Policy) -> Policy:
@@ -134,26 +135,27 @@ def _augment(
     magnitudes: Array,
     fill: Array,
     before: Array,
+    spare: Array,
     table: Array,
     out: Array,
 ) -> None:
-    """Apply each picture's row of `codes`. `before` (one picture) and `table` are scratch."""
+    """Apply each picture's row of `codes`. `before` (a picture), `spare` and `table` are scratch."""
     height = images.shape[2] // width
     for row in range(images.shape[0]):
         image = out[row]
         copy_span(images, row * image.size, image, 0, image.size)
         for step in range(codes.shape[1]):
             code, amount = codes[row, step], magnitudes[row, step]
-            if _SHEAR_X <= code <= _SHARPNESS:  # These read a pixel's neighbours.
+            if _TRANSLATE_X <= code <= _SHARPNESS:  # These read a pixel's neighbours.
                 copy_span(image, 0, before, 0, image.size)
             if _SHEAR_X <= code <= _SHEAR_Y:
-                warp.shear(before, width, amount, code == _SHEAR_Y, fill, image)
+                warp.shear(image, width, amount, code == _SHEAR_Y, fill, spare)
             elif _TRANSLATE_X <= code <= _TRANSLATE_Y:
                 top = math.floor(amount * height + 0.5) if code == _TRANSLATE_Y else 0
                 left = math.floor(amount * width + 0.5) if code == _TRANSLATE_X else 0
                 warp.cut_window(before, width, top, left, fill, image, width)
             elif code == _ROTATE:
-                warp.rotate(before, width, amount, fill, image)
+                warp.rotate(before, width, amount, fill, spare, image)
             elif code == _SHARPNESS:
                 colour.sharpen(before, width, 1 + amount, image)
             elif code == _COLOR:

@@ -217,8 +217,8 @@ class RandomRotation(ByteTransform):
         return {"angle": geometry.draw_angles(keys, 0, self.degrees)}
 
     def _run(self, images: Array, draws: Arrays, out: Array) -> None:
-        fill = np.array(self.fill, np.uint8)
-        warp.rotate_each(flat(images), images.shape[3], draws["angle"], fill, flat(out))
+        fill, spare = np.array(self.fill, np.uint8), warp.spare_for(images.shape[2:])
+        warp.rotate_each(flat(images), images.shape[3], draws["angle"], fill, spare, flat(out))
 
 
 @dataclasses.dataclass(frozen=True)

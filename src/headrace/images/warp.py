@@ -1,17 +1,32 @@
 """Kernels that move pixels.
 
 A picture here is uint8 (channels, height * width) with its `width` beside it, and a batch has one
-more axis in front. `fill` is uint8 (3,). Any offset is safe: what lies outside takes the fill.
+more axis in front. `fill` is uint8 (3,), and `spare` comes from `spare_for`. Any offset is
+safe: what lies outside takes the fill.
 """
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from headrace.core.jit import helper, jit
+from headrace.core.jit import helper, inline_helper, jit
 from headrace.core.types import Array
 from headrace.images.lanes import RUN, copy_span, fill_span, reverse_run
+from headrace.ops.bits import LINE_BYTES, prefetch
 from headrace.ops.geometry import FRACTION_BITS, fixed_point_rotation, is_inside
+
+_PICTURES_AHEAD = 3
+_MOST_BYTES_AHEAD = 1 << 12
+_PIXELS_AT_ONCE = 1024
+# A cubic takes one neighbour before a pair of pixels and one after it.
+_CUBIC_MARGIN = 3
+
+
+def spare_for(size: tuple[int, ...]) -> Array:
+    """The scratch memory with which pictures of (height, width) are rotated and sheared."""
+    return np.empty((2, max(_PIXELS_AT_ONCE, max(size) + _CUBIC_MARGIN)), np.uint32)
 
 
 @jit(hold_gil=True)
@@ -19,6 +34,10 @@ def gather(images: Array, indices: Array, out: Array) -> None:
     """Copy the chosen pictures of a batch."""
     size = images.shape[1] * images.shape[2]
     for row in range(indices.shape[0]):
+        if row + _PICTURES_AHEAD < indices.shape[0]:
+            coming = np.intp(images.ctypes.data) + indices[row + _PICTURES_AHEAD] * size
+            for offset in range(0, min(size, _MOST_BYTES_AHEAD), LINE_BYTES):
+                prefetch(coming + offset)
         copy_span(images, indices[row] * size, out, row * size, size)
 
 
@@ -46,7 +65,17 @@ def cut_window(
         start = channel * image.shape[1] + (top + first_y) * width + left + first_x
         place = channel * out.shape[1] + first_y * out_width + first_x
         for y in range(rows if columns > 0 else 0):
-            copy_span(image, start + y * width, out, place + y * out_width, columns)
+            _copy_row(image, start + y * width, out, place + y * out_width, columns)
+
+
+@inline_helper
+def _copy_row(source: Array, start: int, target: Array, place: int, count: int) -> None:
+    """`copy_span`, without a call for the rows of small pictures."""
+    if RUN <= count <= 2 * RUN:
+        copy_span(source, start, target, place, RUN)
+        copy_span(source, start + count - RUN, target, place + count - RUN, RUN)
+    else:
+        copy_span(source, start, target, place, count)
 
 
 @jit(hold_gil=True)
@@ -85,54 +114,64 @@ def cut_holes(images: Array, width: int, ys: Array, xs: Array, length: int, out:
 
 
 @jit
-def rotate_each(images: Array, width: int, degrees: Array, fill: Array, out: Array) -> None:
+def rotate_each(images: Array, width: int, degrees: Array, fill: Array, spare: Array, out: Array) -> None:
     """`rotate` for a batch."""
     for row in range(images.shape[0]):
-        rotate(images[row], width, degrees[row], fill, out[row])
+        rotate(images[row], width, degrees[row], fill, spare, out[row])
 
 
 @helper
-def rotate(image: Array, width: int, degrees: float, fill: Array, out: Array) -> None:
+def rotate(image: Array, width: int, degrees: float, fill: Array, spare: Array, out: Array) -> None:
     """Turn a picture counter-clockwise about its middle, taking the nearest pixel."""
     height = image.shape[1] // width
     turn = fixed_point_rotation(degrees, height, width)
-    for channel in range(image.shape[0]):
-        level = fill[channel]
-        for y in range(height):
-            across, down = turn[0] + y * turn[2], turn[3] + y * turn[5]
-            for x in range(width):
-                column = (across + x * turn[1]) >> FRACTION_BITS
-                row = (down + x * turn[4]) >> FRACTION_BITS
-                value = level
-                if is_inside(row, column, height, width):
-                    value = image[channel, np.uintp(row * width + column)]
-                out[channel, np.uintp(y * width + x)] = value
+    places, inside = spare[0], spare[1]
+    per_width = 1.0 / width
+    # Rows may be too short to vectorise, so the loops run on across their ends.
+    for first in range(0, image.shape[1], _PIXELS_AT_ONCE):
+        count = min(_PIXELS_AT_ONCE, image.shape[1] - first)
+        for at in range(count):
+            y = np.int32((np.int32(first + at) + 0.5) * per_width)
+            x = np.int32(first + at - y * width)
+            column = (turn[0] + x * turn[1] + y * turn[2]) >> FRACTION_BITS
+            row = (turn[3] + x * turn[4] + y * turn[5]) >> FRACTION_BITS
+            is_in = is_inside(row, column, height, width)
+            inside[at], places[at] = is_in, row * width + column if is_in else 0
+        for channel in range(image.shape[0]):
+            source, target, level = image[channel], out[channel, first:], fill[channel]
+            for at in range(count):
+                target[at] = source[places[at]]
+            for at in range(count):
+                picked = target[at]
+                target[at] = picked if inside[at] else level
 
 
 @helper
-def shear(image: Array, width: int, slope: float, vertical: bool, fill: Array, out: Array) -> None:
-    """Slide each row (or column) by `slope` times its distance from the first, bicubically."""
+def shear(
+    image: Array, width: int, slope: float, vertical: bool, fill: Array, spare: Array
+) -> None:
+    """Slide each row (or column) by `slope` times its distance from the first, bicubically.
+
+    It works in place.
+    """
     height = image.shape[1] // width
     lines, line_step = (width, 1) if vertical else (height, width)
     length, step = (height, width) if vertical else (width, 1)
-    last = length - 1
-    for line in range(lines):
-        start = line * line_step
-        for along in range(length):
-            position = along + 0.5 + slope * (line + 0.5)
-            place = np.uintp(start + step * along)
-            if not 0.0 <= position < length:
-                for channel in range(image.shape[0]):
-                    out[channel, place] = fill[channel]
-                continue
-            below = np.floor(position - 0.5)
-            t, whole = position - 0.5 - below, int(below)
-            first = np.uintp(start + step * max(whole - 1, 0))
-            second = np.uintp(start + step * max(whole, 0))
-            third = np.uintp(start + step * min(whole + 1, last))
-            fourth = np.uintp(start + step * min(whole + 2, last))
-            for channel in range(image.shape[0]):
-                a, b = np.float64(image[channel, first]), np.float64(image[channel, second])
-                c, d = np.float64(image[channel, third]), np.float64(image[channel, fourth])
-                level = b + t * ((c - a) + t * ((2 * (a - b) + c - d) + t * (b - a - c + d)))
-                out[channel, place] = max(min(int(level), 255), 0)
+    for channel in range(image.shape[0]):
+        level = np.int32(fill[channel])
+        for line in range(lines):
+            start, offset = line * line_step, slope * (line + 0.5)
+            shift = math.floor(offset)
+            for along in range(length + _CUBIC_MARGIN):
+                nearest = min(max(along + shift - 1, 0), length - 1)
+                spare[0, along] = image[channel, np.uintp(start + step * nearest)]
+            for along in range(length):
+                position = along + 0.5 + offset
+                t = position - 0.5 - (along + shift)
+                a, b = np.float64(spare[0, along]), np.float64(spare[0, along + 1])
+                c, d = np.float64(spare[0, along + 2]), np.float64(spare[0, along + 3])
+                mixed = b + t * ((c - a) + t * ((2 * (a - b) + c - d) + t * (b - a - c + d)))
+                is_in = (position >= 0.0) & (position < length)
+                spare[1, along] = max(min(np.int32(mixed), 255), 0) if is_in else level
+            for along in range(length):
+                image[channel, np.uintp(start + step * along)] = spare[1, along]
