@@ -57,7 +57,7 @@ def test_contract(root, dataset, options):
     check_source(opened(root, dataset, **options), samples=4)
 
 
-@pytest.mark.parametrize("size", [(48, 48), (34, 34), (13, 25), (1, 70)])
+@pytest.mark.parametrize("size", [(48, 48), (34, 34), (13, 25), (1, 70), (3, 4), (40, 50)])
 def test_resize_and_augmentation(root, size):
     source = opened(root, size=size)
     frames = resized(ev.to_frames(first_events(source), (34, 34), n_time_bins=10), *size)

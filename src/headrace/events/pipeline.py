@@ -16,7 +16,7 @@ from headrace.core.types import Array
 from headrace.events import frames
 from headrace.events.formats.aedat2 import Aedat2Decoder
 from headrace.events.layouts import Recording
-from headrace.events.pixels import Frames, resize
+from headrace.events.pixels import Frames
 from headrace.events.reading import Naming, open_decoder, read_all, read_range, time_index
 from headrace.events.records import (
     LARGEST_SENSOR_SIDE,
@@ -28,6 +28,7 @@ from headrace.events.records import (
     time_of,
     words_of,
 )
+from headrace.events.resizing import resize
 from headrace.events.slicing import Slicing
 from headrace.events.transforms.base import EventTransform
 

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import carray
 
-from headrace.core.jit import jit, lean_jit
+from headrace.core.jit import helper, jit
 from headrace.core.types import Array, Arrays
+from headrace.events.resizing import bilinear_taps, resize_plane
 from headrace.ops import geometry
-from headrace.ops.bits import pointer_to
+from headrace.ops.bits import pointer_to, prefetch
 from headrace.ops.cast import narrowed, storage
 from headrace.ops.geometry import OUTSIDE, pixel_map
+from headrace.ops.lanes import FLOAT, LONG, RUN, Lanes, Memory, copy_span, filled, vector_code
 
 STEPS = ("crop", "flip", "rotate")
 
 _SIZE_PER_PADDING = 12
 _MOST_DEGREES = 15.0
+_NOWHERE = -RUN
+_PIXELS_AHEAD = 2048
 
 
 class Frames(NamedTuple):
@@ -82,109 +86,96 @@ def write_rows(samples: Sequence[Frames], draws: Arrays, out: Array) -> None:
 
 
 @jit
-def resize(frames: Array, out: Array) -> None:
-    """Bilinear, with corners aligned, from (planes, height, width) into float32 `out`."""
-    resizing = _resizing(frames.shape[1], frames.shape[2], out.shape[1], out.shape[2])
-    turned = np.empty((out.shape[2], out.shape[1]), np.float32)
-    for plane in range(len(frames)):
-        _resize_plane(frames[plane], resizing, turned)
-        _transpose(turned, out[plane])
-
-
-@jit
-def _resizing(source_height: int, source_width: int, height: int, width: int) -> Any:
-    """The taps and the scratch memory that `_resize_plane` needs."""
-    between = np.empty((height, source_width), np.float32)
-    turned = np.empty((source_width, height), np.float32)
-    return _taps(source_height, height), _taps(source_width, width), between, turned
-
-
-@jit
-def _taps(source: int, target: int) -> tuple[Array, Array]:
-    """For each output position, its two source positions and the second one's weight."""
-    places, weights = np.empty((target, 2), np.uint32), np.empty(target, np.float32)
-    scale = np.float32(source - 1) / np.float32(max(target - 1, 1))
-    for position in range(target):
-        place = scale * np.float32(position)
-        lower = min(int(place), source - 1)
-        places[position, 0], places[position, 1] = lower, min(lower + 1, source - 1)
-        weights[position] = place - np.float32(lower)
-    return places, weights
-
-
-@lean_jit
-def _resize_plane(plane: Array, resizing: Any, out: Array) -> None:
-    """`out` is transposed, (width, height). Both passes then mix whole rows, as vectors."""
-    rows, columns, between, turned = resizing
-    _mix_rows(plane, rows, between)
-    _transpose(between, turned)
-    _mix_rows(turned, columns, out)
-
-
-@lean_jit
-def _mix_rows(source: Array, taps: Any, out: Array) -> None:
-    places, weights = taps
-    for y in range(out.shape[0]):
-        above, below, weight = places[y, 0], places[y, 1], weights[y]
-        rest = np.float32(1) - weight
-        for x in range(out.shape[1]):
-            out[y, x] = rest * np.float32(source[above, x]) + weight * np.float32(source[below, x])
-
-
-@lean_jit
-def _transpose(source: Array, out: Array) -> None:
-    for y in range(out.shape[0]):
-        for x in range(out.shape[1]):
-            out[y, x] = source[x, y]
-
-
-@jit
 def _write_rows(entries: Array, moves: Array, target: tuple[int, ...], like: Array) -> None:
     first_address, row_stride, step_stride, height, width = target
     size = height * width
-    picks = np.empty((height, width), np.int32)
-    # One plane, and a zero for the pixels that come from outside it.
-    padded = np.zeros(size + 1, np.float32)
-    turned = carray(pointer_to(padded.ctypes.data, padded), (width, height))
-    turned_places = np.empty(size, np.uint32)
-    for y in range(height):
-        for x in range(width):
-            turned_places[y * width + x] = x * height + y
-    places = np.empty(size, np.uint32)
+    vectors = (size + RUN - 1) // RUN
+    picks = np.full(vectors * RUN, OUTSIDE, np.int32)
+    shifts, runs = np.empty_like(picks), np.empty_like(picks)
+    firsts = np.empty(vectors + 1, np.int64)
+    # Whole vectors are read and written, so a plane needs neighbours or these margins.
+    staged, moved = np.zeros(size + 2 * RUN, np.float32), np.empty(len(picks), np.float32)
+    is_direct = like.itemsize == moved.itemsize and size % RUN == 0
     for row in range(len(entries)):
         address, itemsize, steps, channels, source_height, source_width = entries[row]
         top, left, flip, angle = moves[row]
-        pixel_map((height, width), int(top), int(left), flip != 0, angle, picks)
-        for y in range(height):
-            for x in range(width):
-                pick = picks[y, x]
-                if pick == OUTSIDE:
-                    places[y * width + x] = size
-                else:
-                    places[y * width + x] = turned_places[pick] if itemsize == 1 else pick
-        shape = (steps * channels, source_height, source_width)
-        counts = carray(pointer_to(address, np.uint8), shape)
-        values = carray(pointer_to(address, np.float32), (steps * channels, size))
-        resizing = _resizing(source_height, source_width, height, width)
-        for step in range(steps):
-            step_address = first_address + row * row_stride + step * step_stride
-            out = carray(pointer_to(step_address, like), (channels, size))
-            for channel in range(channels):
-                number = step * channels + channel
-                if itemsize == 1:
-                    _resize_plane(counts[number], resizing, turned)
-                else:
-                    _copy(values[number], padded)
-                _pick(padded, places, out[channel])
+        plane_map = picks[:size].reshape(height, width)
+        pixel_map((height, width), int(top), int(left), flip != 0, angle, plane_map)
+        _find_runs(picks, flip != 0, shifts, runs, firsts)
+        planes = steps * channels
+        counts = carray(pointer_to(address, np.uint8), (planes, source_height, source_width))
+        values = carray(pointer_to(address, np.float32), planes * size)
+        taps = bilinear_taps(source_height, source_width, height, width)
+        for number in range(planes):
+            source, start = staged, RUN
+            if itemsize == 1:
+                resize_plane(counts[number], taps, staged, RUN)
+            elif RUN <= number * size <= len(values) - size - RUN:
+                source, start = values, number * size
+            else:
+                copy_span(values, number * size, staged, RUN, size)
+            step, channel = divmod(number, channels)
+            place = first_address + row * row_stride + step * step_stride
+            place += channel * size * like.itemsize
+            out = carray(pointer_to(place, np.float32), size) if is_direct else moved
+            _move(source, start, shifts, runs, firsts, flip != 0, out)
+            if not is_direct:
+                cast = carray(pointer_to(place, like), size)
+                for pixel in range(size):
+                    cast[pixel] = narrowed(moved[pixel], cast)
 
 
-@lean_jit
-def _copy(values: Array, out: Array) -> None:
-    for pixel in range(len(values)):
-        out[pixel] = values[pixel]
+@helper
+def _find_runs(picks: Array, flip: bool, shifts: Array, runs: Array, firsts: Array) -> None:
+    """Find where vectors can be read so that each lane of the output gets its pixel from one.
+
+    A crop needs one read for `RUN` pixels, and a slight rotation a few.
+
+    Args:
+        shifts: Gets, for each pixel, the start of the read that has it in its lane.
+        runs: Gets the starts of all reads; those for one vector lie from its `firsts` on.
+    """
+    count = 0
+    for vector in range(len(firsts) - 1):
+        firsts[vector], previous = count, _NOWHERE
+        for lane in range(RUN):
+            pick = picks[np.uintp(vector * RUN + (RUN - 1 - lane if flip else lane))]
+            shift = _NOWHERE if pick == OUTSIDE else pick - lane
+            shifts[vector * RUN + lane] = runs[np.uintp(count)] = shift
+            count += (shift != previous) & (shift != _NOWHERE)
+            previous = shift
+    firsts[-1] = count
 
 
-@lean_jit
-def _pick(plane: Array, places: Array, out: Array) -> None:
-    for pixel in range(len(places)):
-        out[pixel] = narrowed(plane[places[pixel]], out)
+@helper
+def _move(
+    source: Array, start: int, shifts: Array, runs: Array, firsts: Array, flip: bool, out: Array
+) -> None:
+    # The processor does not foresee such reads by itself.
+    upcoming = np.intp(source.ctypes.data) + (start + _PIXELS_AHEAD) * source.itemsize
+    for vector in range(len(firsts) - 1):
+        prefetch(upcoming + vector * RUN * source.itemsize)
+        first, count = firsts[vector], firsts[vector + 1] - firsts[vector]
+        _blend_runs(source, start, shifts, runs, first, count, int(flip), out, vector * RUN)
+
+
+@vector_code
+def _blend_runs(
+    source: Memory,
+    start: Lanes,
+    shifts: Memory,
+    runs: Memory,
+    first: Lanes,
+    count: Lanes,
+    flip: Lanes,
+    out: Memory,
+    place: Lanes,
+) -> None:
+    wanted = shifts.load(place, RUN)
+
+    def add_run(pixels: Lanes, run: Lanes) -> Lanes:
+        shift = runs[first + run]
+        return wanted.where_equal(shift, source.load(start + shift.to(LONG), RUN), pixels)
+
+    pixels = count.fold(filled(FLOAT, RUN, 0), add_run)
+    out.store(place, flip.where_equal(0, pixels, pixels.reversed()))

@@ -17,9 +17,10 @@ from headrace.core.source import Source
 from headrace.core.types import Array, Arrays, Fingerprint
 from headrace.events.layouts import Listing, Recording
 from headrace.events.pipeline import Pipeline
-from headrace.events.pixels import Augmentation, Frames, resize
+from headrace.events.pixels import Augmentation, Frames
 from headrace.events.reading import Naming
 from headrace.events.records import EVENT, Sensor
+from headrace.events.resizing import resize
 from headrace.events.slicing import Slicing
 from headrace.events.source import EventSource, Output
 from headrace.events.transforms.base import Function

@@ -14,8 +14,8 @@ from headrace.core.options import check_choice, check_int, check_number
 from headrace.core.types import Array, Arrays
 from headrace.images import colour, warp
 from headrace.images.base import ByteTransform, Size, check_fill, flat
-from headrace.images.lanes import copy_span
 from headrace.images.policies import POLICIES, Policy
+from headrace.ops.lanes import copy_span
 
 _LEVELS = 10
 _FACTORS = np.linspace(0, 0.9, _LEVELS)
@@ -139,7 +139,7 @@ def _augment(
     table: Array,
     out: Array,
 ) -> None:
-    """Apply each picture's row of `codes`. `before` (a picture), `spare` and `table` are scratch."""
+    """Apply each picture's row of `codes`. `before`, `spare` and `table` are scratch."""
     height = images.shape[2] // width
     for row in range(images.shape[0]):
         image = out[row]

@@ -12,7 +12,7 @@ import numpy as np
 
 from headrace.core.jit import helper, inline_helper, jit
 from headrace.core.types import Array
-from headrace.images.lanes import copy_span
+from headrace.ops.lanes import copy_span
 
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
 

@@ -12,8 +12,10 @@ import numpy as np
 
 from headrace.core.jit import helper, inline_helper, jit
 from headrace.core.types import Array
-from headrace.images.lanes import RUN, SUM_LANES, WEIGHT_BITS, transpose_tile, weighted_rows
+from headrace.ops.lanes import RUN, WORD, Lanes, Memory, filled, transposed, vector_code
 
+_SUM_LANES = 32
+_WEIGHT_BITS = 22
 # The columns of a table of taps, which has one row for each output pixel along an axis.
 _START, _COUNT, _WEIGHTS = 0, 1, 2
 
@@ -95,7 +97,7 @@ def _taps(inputs: int, outputs: int, first: int, count: int) -> tuple[int, int, 
             total += _triangle((position - centre + 0.5) * slope)
         for position in range(start, stop):
             weight = _triangle((position - centre + 0.5) * slope) / total
-            taps[output, _WEIGHTS + position - start] = int(weight * (1 << WEIGHT_BITS) + 0.5)
+            taps[output, _WEIGHTS + position - start] = int(weight * (1 << _WEIGHT_BITS) + 0.5)
     return lowest, stop - lowest, taps
 
 
@@ -112,17 +114,50 @@ def _mix_rows(
     for output in range(taps.shape[0]):
         first, count = start + taps[output, _START] * stride, taps[output, _COUNT]
         target = place + output * length
-        if length >= SUM_LANES:
+        if length >= _SUM_LANES:
             weights = output * taps.shape[1] + _WEIGHTS
-            for block in range(0, length, SUM_LANES):
-                x = min(block, length - SUM_LANES)
-                weighted_rows(source, first + x, stride, taps, weights, count, out, target + x)
+            for block in range(0, length, _SUM_LANES):
+                x = min(block, length - _SUM_LANES)
+                _weighted_rows(source, first + x, stride, taps, weights, count, out, target + x)
         else:
             for x in range(length):
-                total = 1 << (WEIGHT_BITS - 1)
+                total = 1 << (_WEIGHT_BITS - 1)
                 for tap in range(count):
                     total += taps[output, _WEIGHTS + tap] * source.flat[first + tap * stride + x]
-                out.flat[target + x] = min(total >> WEIGHT_BITS, 255)
+                out.flat[target + x] = min(total >> _WEIGHT_BITS, 255)
+
+
+@vector_code
+def _weighted_rows(
+    source: Memory,
+    start: Lanes,
+    stride: Lanes,
+    weights: Memory,
+    first: Lanes,
+    count: Lanes,
+    target: Memory,
+    place: Lanes,
+) -> None:
+    """Store the rounded, weighted sum of `count` rows of `_SUM_LANES` bytes, `stride` apart.
+
+    The weights are int32 with `_WEIGHT_BITS` fraction bits, from position `first` on.
+    """
+
+    def add_row(total: Lanes, tap: Lanes) -> Lanes:
+        return total + source.load(start + stride * tap, _SUM_LANES).to(WORD) * weights[first + tap]
+
+    total = count.fold(filled(WORD, _SUM_LANES, 1 << (_WEIGHT_BITS - 1)), add_row)
+    target.store(place, (total >> _WEIGHT_BITS).clip(0, 255))
+
+
+@vector_code
+def _transpose_tile(
+    source: Memory, start: Lanes, stride: Lanes, target: Memory, place: Lanes, step: Lanes
+) -> None:
+    """Transpose `RUN` rows of `RUN` bytes, `stride` apart, into rows that lie `step` apart."""
+    rows = [source.load(start + stride * row, RUN) for row in range(RUN)]
+    for number, column in enumerate(transposed(rows)):
+        target.store(place + step * number, column)
 
 
 @helper
@@ -134,7 +169,7 @@ def _transpose(
         for across in range(0, columns, RUN):
             for down in range(0, rows, RUN):
                 y, x = min(down, rows - RUN), min(across, columns - RUN)
-                transpose_tile(
+                _transpose_tile(
                     source, start + y * stride + x, stride, out, place + x * rows + y, rows
                 )
     else:

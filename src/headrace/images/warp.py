@@ -13,9 +13,9 @@ import numpy as np
 
 from headrace.core.jit import helper, inline_helper, jit
 from headrace.core.types import Array
-from headrace.images.lanes import RUN, copy_span, fill_span, reverse_run
 from headrace.ops.bits import LINE_BYTES, prefetch
 from headrace.ops.geometry import FRACTION_BITS, fixed_point_rotation, is_inside
+from headrace.ops.lanes import RUN, copy_run, copy_span, fill_span, reverse_run
 
 _PICTURES_AHEAD = 3
 _MOST_BYTES_AHEAD = 1 << 12
@@ -72,8 +72,8 @@ def cut_window(
 def _copy_row(source: Array, start: int, target: Array, place: int, count: int) -> None:
     """`copy_span`, without a call for the rows of small pictures."""
     if RUN <= count <= 2 * RUN:
-        copy_span(source, start, target, place, RUN)
-        copy_span(source, start + count - RUN, target, place + count - RUN, RUN)
+        copy_run(source, start, target, place)
+        copy_run(source, start + count - RUN, target, place + count - RUN)
     else:
         copy_span(source, start, target, place, count)
 
@@ -114,7 +114,9 @@ def cut_holes(images: Array, width: int, ys: Array, xs: Array, length: int, out:
 
 
 @jit
-def rotate_each(images: Array, width: int, degrees: Array, fill: Array, spare: Array, out: Array) -> None:
+def rotate_each(
+    images: Array, width: int, degrees: Array, fill: Array, spare: Array, out: Array
+) -> None:
     """`rotate` for a batch."""
     for row in range(images.shape[0]):
         rotate(images[row], width, degrees[row], fill, spare, out[row])
