@@ -12,7 +12,15 @@ import numpy as np
 
 from headrace.core.jit import helper, inline_helper, jit
 from headrace.core.types import Array
-from headrace.ops.lanes import RUN, WORD, Lanes, Memory, filled, transposed, vector_code
+from headrace.ops.lanes import (
+    RUN,
+    WORD,
+    Lanes,
+    Memory,
+    filled,
+    transpose_tile,
+    vector_code,
+)
 
 _SUM_LANES = 32
 _WEIGHT_BITS = 22
@@ -150,16 +158,6 @@ def _weighted_rows(
     target.store(place, (total >> _WEIGHT_BITS).clip(0, 255))
 
 
-@vector_code
-def _transpose_tile(
-    source: Memory, start: Lanes, stride: Lanes, target: Memory, place: Lanes, step: Lanes
-) -> None:
-    """Transpose `RUN` rows of `RUN` bytes, `stride` apart, into rows that lie `step` apart."""
-    rows = [source.load(start + stride * row, RUN) for row in range(RUN)]
-    for number, column in enumerate(transposed(rows)):
-        target.store(place + step * number, column)
-
-
 @helper
 def _transpose(
     source: Array, start: int, stride: int, rows: int, columns: int, out: Array, place: int
@@ -169,7 +167,7 @@ def _transpose(
         for across in range(0, columns, RUN):
             for down in range(0, rows, RUN):
                 y, x = min(down, rows - RUN), min(across, columns - RUN)
-                _transpose_tile(
+                transpose_tile(
                     source, start + y * stride + x, stride, out, place + x * rows + y, rows
                 )
     else:

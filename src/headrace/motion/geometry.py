@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 from numba import types
-from numba.extending import intrinsic
 
 from headrace.core.jit import lean_jit
 from headrace.core.types import Array
+from headrace.ops.bits import define_intrinsic
 
 
 def to_world(points: npt.ArrayLike, shift: npt.ArrayLike, yaw: npt.ArrayLike) -> Array:
@@ -47,14 +47,12 @@ def to_target_frame(points: Array, shift: Array, yaw: Array) -> Array:
     return out
 
 
-def _multiply_add(typing_context: Any, first: Any, second: Any, addend: Any) -> Any:
+@define_intrinsic
+def _fused_multiply_add(typing_context: Any, first: Any, second: Any, addend: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.fma(*arguments)
 
     return types.float32(types.float32, types.float32, types.float32), generate
-
-
-_fused_multiply_add: Any = intrinsic(_multiply_add)
 
 
 @lean_jit(inline=True)

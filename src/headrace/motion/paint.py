@@ -8,13 +8,12 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from headrace.core.buffers import aligned_bytes
 from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.motion.scene import HISTORY_STEPS
-from headrace.ops.bits import trailing_zeros
+from headrace.ops.bits import define_intrinsic, trailing_zeros
 from headrace.ops.cast import stream_copy
 from headrace.ops.words import put_uint64, unsigned
 
@@ -129,7 +128,8 @@ def _mark_pixel(brush: Brush, pixel: int, word: Any, strip: Array) -> None:
         word &= word - 1
 
 
-def _nonzero_words(typing_context: Any, words: Any, first: Any) -> Any:
+@define_intrinsic
+def _marked_in_group(typing_context: Any, words: Any, first: Any) -> Any:
     """An int64 whose bit i tells whether the uint32 `words[first + i]` is set.
 
     From a loop, LLVM would make shifts and sums that take several times as long as this comparison.
@@ -146,6 +146,3 @@ def _nonzero_words(typing_context: Any, words: Any, first: Any) -> Any:
         return builder.bitcast(is_set, ir.IntType(GROUP_PIXELS))
 
     return types.int64(words, types.intp), generate
-
-
-_marked_in_group: Any = intrinsic(_nonzero_words)

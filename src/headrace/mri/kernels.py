@@ -12,7 +12,7 @@ from headrace.core.types import Array
 from headrace.mri.strided import fetch_ahead, flat_at, layout, spanned
 from headrace.ops.bits import LINE_BYTES, finish_streaming, stream_line
 from headrace.ops.cast import narrowed, storage
-from headrace.ops.transpose import BLOCK, transpose_block
+from headrace.ops.lanes import RUN, transpose_tile
 
 # Labels pass through float32, which holds whole numbers exactly up to here.
 LARGEST_LABEL = 2**24 - 1
@@ -50,11 +50,11 @@ def place(values: Array, target: Array, scaling: Scaling, *, streaming: bool = F
     order = _loop_order(values, target)
     values, target = values.transpose(order), storage(target).transpose(order)
     _, rows, columns = target.shape
-    transposed = abs(values.strides[1]) == values.itemsize and min(rows, columns) >= BLOCK
+    transposed = abs(values.strides[1]) == values.itemsize and min(rows, columns) >= RUN
     # Turning an axis round in both arrays changes nothing, and lets both run forwards.
     turn = (slice(None), _forwards(values.strides[1]), _forwards(target.strides[2]))
     # An odd number of cache lines a row, or all rows would compete for the same cache sets.
-    width = (-(-columns // BLOCK) | 1) * BLOCK
+    width = (-(-columns // RUN) | 1) * RUN
     plane = aligned_bytes((rows if transposed else 1) * width * 4).view(np.float32)
     return _place(
         (layout(values[turn]), np.empty(0, values.dtype)),
@@ -155,12 +155,12 @@ def _load_turned(
     source: Array, origin: int, step: int, rows: int, columns: int, plane: Array, width: int
 ) -> None:
     """The last blocks along each axis overlap those before them."""
-    for first_column in range(0, columns, BLOCK):
-        column = min(first_column, columns - BLOCK)
-        for first_row in range(0, rows, BLOCK):
-            row = min(first_row, rows - BLOCK)
+    for first_column in range(0, columns, RUN):
+        column = min(first_column, columns - RUN)
+        for first_row in range(0, rows, RUN):
+            row = min(first_row, rows - RUN)
             start = origin + column * step + row
-            transpose_block(source, start, step, plane, row * width + column, width)
+            transpose_tile(source, start, step, plane, row * width + column, width)
 
 
 @inline_helper

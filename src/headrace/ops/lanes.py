@@ -53,15 +53,16 @@ class Lanes:
             value = self.builder.select(self.builder.icmp_signed(sign, value, bound), bound, value)
         return self._with(value)
 
-    def to(self, element: Any) -> Lanes:
+    def to(self, element: Any, *, unsigned: bool = False) -> Lanes:
         """Converted from integers to another type, or unchanged if that is its own."""
         own, kind = self._element, self.value.type
+        unsigned = unsigned or own == BYTE
         if own == element:
             return self
         if element == FLOAT:
-            name = "uitofp" if own == BYTE else "sitofp"
+            name = "uitofp" if unsigned else "sitofp"
         else:
-            name = "trunc" if element.width < own.width else "zext" if own == BYTE else "sext"
+            name = "trunc" if element.width < own.width else "zext" if unsigned else "sext"
         result = ir.VectorType(element, len(self)) if isinstance(kind, ir.VectorType) else element
         return self._with(getattr(self.builder, name)(self.value, result))
 
@@ -124,6 +125,7 @@ class Memory:
         self._context, self._builder = context, builder
         self._array = context.make_array(kind)(context, builder, value)
         self.element = context.get_data_type(kind.dtype)
+        self.is_unsigned = not getattr(kind.dtype, "signed", True)
         self.itemsize = context.get_abi_sizeof(self.element)
 
     def __getitem__(self, position: Lanes) -> Lanes:
@@ -180,7 +182,7 @@ def filled(element: Any, lanes: int, value: float) -> Any:
     return ir.VectorType(element, lanes)(value)
 
 
-def transposed(rows: Sequence[Lanes]) -> list[Lanes]:
+def _transposed(rows: Sequence[Lanes]) -> list[Lanes]:
     """The columns of a square of vectors, whose side is a power of two."""
     side, half = len(rows), len(rows) // 2
     zipped = [lane + other for lane in range(side) for other in (0, side)]
@@ -204,13 +206,35 @@ def fill_span(target: Memory, place: Lanes, count: Lanes, level: Lanes) -> None:
     cgutils.memset(count.builder, target.address(place, count), count.value, level.to(BYTE).value)
 
 
-@vector_code
-def copy_run(source: Memory, start: Lanes, target: Memory, place: Lanes) -> None:
-    """Copy `RUN` elements from `start` in `source` to `place` in `target`."""
-    target.store(place, source.load(start, RUN))
+def run_copier(length: int, *, reverse: bool = False) -> Any:
+    """For kernels: `copy(source, start, target, place)`, which moves `length` elements."""
+
+    @vector_code
+    def copy(source: Memory, start: Lanes, target: Memory, place: Lanes) -> None:
+        run = source.load(start, length)
+        target.store(place, run.reversed() if reverse else run)
+
+    return copy
 
 
-@vector_code
-def reverse_run(source: Memory, start: Lanes, target: Memory, place: Lanes) -> None:
-    """`copy_run`, in reverse order."""
-    target.store(place, source.load(start, RUN).reversed())
+def tile_transposer(side: int) -> Any:
+    """For kernels: `transpose(source, start, stride, target, place, step)`.
+
+    It sets `target[place + i * step + j] = source[start + j * stride + i]` for i and j below
+    `side`, a power of two. Integers are converted to the target's type.
+    """
+
+    @vector_code
+    def transpose(
+        source: Memory, start: Lanes, stride: Lanes, target: Memory, place: Lanes, step: Lanes
+    ) -> None:
+        stored = (source.load(start + stride * row, side) for row in range(side))
+        rows = [row.to(target.element, unsigned=source.is_unsigned) for row in stored]
+        for number, column in enumerate(_transposed(rows)):
+            target.store(place + step * number, column)
+
+    return transpose
+
+
+copy_run, reverse_run = run_copier(RUN), run_copier(RUN, reverse=True)
+transpose_tile = tile_transposer(RUN)
