@@ -24,6 +24,7 @@ from headrace.simulation import generate
 FRAMES, SIZE, BATCH = 2000, 90, 32
 OPTIONS = {"split_ratio": 1.0, "normalize": "channelwise_train_ds", "augment": True}
 WELL_EXAMPLES = 128
+COPIED = "Shallow water, `mmap=False`"
 NPY, WELL = "Shallow water, `.npy`", "Shallow water, The Well's HDF5"
 
 
@@ -88,6 +89,7 @@ def one_core(folder: Path):
     with contextlib.ExitStack() as stack:
         works = {
             NPY: epochs_of(stack, source),
+            COPIED: epochs_of(stack, hr.simulation.open(run, **OPTIONS, mmap=False)),
             WELL: epochs_of(stack, well_source),
             "NumPy by example": functools.partial(peer.epoch, peer.batch_by_example, BATCH),
             "NumPy by batch": functools.partial(peer.epoch, peer.batch_at_once, BATCH),
@@ -95,9 +97,10 @@ def one_core(folder: Path):
             "memcpy": copy(source),
         }
         rates = harness.rates(works)
-    yield Comparison(NPY, "NumPy by example", rates[NPY], rates["NumPy by example"], 5)
-    yield Comparison(NPY, "NumPy by batch", rates[NPY], rates["NumPy by batch"])
-    for name in (NPY, WELL):
+    for name in (NPY, COPIED):
+        yield Comparison(name, "NumPy by example", rates[name], rates["NumPy by example"], 5)
+        yield Comparison(name, "NumPy by batch", rates[name], rates["NumPy by batch"])
+    for name in (NPY, COPIED, WELL):
         yield Comparison(name, "WellDataset", rates[name], rates["WellDataset"], 20)
         yield Comparison(name, "memcpy", rates[name], rates["memcpy"], role=Role.LIMIT)
 
@@ -143,10 +146,11 @@ def peak_megabytes(source: hr.Source) -> float:
 
 
 def memory(folder: Path):
-    sources = [hr.simulation.open(run_file(folder, n), **OPTIONS) for n in (FRAMES, 5 * FRAMES)]
-    _, short, long = map(peak_megabytes, [sources[0], *sources])
-    yield Cost("Resident memory", short, "MB", measure=f"{FRAMES:,} frames")
-    yield Cost("Resident memory", long, "MB", measure=f"{5 * FRAMES:,} frames")
+    """Only the shortest run is mapped."""
+    for frames in (FRAMES, 2 * FRAMES, 5 * FRAMES):
+        source = hr.simulation.open(run_file(folder, frames), **OPTIONS)
+        harness.drain(source, BATCH, threads=0)  # Loads the kernels.
+        yield Cost("Resident memory", peak_megabytes(source), "MB", measure=f"{frames:,} frames")
 
 
 WORKLOADS = {"memory": memory, "one-core": one_core, "two-cores": two_cores}

@@ -82,12 +82,35 @@ def test_kernel_equals_numpy(tmp_path_factory, rows, columns, code, ghost, steps
     assert_array_equal(sample["y"], label.transpose(order))
 
 
+@pytest.mark.parametrize(
+    ("layout", "options", "is_mapped"),
+    [
+        ("BTCYX", {}, True),
+        ("BTCYX", {"split": "test", "split_by": "trajectory", "frames": (1, 9)}, True),
+        ("BTCYX", {"variables": [0, 1]}, False),
+        ("BTCYX", {"variables": [0, 2, 1]}, False),
+        ("BTCYX", {"dtype": "float64"}, False),
+        ("TBCYX", {}, False),
+    ],
+)
+def test_a_mapped_run_gives_the_batches_of_a_copied_one(tmp_path, layout, options, is_mapped):
+    np.save(tmp_path / "runs.npy", random_run(100, 24, 24).reshape(10, 10, 3, 24, 24))
+    options = {"stored_layout": layout, "normalize": "frame", **options}
+    mapped, copied = (
+        hr.Loader(hr.simulation.open(tmp_path / "runs.npy", mmap=mmap, **options), 100, threads=0)
+        for mmap in (True, False)
+    )
+    for name, found in mapped.batch(0, 0).items():
+        assert_array_equal(found, copied.batch(0, 0)[name])
+    assert (mapped.report().cache_bytes > 0, copied.report().cache_bytes) == (is_mapped, 0)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_writing_past_the_cache_gives_the_same_batch(tmp_path, monkeypatch, dtype):
     folder = save_run(tmp_path, random_run(12, 27, 27))
     source = hr.simulation.open(folder, normalize="channelwise_train_ds", dtype=dtype)
     expected = everything(source)
-    monkeypatch.setattr(arranger, "STREAMING_BYTES", 0)
+    monkeypatch.setattr(arranger, "_STREAMING_BYTES", 0)
     for name, found in everything(source).items():
         assert found.tobytes() == expected[name].tobytes()
 
@@ -264,7 +287,9 @@ def test_fingerprint_follows_options_and_data_but_not_place(folder, tmp_path):
     assert hr.simulation.open(save_run(moved, RUN, [0, 7, 9, 30, 90])).fingerprint() != plain
 
 
-def test_memory_does_not_follow_the_run(tmp_path):
+def test_memory_does_not_follow_a_run_too_large_to_map(tmp_path, monkeypatch):
+    monkeypatch.setattr(frames, "LARGEST_MAPPED_BYTES", 1 << 20)
+
     def peak(count):
         folder = save_run(tmp_path / str(count), np.ones((count, 3, 32, 32), np.float32))
         tracemalloc.start()

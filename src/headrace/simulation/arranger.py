@@ -24,6 +24,8 @@ _RANK = 3
 # Between blocks of this many cells, the next channel is fetched into the processor's cache,
 # which does not foresee mirrored or swapped reads. That halves the time when frames are not in it.
 _BLOCK = 256
+# The frames and the other field pass through the cache as well.
+_STREAMING_BYTES = STREAMING_BYTES // 4
 
 
 class Arranger:
@@ -60,31 +62,31 @@ class Arranger:
         self,
         out: Array,
         frames: Array,
+        places: Array,
         codes: Array,
-        slots: Array,
         figures: tuple[Any, Any],
         context: Context,
     ) -> None:
         """Write the rows of `out`.
 
         Args:
-            frames: (examples, frames, channels, cells), C-contiguous.
+            frames: (n, channels, cells), C-contiguous.
+            places: int64 (examples, slots): which of them each example joins, in order.
             codes: int64 (examples,) symmetries.
-            slots: int64: which of an example's frames to join, in order.
             figures: The shift and scale, which broadcast to (examples, slots, channels).
         """
-        both = np.empty((2, len(out), len(slots), frames.shape[2]), frames.dtype)
+        both = np.empty((2, *places.shape, frames.shape[1]), frames.dtype)
         both[0], both[1] = figures
         rows = storage(out).reshape(len(out), -1)
         _arrange(
             frames,
-            slots,
+            places,
             codes,
             (self._origins, self._signs, self._walks),
             (self._grid, self._margins, self._ghosts, self._wall_signs),
             both,
             self._channels_last,
-            frames.nbytes >= STREAMING_BYTES and not self._channels_last,
+            out.nbytes >= _STREAMING_BYTES and not self._channels_last,
             context.scratch((self._cells,), frames.dtype),
             context.scratch((rows.shape[1] if self._channels_last else _BLOCK,), rows.dtype),
             rows,
@@ -129,7 +131,7 @@ def _ghost_tables(padding: Padding, grid: Sequence[int], dtype: Any) -> tuple[Ar
 @lean_jit
 def _arrange(
     frames: Array,
-    slots: Array,
+    places: Array,
     codes: Array,
     symmetry: tuple[Array, Array, Array],
     geometry: tuple[Any, Any, Array, Array],
@@ -147,14 +149,14 @@ def _arrange(
     """
     origins, signs, walks = symmetry
     grid, margins, ghosts, wall_signs = geometry
-    channels, cells = frames.shape[2], plane.shape[0]
-    joined = slots.shape[0] * channels
+    channels, cells = frames.shape[1], plane.shape[0]
+    joined = places.shape[1] * channels
     for row in range(out.shape[0]):
         code, target = codes[row], out[row]
         for place in range(joined):
             slot, channel = divmod(place, channels)
             _move(
-                frames[row, slots[slot], origins[code, channel]], walks[code], grid, margins, plane
+                frames[places[row, slot], origins[code, channel]], walks[code], grid, margins, plane
             )
             for ghost in range(ghosts.shape[0]):
                 wall_sign = wall_signs[channel, ghosts[ghost, 2]]
@@ -162,7 +164,7 @@ def _arrange(
             sign = signs[code, channel]
             shift, scale = figures[0, row, slot, channel], figures[1, row, slot, channel]
             part = (finished if channels_last else target)[place * cells :]
-            coming = _coming_address(frames, slots, codes, origins, row * joined + place + 1)
+            coming = _coming_address(frames, places, codes, origins, row * joined + place + 1)
             first: Any = 0
             while first < cells:
                 # A short first block puts all the others on whole cache lines.
@@ -182,12 +184,12 @@ def _arrange(
 
 
 @lean_jit(inline=True)
-def _coming_address(frames: Array, slots: Array, codes: Array, origins: Array, turn: int) -> Any:
+def _coming_address(frames: Array, places: Array, codes: Array, origins: Array, turn: int) -> Any:
     """Of the raw channel that is moved at this turn, counted over all rows; or of a last row's."""
-    example, channel = divmod(turn, frames.shape[2])
-    row, slot = divmod(example, slots.shape[0])
-    row = min(row, frames.shape[0] - 1)
-    return np.intp(frames[row, slots[slot], origins[codes[row], channel]].ctypes.data)
+    example, channel = divmod(turn, frames.shape[1])
+    row, slot = divmod(example, places.shape[1])
+    row = min(row, places.shape[0] - 1)
+    return np.intp(frames[places[row, slot], origins[codes[row], channel]].ctypes.data)
 
 
 @lean_jit

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,7 @@ from headrace.core.types import Array, Arrays, DType, Fingerprint
 from headrace.io.arrays import ContiguousArray, c_strides, relative
 from headrace.io.files import fingerprint_files
 from headrace.io.index import saved_index
+from headrace.io.remote.addresses import is_remote
 from headrace.io.statistics import Statistics, statistics_of
 from headrace.io.windows import run_ticks
 from headrace.ops import moments
@@ -28,6 +30,9 @@ from headrace.simulation.splits import Span
 # Frames are read this many bytes at a time: enough that the GIL is rarely given up, and few
 # enough to be in the processor's cache when they are used.
 PIECE_BYTES = 12 << 20
+# Using frames where they lie takes half the time of copying them, but only while their mapping is
+# kept, and a mapping counts as resident memory. So only a run up to this size is mapped.
+LARGEST_MAPPED_BYTES = 256 << 20
 
 
 class Frames(Source):
@@ -39,7 +44,11 @@ class Frames(Source):
         dtype: float32 or float64.
     """
 
-    def __init__(self, spans: Sequence[Span], channels: Sequence[int], dtype: DType) -> None:
+    _mapped: ContiguousArray | None = None
+
+    def __init__(
+        self, spans: Sequence[Span], channels: Sequence[int], dtype: DType, *, mmap: bool = False
+    ) -> None:
         self.channels = tuple(channels)
         first = spans[0].run
         self.grid = first.grid
@@ -48,6 +57,8 @@ class Frames(Source):
         self._lay_out([span for span in spans if span.trajectories and span.frames], field)
         self.files = list({f.path: f for span in self.spans for f in span.run.files}.values())
         self._readers = [_readers(span.run.variables, channels, self.grid) for span in self.spans]
+        if mmap and len(self._readers) == 1:
+            self._mapped = self._readers[0][0].mapped_frames(field)
 
     def _lay_out(self, spans: Sequence[Span], field: Field) -> None:
         self.spans = spans
@@ -85,6 +96,21 @@ class Frames(Source):
         values = context.scratch((steps.size, *self.shape), self.dtype)
         self.read_steps(steps.ravel(), values, context)
         return values.reshape(*steps.shape, len(self.channels), -1)
+
+    def place(self, steps: Array, context: Context) -> tuple[Array, Array]:
+        """Read-only (n, channels, cells) frames, and which of them each of `steps` is.
+
+        Use them at once: they may be the file's own pages.
+        """
+        array = self._mapped
+        if array is not None and 2 * array.file.size <= context.cache.limit:
+            values = array.shared_view(array.box(), context)
+            _, trajectories, frames = self.locate(steps)
+            places = trajectories * self.spans[0].run.steps + frames
+        else:
+            values, places = self.gather(steps, context), np.arange(steps.size).reshape(steps.shape)
+            values.flags.writeable = False
+        return values.reshape(-1, len(self.channels), math.prod(self.shape[1:])), places
 
     def read(self, request: Request, out: Arrays) -> None:
         context, steps = request.context, request.indices
@@ -180,6 +206,19 @@ class _Reader:
             and all(channel - first == target for channel, target in targets.items())
             and math.prod(self._shape) == len(targets) * math.prod(grid.shape)
         )
+
+    def mapped_frames(self, frame: Field) -> ContiguousArray | None:
+        """Its array, to be mapped, if that is small and holds just such frames, one by one."""
+        array = self._array
+        if not (isinstance(array, ContiguousArray) and self._frames_are_contiguous):
+            return None
+        outer = self._roles[: -len(self._shape)]
+        is_whole = array.shape[len(outer) :] == self._shape == frame.shape
+        is_native = array.dtype == frame.dtype and array.offset % array.dtype.itemsize == 0
+        is_small = array.file.size <= LARGEST_MAPPED_BYTES and not is_remote(array.path)
+        is_by_time = outer in ((TIME,), (TRAJECTORY, TIME))
+        is_usable = self._is_in_order and is_whole and is_native and is_small and is_by_time
+        return dataclasses.replace(array, mapped=True) if is_usable else None
 
     def read(self, trajectories: Array, frames: Array, out: Array, context: Context) -> None:
         """Fill its channels of the C-contiguous (n, channels, *grid) `out`."""

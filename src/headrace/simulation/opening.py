@@ -59,6 +59,7 @@ def open(
     dtype: npt.DTypeLike = "float32",
     layout: str = "CHW",
     stored_layout: str | None = None,
+    mmap: bool = True,
 ) -> SimulationSource:
     """Open stored simulation runs as examples of recent frames and the next.
 
@@ -96,10 +97,11 @@ def open(
         dtype: Of x and y: float32, float16, bfloat16 or float64.
         layout: "CHW" for channels first, "HWC" for channels last.
         stored_layout: The axes of a .npy file, such as "TCYX" or "BTXYC". B counts trajectories.
+        mmap: Map a single small run into memory. Turn it off if the file may shrink while in use.
     """
     check_choice("split", split, (*SPLITS, "all"))
     check_choice("normalize", normalize, (None, *KINDS))
-    check_switches(augment=augment)
+    check_switches(augment=augment, mmap=mmap)
     asked = check_codes("symmetries", symmetries)
     dtype = check_dtype(dtype, (*FLOAT_DTYPES, "float64")).name
     if stored_layout is not None:
@@ -116,7 +118,8 @@ def open(
     run, grid = spans[0].run, spans[0].run.grid
 
     chosen = channels.chosen_channels(run, variables)
-    stored = Frames(spans, chosen, np.dtype(np.float64 if dtype == "float64" else np.float32))
+    computed = np.dtype(np.float64 if dtype == "float64" else np.float32)
+    stored = Frames(spans, chosen, computed, mmap=mmap)
     known = run.vectors if vectors is None else channels.declared_vectors(run, vectors)
     frame = stored.spec["values"].replace(vectors=channels.kept_vectors(known or (), chosen))
     sides = check_boundary(

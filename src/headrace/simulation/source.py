@@ -120,17 +120,15 @@ class SimulationSource(Source):
         steps = steps[:, 0 if "x" in out else inputs : None if "y" in out else inputs]
         label_slots = self._target_slots + (inputs if "x" in out else 0)
         for rows in pieces(len(request), steps.shape[1] * self._frames.frame_bytes):
-            frames = self._frames.gather(steps[rows], context)
+            frames, places = self._frames.place(steps[rows], context)
             with context.stage("arrange"):
                 if "x" in out:
-                    own = figures or self._frame_figures(frames, codes[rows])
-                    slots = self._input_slots
-                    self._inputs.fill(out["x"][rows], frames, codes[rows], slots, own, context)
+                    chosen = places.take(self._input_slots, axis=1)
+                    own = figures or self._frame_figures(frames[chosen], codes[rows])
+                    self._inputs.fill(out["x"][rows], frames, chosen, codes[rows], own, context)
                 if "y" in out:
-                    labels = out["y"][rows]
-                    self._targets.fill(
-                        labels, frames, codes[rows], label_slots, _UNCHANGED, context
-                    )
+                    labels, chosen = out["y"][rows], places.take(label_slots, axis=1)
+                    self._targets.fill(labels, frames, chosen, codes[rows], _UNCHANGED, context)
 
     def fingerprint(self) -> Fingerprint:
         settings = {
@@ -200,7 +198,7 @@ class SimulationSource(Source):
         return request.context.cache.get(key, functools.partial(self._batch_figures, batch))
 
     def _frame_figures(self, frames: Array, codes: Array) -> tuple[Array, Array]:
-        measured = moments.moments(frames)[:, self._input_slots]
+        measured = moments.moments(frames)
         return self.normalizer._figures(self._inputs.turned_moments(measured, codes))
 
     def _batch_figures(self, batch: Request) -> tuple[Array, Array]:
