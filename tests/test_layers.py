@@ -56,3 +56,4 @@ def test_importing_loads_nothing_heavy_and_starts_no_thread():
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not loaded & {*NEVER, "torch", "jax", "keras", "ray", "xarray", "matplotlib", "fsspec"}
+    assert "ml_dtypes" not in loaded

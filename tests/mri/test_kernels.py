@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from headrace.core.buffers import aligned_bytes
-from headrace.core.options import BFLOAT16
 from headrace.mri import joining, kernels
 from headrace.mri.kernels import Scaling
 
@@ -38,7 +37,7 @@ def test_place_writes_nothing_between_the_elements_of_its_target():
     assert (whole[..., 0] == -1).all()
 
 
-@pytest.mark.parametrize("dtype", [np.float16, BFLOAT16])
+@pytest.mark.parametrize("dtype", [np.float16, "bfloat16"])
 def test_place_rounds_to_16_bits_last(dtype):
     values = np.random.default_rng(0).integers(-(2**15), 2**15, (3, 32, 40), dtype=np.int16)
     target = laid_out(values.shape, dtype, (2, 0, 1), ())

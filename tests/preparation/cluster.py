@@ -17,6 +17,7 @@ import pytest
 
 import headrace as hr
 from headrace.cli.main import main as command
+from headrace.core.dtypes import as_dtype
 from headrace.motion.generate import write_scenes
 from headrace.weather.generate import write_fourcastnet
 from tests.preparation.support import Rows, assert_same_source, contents, stamps, wait_for
@@ -70,7 +71,7 @@ def bad_data_is_named(folder, cluster):
 def any_source_is_a_ray_dataset(folder, cluster):
     arrays = {
         "x": np.arange(600, dtype=np.float32).reshape(100, 2, 3),
-        "half": np.arange(100).astype("bfloat16"),
+        "half": np.arange(100).astype(as_dtype("bfloat16")),
         "ragged": [np.full((n % 4, 2), n, np.int16) for n in range(100)],
         "name": np.array([f"n{n}" for n in range(100)]),
     }

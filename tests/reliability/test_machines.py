@@ -21,6 +21,7 @@ import dataclasses, hashlib, sys
 from pathlib import Path
 import numpy as np
 import headrace as hr
+from headrace.core.dtypes import as_dtype
 from headrace.ops.unpack import unpack_into
 from tests.reliability.formats import DATA_SETS
 
@@ -35,7 +36,7 @@ for one in (usual, halved):
 if usual.domain == "weather":  # Only outputs far larger than these are streamed.
     stored = np.random.default_rng(0).normal(0, 3e4, (2, 9, 333)).astype(np.float32)
     for dtype in ("float32", "float16", "bfloat16"):
-        unpack_into(out := np.empty(stored.shape, dtype), stored, stream=True)
+        unpack_into(out := np.empty(stored.shape, as_dtype(dtype)), stored, stream=True)
         assert out.tobytes() == stored.astype(dtype).tobytes()
 """
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from headrace.core.dtypes import is_bfloat16
 from headrace.core.errors import import_extra
 from headrace.core.field import Field, expanded_rows
-from headrace.core.options import BFLOAT16, check_choice, check_int
+from headrace.core.options import check_choice, check_int
 from headrace.core.source import Source, read_rows
 from headrace.core.types import Array, Arrays
 
@@ -51,7 +52,7 @@ def to_ray_data(
 
 
 def _column(field: Field, rows: Array) -> Array:
-    dtype = np.dtype(np.float32) if field.dtype == BFLOAT16 else field.dtype
+    dtype = np.dtype(np.float32) if is_bfloat16(field.dtype) else field.dtype
     if field.variable_axis is None:
         return np.ascontiguousarray(expanded_rows(field, rows), dtype)
     for position, row in enumerate(rows):

@@ -6,8 +6,9 @@ from typing import Any
 
 from headrace.core import machine
 from headrace.core.buffers import Pool
+from headrace.core.dtypes import is_bfloat16
 from headrace.core.field import Spec
-from headrace.core.options import BFLOAT16, check_choice
+from headrace.core.options import check_choice
 from headrace.core.schedule import Schedule
 from headrace.core.types import Arrays, DType
 
@@ -52,7 +53,7 @@ class Delivery:
 
 def is_numeric(dtype: DType) -> bool:
     """Whether frameworks have tensors of this dtype."""
-    return dtype.kind in "biufc" or dtype == BFLOAT16
+    return dtype.kind in "biufc" or is_bfloat16(dtype)
 
 
 def choose_delivery(framework: str, device: Any, spec: Spec) -> Delivery:

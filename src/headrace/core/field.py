@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import ml_dtypes  # noqa: F401 - It teaches NumPy the name "bfloat16".
 import numpy as np
 import numpy.typing as npt
 
+from headrace.core.dtypes import as_dtype
 from headrace.core.types import Array, DType
 
 Allocate: TypeAlias = Callable[[tuple[int, ...], DType], Array]
@@ -57,7 +57,7 @@ class Field:
             raise ValueError(f"A shape takes sizes of 0 or more and at most one None; got {sizes}.")
         if axes and len(axes) != len(sizes):
             raise ValueError(f"The shape {sizes} needs {len(sizes)} axis names; got {axes}.")
-        if np.dtype(dtype).hasobject:
+        if as_dtype(dtype).hasobject:
             raise ValueError("A field holds numbers or fixed-width text, not Python objects.")
         if not 0 <= batch_axis <= min(1, len(sizes)):
             raise ValueError(
@@ -69,7 +69,7 @@ class Field:
             )
         vars(self).update(
             shape=sizes,
-            dtype=np.dtype(dtype).newbyteorder("="),
+            dtype=as_dtype(dtype).newbyteorder("="),
             axes=tuple(axes),
             vectors=tuple(dict(vector) for vector in vectors),
             batch_axis=batch_axis,

@@ -7,14 +7,13 @@ import numbers
 from collections.abc import Collection, Sequence
 from typing import Any, TypeVar
 
-import ml_dtypes
 import numpy as np
 
+from headrace.core.dtypes import as_dtype
 from headrace.core.errors import listing, suggestion
 
 T = TypeVar("T")
 
-BFLOAT16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
 FLOAT_DTYPES = ("float32", "float16", "bfloat16")
 GRID_LAYOUTS = ("CHW", "HWC")
 
@@ -92,8 +91,7 @@ def check_dtype(
         given = np.dtype(value).name
     except TypeError:
         given = str(value).removeprefix("torch.")
-    dtype: np.dtype[Any] = np.dtype(check_choice(name, given, allowed))
-    return dtype
+    return as_dtype(check_choice(name, given, allowed))
 
 
 def _check_range(name: str, value: float, low: float | None, high: float | None) -> None:

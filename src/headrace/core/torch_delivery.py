@@ -10,8 +10,8 @@ import numpy as np
 
 from headrace.core.buffers import Pool
 from headrace.core.delivery import Delivery, is_numeric
+from headrace.core.dtypes import is_bfloat16
 from headrace.core.errors import import_extra
-from headrace.core.options import BFLOAT16
 from headrace.core.transfers import Device, Event, Transfers
 from headrace.core.types import Array, Arrays, DType
 
@@ -131,7 +131,7 @@ class CudaDevice:
 def as_tensor(array: Array) -> Any:
     """A tensor that shares the memory of an array of numbers."""
     torch = _torch()
-    if array.dtype == BFLOAT16:
+    if is_bfloat16(array.dtype):
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

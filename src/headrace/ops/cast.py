@@ -12,8 +12,8 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
+from headrace.core.dtypes import is_bfloat16
 from headrace.core.jit import jit
-from headrace.core.options import BFLOAT16
 from headrace.core.types import Array
 from headrace.ops.bits import LINE_BYTES, bits_of, float_of, stream_line
 
@@ -22,7 +22,7 @@ def storage(out: Array) -> Array:
     """A float array in the form that kernels write to: 16-bit floats as their bits."""
     if out.dtype == np.float16:
         return out.view(np.uint16)
-    return out.view(np.int16) if out.dtype == BFLOAT16 else out
+    return out.view(np.int16) if is_bfloat16(out.dtype) else out
 
 
 def cast_into(out: Array, values: Array) -> None:

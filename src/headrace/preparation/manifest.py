@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.core.dtypes import as_dtype
 from headrace.core.errors import DataError, listing
 from headrace.core.fingerprint import plain
 from headrace.core.recipe import Recipe, Table
@@ -161,7 +162,8 @@ class _Decoder:
             case "$range":
                 return range(*value)
             case "$dtype":
-                return np.lib.format.descr_to_dtype(value)
+                is_name = isinstance(value, str)
+                return as_dtype(value) if is_name else np.lib.format.descr_to_dtype(value)
             case "$array":
                 return self.arrays[str(value)].view(rest["dtype"])
             case "$code":
