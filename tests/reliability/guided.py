@@ -55,9 +55,13 @@ def _replace_intrinsics():
         names.update({name: plain for name, plain in _INTRINSICS.items() if name in names})
 
 
-def _instrument():
-    """Trace plain functions and methods. Compiled kernels are neither."""
-    for module in _our_modules():
+def _instrument(call):
+    """Trace the functions and methods of the modules that `call` uses. Kernels are neither."""
+    used = set()
+    sys.setprofile(lambda frame, *_: used.add(frame.f_globals.get("__name__")))
+    call()
+    sys.setprofile(None)
+    for module in (module for module in _our_modules() if module.__name__ in used):
         own = [v for v in vars(module).values() if getattr(v, "__module__", "") == module.__name__]
         members = [m for kind in own if inspect.isclass(kind) for m in vars(kind).values()]
         for function in filter(inspect.isfunction, own + members):
@@ -77,7 +81,7 @@ def fuzz(name, folder, seconds):
     for number, content in enumerate(sound):
         (corpus / f"sound-{number}").write_bytes(content)
         attempt(content)  # Imports the modules and compiles the kernels.
-    _instrument()
+    _instrument(lambda: attempt(sound[0]))
     end, executions = time.process_time() + seconds, itertools.count(1)
 
     def try_input(content):

@@ -23,6 +23,7 @@ FINDINGS = {
     "no unit of time": ("weather/grib2", "*.grib", at(b"\0\0\0\x22\x04", 17, b"\xff")),
     "deep metadata": ("weather/zarr3-zstd", "zarr.json", lambda data: b"[" * 100_000),
     "deep statistics": ("weather/statistics", "statistics.json", lambda data: b"[" * 100_000),
+    "no time means": ("weather/statistics", "time_means.npy", at(b"(1, ", 1, b"0")),
     "no channels": ("simulation/npy", "*.npy", at(b"(4, 3,", 4, b"0")),
     "zenith without places": ("weather/netcdf3-era5", "*.nc", _without_latitudes),
     "zenith without times": ("weather/netcdf3-era5", "*.nc", at(b"hours since", 6, b"x")),

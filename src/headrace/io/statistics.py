@@ -120,7 +120,7 @@ def _load(folder: PathLike, *, with_cells: bool) -> Statistics:
             values[name] = np.array(manifest[name]).astype(_LISTED[name])
         names = manifest.get("names")
         return Statistics(names=None if names is None else tuple(map(str, names)), **values)
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise DataError(
             f"The statistics are damaged ({error}). Compute them again with 'headrace stats'.",
             folder,
