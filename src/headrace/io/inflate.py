@@ -28,20 +28,38 @@ BIT, _KIND, _IS_LAST, _LEFT, _DISTANCE, _LENGTHS = range(6)
 STATE_SIZE = _LENGTHS + _LITERAL_CODES + _DISTANCE_CODES
 _BETWEEN_BLOCKS, _STORED, _CODED = range(3)
 
-# A table: symbol << 4 | length for each value of the next few bits, or 0 for a longer code. Then
-# the number of codes of each length, and the symbols in the order of their codes.
+# A table: an entry for each value of the next few bits, or 0 for a longer code. Then, for each
+# length, how many codes have it and where their entries end; and all entries in the codes' order.
 _LONGEST_CODE = 15
 _FAST_BITS = 11
 _COUNTS = 1 << _FAST_BITS
-_SYMBOLS = _COUNTS + _LONGEST_CODE + 1
-_TABLE_SIZE = _SYMBOLS + _LITERAL_CODES
-_NO_SYMBOL = 1000
+_ENDS = _COUNTS + _LONGEST_CODE + 1
+_ENTRIES = _ENDS + _LONGEST_CODE + 1
+_TABLE_SIZE = _ENTRIES + _LITERAL_CODES
 
-_END_OF_BLOCK = 256
+# An entry, from its lowest bits up: the bits of a code with the extra ones after it, those of the
+# code alone, its kind (none for a code that may not be used), and its value without the extra.
+_ALL_BITS, _CODE_SHIFT, _VALUE_SHIFT = 63, 8, 16
+_LITERAL, _MATCH, _END = 1 << 12, 1 << 13, 1 << 14
+
+# So many short codes, a length's extra bits and one more code fit in what `_peek` gives.
+_LITERALS_A_PEEK = 3
+# A step of `_decode_freely` reads and writes less than this far ahead.
+_SPARE_INPUT_BYTES, _SPARE_OUTPUT_BYTES = 32, 288
+
 _LENGTH_BITS = np.array([0] * 4 + [count // 4 for count in range(24)] + [0])
 _LENGTH_BASES = np.append(3 + np.cumsum(np.append(0, 1 << _LENGTH_BITS[:-2])), 258)
 _DISTANCE_BITS = np.array([0] * 2 + [count // 2 for count in range(28)])
 _DISTANCE_BASES = 1 + np.cumsum(np.append(0, 1 << _DISTANCE_BITS[:-1]))
+_LITERAL_MEANINGS = np.concatenate(
+    [
+        np.arange(256) << _VALUE_SHIFT | _LITERAL,
+        [_END],
+        _LENGTH_BASES << _VALUE_SHIFT | _MATCH | _LENGTH_BITS,
+        [0, 0],
+    ]
+)
+_DISTANCE_MEANINGS = np.append(_DISTANCE_BASES << _VALUE_SHIFT | _MATCH | _DISTANCE_BITS, [0, 0])
 _FIXED_LENGTHS = np.repeat([8, 9, 7, 8, 5], [144, 112, 24, 8, _DISTANCE_CODES])
 _HEADER_ORDER = np.array([16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15])
 _REVERSED = np.array([int(f"{code:0{_FAST_BITS}b}"[::-1], 2) for code in range(_COUNTS)], np.int16)
@@ -70,8 +88,8 @@ def _inflate(
                 return DAMAGED, position
         if state[_KIND] == _STORED:
             status, position = _copy_stored(source, state, out, position)
-        elif _build(lengths[:_LITERAL_CODES], literals) and _build(
-            lengths[_LITERAL_CODES:], distances
+        elif _build(lengths[:_LITERAL_CODES], _LITERAL_MEANINGS, literals) and _build(
+            lengths[_LITERAL_CODES:], _DISTANCE_MEANINGS, distances
         ):
             status, position = _decode_block(source, state, literals, distances, out, position)
         else:
@@ -88,42 +106,58 @@ def _peek(source: Array, bit: int) -> Any:
 
 
 @lean_jit(inline=True)
-def _symbol(table: Array, bits: int) -> tuple[Any, Any]:
-    """The symbol whose code starts `bits`, and the length of that code."""
-    entry = table[unsigned(bits & (_COUNTS - 1))]
+def _short_entry(table: Array, bits: int) -> Any:
+    return np.int64(table[unsigned(bits & (_COUNTS - 1))])
+
+
+@lean_jit(inline=True)
+def _entry(table: Array, bits: int) -> Any:
+    """That of the code with which `bits` start, or 0 if there is none."""
+    entry = _short_entry(table, bits)
     if entry:
-        return entry >> 4, entry & 15
-    code = passed = 0
+        return entry
+    code = 0
     for length in range(1, _LONGEST_CODE + 1):
-        code = code << 1 | (bits >> (length - 1)) & 1
-        count = table[_COUNTS + length]
-        if code < count:
-            return table[_SYMBOLS + passed + code], length
-        code -= count
-        passed += count
-    return _NO_SYMBOL, 0
+        code = (code << 1 | (bits >> (length - 1)) & 1) - table[_COUNTS + length]
+        if code < 0:
+            return np.int64(table[table[_ENDS + length] + code])
+    return 0
+
+
+@lean_jit(inline=True)
+def _value(entry: int, bits: int) -> Any:
+    """The length or distance with which `bits` start."""
+    own = bits & ((1 << (entry & _ALL_BITS)) - 1)
+    return (entry >> _VALUE_SHIFT) + (own >> (entry >> _CODE_SHIFT & _LONGEST_CODE))
 
 
 @lean_jit
-def _build(lengths: Array, table: Array) -> bool:
+def _build(lengths: Array, meanings: Array, table: Array) -> bool:
     """Fill the table of a code. False if there are more codes than the lengths have room for."""
-    for position in range(_SYMBOLS):
+    for position in range(_ENTRIES):
         table[position] = 0
-    code = placed = 0
+    for length in lengths:
+        table[_COUNTS + length] += 1
+    end = _ENTRIES
     for length in range(1, _LONGEST_CODE + 1):
-        code <<= 1
-        for symbol in range(len(lengths)):
-            if lengths[symbol] != length:
-                continue
-            if code >> length:
-                return False
-            table[_COUNTS + length] += 1
-            table[_SYMBOLS + placed] = symbol
-            if length <= _FAST_BITS:
-                for entry in range(_REVERSED[code << (_FAST_BITS - length)], _COUNTS, 1 << length):
-                    table[entry] = symbol << 4 | length
-            placed += 1
-            code += 1
+        table[_ENDS + length] = end
+        end += table[_COUNTS + length]
+    for symbol, length in enumerate(lengths):
+        if length:
+            table[table[_ENDS + length]] = meanings[symbol] + length + (length << _CODE_SHIFT)
+            table[_ENDS + length] += 1
+    code = 0
+    for length in range(1, _LONGEST_CODE + 1):
+        end, count = table[_ENDS + length], table[_COUNTS + length]
+        if code + count > 1 << length:
+            return False
+        for rank in range(count if length <= _FAST_BITS else 0):
+            entry = table[end - count + rank]
+            for slot in range(
+                _REVERSED[(code + rank) << (_FAST_BITS - length)], _COUNTS, 1 << length
+            ):
+                table[unsigned(slot)] = entry
+        code = (code + count) << 1
     return True
 
 
@@ -154,12 +188,15 @@ def _read_lengths(source: Array, state: Array, table: Array) -> bool:
     for position in range((bits >> 10 & 15) + 4):
         lengths[_HEADER_ORDER[position]] = _peek(source, bit) & 7
         bit += 3
-    if not _build(lengths[: len(_HEADER_ORDER)], table):
+    if not _build(lengths[: len(_HEADER_ORDER)], _LITERAL_MEANINGS, table):
         return False
     done = length = 0
     while done < total:
         bits = _peek(source, bit)
-        symbol, used = _symbol(table, bits)
+        entry = _entry(table, bits)
+        symbol, used = entry >> _VALUE_SHIFT, entry & _ALL_BITS
+        if not entry:
+            return False
         if symbol < 16:
             length, fewest, extra = symbol, 1, 0
         elif symbol == 16 and done > 0:
@@ -208,34 +245,71 @@ def _decode_block(
             _copy_match(out, position, distance, count)
             position += count
             left -= count
+        bit, position = _decode_freely(source, bit, literals, distances, out, position)
         if position == len(out) or bit > last_bit:
             status = FULL if position == len(out) else NEEDS_INPUT
             break
         bits = _peek(source, bit)
-        symbol, used = _symbol(literals, bits)
-        bit += used
-        bits >>= used
-        if symbol < _END_OF_BLOCK:
-            out[unsigned(position)] = symbol
+        entry = _entry(literals, bits)
+        bit += entry & _ALL_BITS
+        if entry & _LITERAL:
+            out[unsigned(position)] = entry >> _VALUE_SHIFT
             position += 1
             continue
-        rank = symbol - _END_OF_BLOCK - 1
-        if not 0 <= rank < len(_LENGTH_BITS):
-            status = _BLOCK_ENDED if symbol == _END_OF_BLOCK else DAMAGED
+        if not entry & _MATCH:
+            status = _BLOCK_ENDED if entry & _END else DAMAGED
             break
-        extra = _LENGTH_BITS[rank]
-        left = _LENGTH_BASES[rank] + (bits & ((1 << extra) - 1))
-        symbol, used = _symbol(distances, bits >> extra)
-        if symbol >= len(_DISTANCE_BITS):
-            break
-        used += extra
-        extra = _DISTANCE_BITS[unsigned(symbol)]
-        distance = _DISTANCE_BASES[unsigned(symbol)] + (bits >> used & ((1 << extra) - 1))
-        bit += used + extra
-        if distance > position:
+        left = _value(entry, bits)
+        bits >>= entry & _ALL_BITS
+        entry = _entry(distances, bits)
+        distance = _value(entry, bits)
+        bit += entry & _ALL_BITS
+        if not entry & _MATCH or distance > position:
             break
     state[BIT], state[_LEFT], state[_DISTANCE] = bit, left, distance
     return status, position
+
+
+@lean_jit
+def _decode_freely(
+    source: Array, bit: int, literals: Array, distances: Array, out: Array, position: int
+) -> tuple[int, int]:
+    """Decode short, sound codes, far from the ends of both arrays. Returns `bit` and `position`."""
+    last_bit, last_position = 8 * (len(source) - _SPARE_INPUT_BYTES), len(out) - _SPARE_OUTPUT_BYTES
+    # Each entry is looked up by bits that are left over, so it need not wait for the next `_peek`.
+    entry = _short_entry(literals, _peek(source, bit)) if bit < last_bit else 0
+    while bit < last_bit and position < last_position:
+        bits = _peek(source, bit)
+        for _ in range(_LITERALS_A_PEEK):
+            if not entry & _LITERAL:
+                break
+            out[unsigned(position)] = entry >> _VALUE_SHIFT
+            position += 1
+            bits >>= entry & _ALL_BITS
+            bit += entry & _ALL_BITS
+            entry = _short_entry(literals, bits)
+        else:
+            continue
+        after = bit + (entry & _ALL_BITS)
+        later, later_bits = (
+            _short_entry(distances, bits >> (entry & _ALL_BITS)),
+            _peek(source, after),
+        )
+        count, distance = _value(entry, bits), _value(later, later_bits)
+        if not entry & later & _MATCH or distance > position:
+            break
+        bit = after + (later & _ALL_BITS)
+        entry = _short_entry(literals, later_bits >> (later & _ALL_BITS))
+        if count <= min(distance, 16):
+            # No branch depends on the length. Bytes beyond it are written over later.
+            first = uint64_at(out, position - distance)
+            second = uint64_at(out, position - distance + 8)
+            put_uint64(out, position, first)
+            put_uint64(out, position + 8, second)
+        else:
+            _copy_match(out, position, distance, count)
+        position += count
+    return bit, position
 
 
 @lean_jit(inline=True)
