@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextvars
 from typing import Any
 
 from headrace.core.errors import import_extra
 from headrace.io.remote.addresses import Url
+from headrace.io.remote.s3_shortcut import Shortcut, s3_reply
 from headrace.io.remote.settings import Settings
 from headrace.io.remote.store import (
     FOLDER,
@@ -17,6 +19,9 @@ from headrace.io.remote.store import (
     reply_of,
     silence_limit,
 )
+
+# The request that botocore sent last for this task.
+_sent: contextvars.ContextVar[Any] = contextvars.ContextVar("sent", default=None)
 
 
 class _Buckets(Store):
@@ -52,8 +57,23 @@ class S3Store(_Buckets):
         }
         self._files = file_system(**options)
         self._files.retries = 1  # Its attempts would multiply the client's.
+        self._shortcuts: dict[str, Shortcut | None] = {}
 
     async def get(self, url: Url, start: int, stop: int) -> Reply:
+        shortcut = self._shortcuts.get(url.host)
+        if shortcut and (reply := await shortcut.get(url.key, start, stop)):
+            return reply
+        await self._files.set_session()
+        client = await self._files.get_s3(url.host)
+        client.meta.events.register("before-send.s3.GetObject", _note_request, "headrace")
+        reply = await self._get_through_botocore(url, start, stop)
+        if shortcut:
+            self._shortcuts[url.host] = None  # It does not serve where botocore does.
+        elif url.host not in self._shortcuts and (request := _sent.get()):
+            self._shortcuts[url.host] = Shortcut.after(client, request, url.key)
+        return reply
+
+    async def _get_through_botocore(self, url: Url, start: int, stop: int) -> Reply:
         response = await self._files._call_s3(
             "get_object", Bucket=url.host, Key=url.key, Range=range_header(start, stop)
         )
@@ -61,8 +81,7 @@ class S3Store(_Buckets):
             data = await response["Body"].read()
         finally:
             response["Body"].close()
-        tag = response.get("ETag", "").strip('"') or str(response.get("LastModified", ""))
-        return reply_of(data, response.get("ContentRange"), tag, start, stop)
+        return s3_reply(data, response["ResponseMetadata"]["HTTPHeaders"], start, stop)
 
 
 class GoogleStore(_Buckets):
@@ -79,6 +98,10 @@ class GoogleStore(_Buckets):
         )
         tag = headers.get("X-Goog-Generation") or headers.get("ETag", "")
         return reply_of(data, headers.get("Content-Range"), tag, start, stop)
+
+
+def _note_request(request: Any, **_: object) -> None:
+    _sent.set(request)
 
 
 def _mark(entry: dict[str, Any]) -> str:
