@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import bz2
 import dataclasses
+import io
+import lzma
 import math
 import struct
 from typing import Any
@@ -83,7 +86,7 @@ class Pipeline:
         is_filtered = any(step["id"] in _VALUE_FILTERS for step in self.steps)
         most = size * (8 if is_filtered else 1) + 1024
         for step in reversed(self.steps):
-            data = _undo(step, data, most)
+            data = _undo(step, data, size, most)
         if len(data) != size or len(self.axes or shape) != len(shape):
             raise CodecError(f"it has {len(data)} bytes, not {size}")
         if self.axes is None:
@@ -92,20 +95,41 @@ class Pipeline:
         return stored.transpose(np.argsort(self.axes))
 
 
-def _undo(step: dict[str, Any], data: Array, most: int) -> Array:
+def _undo(step: dict[str, Any], data: Array, size: int, most: int) -> Array:
+    """Decode to at most `most` bytes, of which `size` are the chunk's values."""
     name = step["id"]
     if name in ("zlib", "gzip"):
         return codecs.inflate(data, most, gzip=name == "gzip")
-    if _claimed_size(name, data) > most:
+    claimed = _claimed_size(name, data)
+    if claimed > most:
         raise CodecError("it claims to be larger than a chunk")
     numcodecs = import_extra("numcodecs", "zarr")
     try:
-        decoded = numcodecs.get_codec(step).decode(data)
+        if name == "zstd" and claimed == size:
+            # Further frames then fail, where they would have had memory allocated for them.
+            decoded = numcodecs.Zstd().decode(data, np.empty(size, np.uint8))
+        elif name in ("zstd", "bz2", "lzma"):
+            with _stream(step, io.BytesIO(data.data)) as stream:
+                decoded = stream.read(most)
+        else:
+            decoded = numcodecs.get_codec(step).decode(data)
+    except ImportError:
+        raise
     except Exception as error:  # Each codec has its own kinds.
         raise CodecError(f"{name}: {error}") from error
     if isinstance(decoded, np.ndarray):
         return np.ascontiguousarray(decoded).reshape(-1).view(np.uint8)
     return np.frombuffer(decoded, np.uint8)
+
+
+def _stream(step: dict[str, Any], file: io.BytesIO) -> Any:
+    """A decoder that can be stopped, since numcodecs would go on however large the output grew."""
+    if step["id"] == "zstd":
+        decompressor = import_extra("zstandard", "zarr").ZstdDecompressor()
+        return decompressor.stream_reader(file, read_across_frames=True)
+    if step["id"] == "bz2":
+        return bz2.open(file)
+    return lzma.open(file, format=step.get("format"), filters=step.get("filters"))
 
 
 def _claimed_size(name: str, data: Array) -> int:
