@@ -49,7 +49,7 @@ def read_bytes(tmp_path_factory):
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Treat a file of a few kilobytes as if it were large."""
-    monkeypatch.setattr(base, "_SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr(base, "SMALL_FILE_BYTES", 0)
     monkeypatch.setattr(reading, "_PIECE_BYTES", 333)
     monkeypatch.setattr(reading, "_INDEXED_BYTES", 201)
 

@@ -9,8 +9,7 @@ from PIL import Image
 
 import headrace as hr
 from headrace import events as ev
-from headrace.events import encode, generate, picture
-from headrace.events.formats import base
+from headrace.events import encode, generate, picture, reading
 from headrace.testing import check_source
 from tests.events.reference import augmented, events_of, resized, table
 
@@ -164,8 +163,8 @@ class OnlyOn(ev.EventTransform):
 )
 def test_frames_are_cached_unless_a_random_step_precedes_them(root, monkeypatch, transform, reads):
     source, files = opened(root, event_transform=transform), []
-    read_file = base.read_file
-    monkeypatch.setattr(base, "read_file", lambda *a: files.append(a) or read_file(*a))
+    content = reading.Content
+    monkeypatch.setattr(reading, "Content", lambda *a: files.append(a) or content(*a))
     (first, second), _ = batches(source, epochs=2)
     assert len(files) == reads
     assert (first["frames"] != second["frames"]).any(axis=(1, 2, 3, 4)).all()

@@ -5,7 +5,14 @@ import pytest
 
 from headrace import DataError
 from headrace.io import paths
-from headrace.io.files import MOST_OPEN_FILES, File, fingerprint_files, read_file
+from headrace.io.files import (
+    MOST_OPEN_FILES,
+    SMALL_FILE_BYTES,
+    File,
+    fingerprint_files,
+    read_file,
+    read_small_files,
+)
 from headrace.io.index import saved_index
 
 CONTENT = np.random.default_rng(0).bytes(1 << 21)
@@ -97,3 +104,14 @@ def test_a_saved_index_is_rebuilt_when_stale_or_damaged(tmp_path, monkeypatch):
     assert [index(1), index(1), index(2)] == [0, 0, 1]
     next(tmp_path.rglob("*.npz")).write_bytes(b"PK")
     assert [index(2), index(2)] == [2, 2]
+
+
+def test_small_files_are_read_together_and_the_others_are_left(tmp_path):
+    sizes = [0, 5, SMALL_FILE_BYTES + 1, *[SMALL_FILE_BYTES] * 7, 3]
+    contents = [np.random.default_rng(seed).bytes(size) for seed, size in enumerate(sizes)]
+    paths = [tmp_path / f"é {number}" for number in range(len(sizes))]
+    for path, content in zip(paths, contents, strict=True):
+        path.write_bytes(content)
+    found = read_small_files([str(path) for path in (tmp_path / "absent", tmp_path, *paths)])
+    assert list(found) == [None, None, *contents[:2], None, *contents[3:]]
+    assert list(read_small_files(["s3://bucket/file"])) == [None]

@@ -24,6 +24,7 @@ from headrace.events.records import (
     words_of,
 )
 from headrace.events.slicing import Slices, Slicing, slice_bounds
+from headrace.ops.brief import holds_gil_when_brief
 from headrace.ops.words import unsigned
 
 MOST_FRAME_VALUES = 1 << 29
@@ -168,6 +169,7 @@ def _cells(sensor: Sensor, height: int, width: int) -> tuple[Array, Array]:
     return rows.astype(np.uint32), columns.astype(np.uint32)
 
 
+@holds_gil_when_brief
 @lean_jit
 def _count(
     words: Array, slices: tuple[Any, ...], rows: Array, columns: Array, plane: int, out: Array

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ from headrace.events.records import (
 from headrace.events.resizing import resize
 from headrace.events.slicing import Slicing
 from headrace.events.transforms.base import EventTransform
+from headrace.io.files import read_small_files
+from headrace.ops.brief import holds_gil_when_brief
 
 # Below this, malloc recycles memory itself, and faster than the pool does.
 _POOLED_BYTES = 1 << 18
@@ -60,10 +63,16 @@ class Pipeline:
         """Whether a recording's frames may differ from one epoch to the next."""
         return any(transform.random for transform in self.transforms)
 
-    def events(self, recording: Recording, key: Any, context: Context) -> tuple[Array, Sensor]:
+    def small_files(self, recordings: Sequence[Recording]) -> Iterable[bytes | None]:
+        """The `whole` of each recording, for `events` and `frames`: its bytes if they are few."""
+        return read_small_files([recording.path for recording in recordings])
+
+    def events(
+        self, recording: Recording, key: Any, context: Context, whole: bytes | None = None
+    ) -> tuple[Array, Sensor]:
         """The transformed events, in scratch memory, and the sensor they should fit."""
         with context.stage("decode"):
-            events, sensor = self._decoded(recording, context)
+            events, sensor = self._decoded(recording, context, whole)
         if not self.transforms:
             return events, sensor
         rng = generator(key)
@@ -77,10 +86,12 @@ class Pipeline:
                 events, sensor = as_events(transform.apply(events, sensor, rng)), sensor_after
         return events, sensor
 
-    def frames(self, recording: Recording, key: Any, context: Context) -> Frames:
+    def frames(
+        self, recording: Recording, key: Any, context: Context, whole: bytes | None = None
+    ) -> Frames:
         """The frames or the voxel grid, in memory of their own."""
         with Naming(recording.path), context.stage("count"):
-            events, sensor = self.events(recording, key, context)
+            events, sensor = self.events(recording, key, context, whole)
             words = words_of(frames.in_time_order(events, sensor))
             grid = self.size if self.resize == "count" else (sensor.height, sensor.width)
             if self.representation == "voxels":
@@ -97,8 +108,10 @@ class Pipeline:
             frames.count_frames(words, sensor, slices, counts)
             return self._resized(counts)
 
-    def _decoded(self, recording: Recording, context: Context) -> tuple[Array, Sensor]:
-        decoder = open_decoder(recording.path, self.chip)
+    def _decoded(
+        self, recording: Recording, context: Context, whole: bytes | None
+    ) -> tuple[Array, Sensor]:
+        decoder = open_decoder(recording.path, self.chip, whole)
         allocate = functools.partial(_scratch_bytes, context)
         if recording.span is None:
             events = read_all(decoder, allocate)
@@ -142,6 +155,7 @@ def _turn_upright(words: Array) -> None:
         put(words, position, time_of(words, position), x, y, 1 - p)
 
 
+@holds_gil_when_brief
 @lean_jit
 def _move_to_origin(words: Array) -> None:
     """Subtract the smallest x and y. A negative one stays off the sensor, to be refused later."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -110,7 +110,12 @@ class _StoredPipeline(Pipeline):
     table: StoredTable
     rows: dict[Recording, int]
 
-    def _decoded(self, recording: Recording, context: Context) -> tuple[Array, Sensor]:
+    def small_files(self, recordings: Sequence[Recording]) -> Iterable[bytes | None]:
+        return [None] * len(recordings)
+
+    def _decoded(
+        self, recording: Recording, context: Context, whole: bytes | None
+    ) -> tuple[Array, Sensor]:
         events, sensor = (self.table.row(n, self.rows[recording], context) for n in self.table.spec)
         return events.copy(), Sensor(*sensor.tolist())
 

@@ -66,11 +66,11 @@ def read_pieces(
     return _regrouped(open_decoder(paths.resolve(path), chip), check_int("count", count, 1))
 
 
-def open_decoder(path: str, chip: str | None = None) -> Decoder:
-    """The decoder for a file's format, which has read the header."""
+def open_decoder(path: str, chip: str | None = None, whole: bytes | None = None) -> Decoder:
+    """The decoder for a file's format, which has read the header. `whole` is as in `Content`."""
     if chip is not None:
         check_choice("chip", chip, CHIPS)
-    content = Content(path)
+    content = Content(path, whole)
     head = content.head(32)
     if head.startswith(_AEDAT):
         return _aedat_decoder(content, head, chip)

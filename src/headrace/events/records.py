@@ -14,6 +14,7 @@ import numpy as np
 from headrace.core.errors import DataError
 from headrace.core.jit import lean_jit
 from headrace.core.types import Array
+from headrace.ops.brief import holds_gil_when_brief
 from headrace.ops.words import unsigned
 
 # A wide p leaves no padding, whose bytes would differ from run to run.
@@ -154,6 +155,7 @@ def place_of(words: Array, position: Any) -> tuple[Any, Any, Any]:
     return word & 0xFFFF, (word >> 16) & 0xFFFF, (word >> 32) & 0xFFFFFFFF
 
 
+@holds_gil_when_brief
 @lean_jit
 def _survey(words: Array, width: int, height: int, channels: int) -> tuple[bool, bool]:
     steps_back = outside = 0

@@ -8,9 +8,11 @@ import numpy as np
 
 from headrace.core.jit import helper, jit
 from headrace.core.types import Array
+from headrace.ops.brief import holds_gil_when_brief
 from headrace.ops.lanes import FLOAT, RUN, WORD, Lanes, Memory, vector_code
 
 
+@holds_gil_when_brief
 @jit
 def resize(frames: Array, out: Array) -> None:
     """From (planes, height, width) into float32 `out`."""

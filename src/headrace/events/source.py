@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +14,7 @@ from headrace.core.field import Field, field_in_layout
 from headrace.core.fingerprint import digest_repr, options_of, plain
 from headrace.core.random import fold_keys
 from headrace.core.recipe import Recipe
-from headrace.core.request import Request, shared_context
+from headrace.core.request import Context, Request, shared_context
 from headrace.core.samples import first_readable
 from headrace.core.source import Source
 from headrace.core.types import Array, Arrays, Fingerprint
@@ -144,10 +143,11 @@ class EventSource(Source):
 
     def _read_events(self, request: Request, out: Array) -> None:
         keys = fold_keys(request.keys, _EVENT_TRANSFORM_SLOT)
-        for row, index in enumerate(request.indices.tolist()):
-            recording = self._recordings[index]
+        recordings = [self._recordings[index] for index in request.indices.tolist()]
+        for row, whole in enumerate(self._pipeline.small_files(recordings)):
+            recording = recordings[row]
             with Naming(recording.path):
-                events, sensor = self._pipeline.events(recording, keys[row], request.context)
+                events, sensor = self._pipeline.events(recording, keys[row], request.context, whole)
                 checked(events, sensor)
             out[row] = np.stack([events[name] for name in COLUMNS], axis=1, dtype=np.int64)
 
@@ -174,15 +174,22 @@ class EventSource(Source):
 
     def _samples(self, request: Request) -> list[Frames]:
         """Each row's frames before augmentation, from the cache if they cannot have changed."""
-        context, samples = request.context, []
-        keys = fold_keys(request.keys, _EVENT_TRANSFORM_SLOT)
-        for index, key in zip(request.indices.tolist(), keys.tolist(), strict=True):
-            make = functools.partial(self._pipeline.frames, self._recordings[index], key, context)
-            if self._pipeline.is_random:
-                samples.append(make())
-            else:
-                samples.append(context.cache.get((self._identity, index), make))
-        return samples
+        context, indices = request.context, request.indices.tolist()
+        if self._pipeline.is_random:
+            keys = fold_keys(request.keys, _EVENT_TRANSFORM_SLOT).tolist()
+            return self._frames(indices, keys, context)
+
+        def make(missing: list[tuple[str, int]]) -> list[Frames]:
+            return self._frames([index for _, index in missing], [0] * len(missing), context)
+
+        names = [(self._identity, index) for index in dict.fromkeys(indices)]
+        found = dict(zip(names, context.cache.get_many(names, make), strict=True))
+        return [found[self._identity, index] for index in indices]
+
+    def _frames(self, indices: list[int], keys: list[int], context: Context) -> list[Frames]:
+        recordings = [self._recordings[index] for index in indices]
+        rows = zip(recordings, keys, self._pipeline.small_files(recordings), strict=True)
+        return [self._pipeline.frames(own, key, context, whole) for own, key, whole in rows]
 
     def _transformed(self, sample: Frames, draws: Arrays) -> Array:
         """One sample's (time, channels, height, width), augmented and through `frame_transform`."""

@@ -20,9 +20,11 @@ from headrace.io.mapping import map_range
 from headrace.io.remote.addresses import is_remote
 
 MOST_OPEN_FILES = 64
+SMALL_FILE_BYTES = 1 << 19
 
 # Below this, setting a mapping up and tearing it down costs more than copying.
 _SMALLEST_MAPPED_BYTES = 1 << 19
+_BYTES_AT_ONCE = 6 * SMALL_FILE_BYTES
 _PROBES = 4
 _PROBE_BYTES = 64
 _FILES_PROBED = 16
@@ -247,6 +249,24 @@ def read_file(path: PathLike, most: int) -> bytes:
             os.close(descriptor)
     except OSError as error:
         raise _unreadable(error, path) from error
+
+
+def read_small_files(paths: Sequence[str]) -> Iterator[bytes | None]:
+    """Each file's bytes, read many at a time, so as not to queue for the GIL again and again.
+
+    One that is remote, unreadable or over `SMALL_FILE_BYTES` gives None: `read_file` it.
+    """
+    from headrace.io.pread import read_whole  # Numba is slow to import.
+
+    while paths and not is_remote(paths[0]):
+        names = np.frombuffer(os.fsencode("\0".join(paths) + "\0"), np.uint8)
+        memory, sizes = np.empty(_BYTES_AT_ONCE, np.uint8), np.empty(len(paths), np.int64)
+        count, start = read_whole(names, SMALL_FILE_BYTES, memory, sizes), 0
+        for size in sizes[:count].tolist():
+            yield None if size < 0 else memory[start : start + size].tobytes()
+            start += max(size, 0)
+        paths = paths[count:]
+    yield from [None] * len(paths)
 
 
 def fingerprint_files(files: Sequence[File]) -> Fingerprint:

@@ -1,12 +1,20 @@
-"""Many reads from one descriptor in a single release of the GIL."""
+"""Many reads in a single release of the GIL."""
 
 from __future__ import annotations
+
+import os
 
 from numba import types
 
 from headrace.core.jit import jit
 from headrace.core.types import Array
 
+_FLAGS = os.O_RDONLY | os.O_CLOEXEC
+_FROM_END = os.SEEK_END
+
+_open = types.ExternalFunction("open", types.intc(types.uintp, types.intc))
+_lseek = types.ExternalFunction("lseek", types.int64(types.intc, types.int64, types.intc))
+_close = types.ExternalFunction("close", types.intc(types.intc))
 _pread = types.ExternalFunction(
     "pread", types.intp(types.intc, types.uintp, types.uintp, types.int64)
 )
@@ -28,3 +36,29 @@ def read_rows(descriptor: int, offsets: Array, rows: Array) -> int:
             break
         first = stop
     return first
+
+
+@jit
+def read_whole(names: Array, most: int, out: Array, sizes: Array) -> int:
+    """Read files one behind the other into uint8 `out`, while it has room; returns how many.
+
+    Args:
+        names: uint8 paths, each ending in a zero.
+        sizes: Gets each file's size, or -1 if it has over `most` bytes or cannot be read.
+    """
+    name = used = 0
+    for file in range(len(sizes)):
+        if used + most > len(out):
+            return file
+        sizes[file] = -1
+        descriptor = _open(names[name:].ctypes.data, _FLAGS)
+        if descriptor >= 0:
+            size = _lseek(descriptor, 0, _FROM_END)
+            if 0 <= size <= most and _pread(descriptor, out[used:].ctypes.data, size, 0) == size:
+                sizes[file] = size
+                used += size
+            _close(descriptor)
+        while names[name]:
+            name += 1
+        name += 1
+    return len(sizes)

@@ -10,6 +10,7 @@ from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.events.formats.base import Content, RecordDecoder
 from headrace.events.records import EventBuffer, place_of, put, time_of
+from headrace.ops.brief import holds_gil_when_brief
 from headrace.ops.words import unsigned
 
 RECORD_BYTES = 5
@@ -31,6 +32,7 @@ class AtisDecoder(RecordDecoder):
         buffer.count += _decode(data, cursor, buffer.room(len(data) // RECORD_BYTES))
 
 
+@holds_gil_when_brief
 @lean_jit
 def _decode(data: Array, cursor: Array, out: Array) -> int:
     records, added, overflows = len(data) // RECORD_BYTES, cursor[_TIME_ADDED], 0

@@ -13,7 +13,7 @@ from headrace.core.errors import DataError, damaged, warn
 from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.events.records import Allocate, EventBuffer, new_bytes
-from headrace.io.files import File, read_file
+from headrace.io.files import SMALL_FILE_BYTES, File, read_file
 
 CURSOR_LENGTH = 8
 OFFSET = 0
@@ -21,7 +21,6 @@ MOST_PACKET_BYTES = 1 << 28
 MOST_HEADER_BYTES = 1 << 24
 
 _LAP = 1 << 32
-_SMALL_FILE_BYTES = 1 << 19
 _FIRST_HEADER_BYTES = 1 << 13
 _PRINTABLE = re.compile(rb"[ -~\t\r]+")
 
@@ -33,11 +32,12 @@ class Content:
         file: The large file that is read piece by piece, or None for a small one.
     """
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, whole: bytes | None = None) -> None:
+        """`whole` is the file, if that has been read already."""
         self.path = path
         self.file: File | None = None
         try:
-            self._whole = read_file(path, _SMALL_FILE_BYTES)
+            self._whole = read_file(path, SMALL_FILE_BYTES) if whole is None else whole
             self.size = len(self._whole)
         except DataError:  # Too large. `File` raises any other fault again.
             self.file = File(path)

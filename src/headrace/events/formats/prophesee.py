@@ -19,6 +19,7 @@ from headrace.events.formats.base import (
 )
 from headrace.events.records import LARGEST_COORDINATE, EventBuffer, put
 from headrace.ops.bits import trailing_zeros
+from headrace.ops.brief import holds_gil_when_brief
 from headrace.ops.words import read_i64, read_u16, read_u32
 
 MARK = b"% "
@@ -110,6 +111,7 @@ class Evt3Decoder(RecordDecoder):
             data = data[used:]
 
 
+@holds_gil_when_brief
 @lean_jit
 def _decode_dat(data: Array, cursor: Array, out: Array) -> int:
     count, wraps = len(data) // _DAT_RECORD_BYTES, 0
