@@ -72,9 +72,9 @@ def test_decoding_the_upper_rows_alone_is_exact(file_of, options):
     data = encoded(IMAGE, "JPEG", **options)
     picture, whole = Picture.from_file(file_of(data)), by_pillow(data)
     for rows in range(1, 71):
-        assert np.array_equal(picture.pixels(rows)[:rows], whole[:rows])
+        assert np.array_equal(picture.pixels((0, 0, rows, 90))[:rows], whole[:rows])
     stops_early = options.keys().isdisjoint({"progressive", "restart_marker_rows"})
-    assert (len(picture.pixels(10)) < 70) == stops_early
+    assert (len(picture.pixels((0, 0, 10, 90))) < 70) == stops_early
 
 
 def test_cmyk_without_adobes_marker_holds_ink(read):
@@ -148,9 +148,9 @@ def test_a_cut_jpeg_is_an_error_even_with_an_end_marker(file_of, options):
     data = encoded(IMAGE, "JPEG", **options)
     for start in (data, data.replace(b"\xff\xdb", b"\x01\xff\xdb", 1)):
         picture = Picture.from_file(file_of(start[: len(data) * 2 // 3] + b"\xff\xd9"))
-        for rows in (60, None):
+        for region in ((50, 0, 60, 20), None):
             with pytest.raises(hr.DataError, match="cut short"):
-                picture.pixels(rows)
+                picture.pixels(region)
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

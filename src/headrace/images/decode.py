@@ -10,6 +10,7 @@ import numpy as np
 from headrace.core.errors import DataError, damaged, import_extra
 from headrace.core.types import Array, PathLike
 from headrace.images import jpeg
+from headrace.images.baseline.region import Region
 from headrace.io import paths
 from headrace.io.files import read_file
 
@@ -58,9 +59,14 @@ class Picture:
             self.size = content.shape[0], content.shape[1]
 
     @classmethod
-    def from_file(cls, path: str, reduce_to: int | None = None) -> Picture:
-        """Read a file. `reduce_to` lets a JPEG shrink while both sides stay that long."""
-        data = read_file(path, MOST_FILE_BYTES)
+    def from_file(
+        cls, path: str, reduce_to: int | None = None, whole: bytes | None = None
+    ) -> Picture:
+        """Read a file. `reduce_to` lets a JPEG shrink while both sides stay that long.
+
+        `whole` is the file, if that has been read already.
+        """
+        data = read_file(path, MOST_FILE_BYTES) if whole is None else whole
         if not data.startswith(jpeg.SIGNATURE):
             return cls(_decode_with_pillow(data, path))
         try:
@@ -72,11 +78,18 @@ class Picture:
             _decode_jpeg(parsed, path, parsed.height, reduce_to) if reduce_to else parsed, path
         )
 
-    def pixels(self, rows: int | None = None) -> Array:
-        """C-contiguous uint8 (height, width, channels). With `rows`, later ones may be absent."""
-        if isinstance(self._content, jpeg.Jpeg):
-            return _decode_jpeg(self._content, self._path, rows or self.size[0])
-        return self._content
+    def pixels(self, region: Region | None = None) -> Array:
+        """C-contiguous uint8 (height, width, channels).
+
+        With a `region`, the rows below it may be absent, and other pixels may have any value.
+        """
+        content = self._content
+        if not isinstance(content, jpeg.Jpeg):
+            return content
+        if region is None:
+            return _decode_jpeg(content, self._path, content.height)
+        pixels = content.decode_region(region)
+        return _decode_jpeg(content, self._path, region[2]) if pixels is None else pixels
 
 
 def pixels_of(image: Any) -> Array:

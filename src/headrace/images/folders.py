@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from headrace.core.types import Array, Arrays, Fingerprint
 from headrace.images.decode import SUFFIXES, Picture
 from headrace.io import paths
 from headrace.io.classes import class_files
-from headrace.io.files import probe_files
+from headrace.io.files import probe_files, read_small_files
 from headrace.io.index import saved_index
 
 # A folder that changed this shortly before it was listed may change again and keep its time.
@@ -73,16 +74,19 @@ class PictureFiles:
         """Leave out all other pictures."""
         self._spans, self._labels = self._spans[positions], self._labels[positions]
 
-    def picture(self, index: int, context: Context) -> Picture:
-        """One picture, which is decoded later unless it comes from the cache."""
-        path = self.describe(index)
+    def each(self, indices: Sequence[int], context: Context) -> Iterator[Picture]:
+        """Pictures in turn, which are decoded later unless they come from the cache."""
         if self._cache_key is None:
-            return Picture.from_file(path, self._reduce_to)
+            files = [self.describe(index) for index in indices]
+            for path, whole in zip(files, read_small_files(files), strict=True):
+                yield Picture.from_file(path, self._reduce_to, whole)
+            return
+        for index in indices:
+            decode = functools.partial(self._decoded, index)
+            yield Picture(context.cache.get((self._cache_key, index), decode))
 
-        def decode() -> Array:
-            return Picture.from_file(path, self._reduce_to).pixels()
-
-        return Picture(context.cache.get((self._cache_key, index), decode))
+    def _decoded(self, index: int) -> Array:
+        return Picture.from_file(self.describe(index), self._reduce_to).pixels()
 
     def describe(self, index: int) -> str:
         """A picture's path."""

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import struct
 
 import numpy as np
 
 from headrace.core.errors import import_extra
 from headrace.core.types import Array
+from headrace.images.baseline.header import layout_of
+from headrace.images.baseline.region import Region, decode_region
 
 SIGNATURE = b"\xff\xd8\xff"
 
@@ -32,6 +35,7 @@ class Jpeg:
         data: The file, without stray bytes between the header's segments.
         frame: Where the segment that holds the size starts.
         is_one_pass: Rows come from top to bottom in one scan, with no restart markers.
+        segments: The start and the stop in `data` of each segment before the scan.
     """
 
     data: bytes
@@ -41,6 +45,12 @@ class Jpeg:
     frame: int
     is_one_pass: bool
     is_adobe: bool
+    segments: list[tuple[int, int]]
+
+    def decode_region(self, region: Region) -> Array | None:
+        """As `baseline.region.decode_region`; None for a file that needs `decode`."""
+        layout = layout_of(self.data, self.segments)
+        return layout and decode_region(self.data, layout, (self.height, self.width), region)
 
     def decode(self, rows: int, least_side: int = 0) -> Array | None:
         """uint8 (at least `rows`, width, 3), or None for a valid file that needs another decoder.
@@ -104,10 +114,12 @@ def parse(data: bytes) -> Jpeg:
         raise ValueError("its header gives no size")
     if data.rfind(_END, position) < 0:
         raise ValueError("its end marker is missing")
-    if sum(stop - start for start, stop in kept) != position:
+    stops = list(itertools.accumulate(stop - start for start, stop in kept))
+    if stops[-1] != position:
         data = b"".join([*(data[start:stop] for start, stop in kept), data[position:]])
     is_one_pass = is_sequential and scanned_channels == channels and not has_restarts
-    return Jpeg(data, height, width, channels, frame, is_one_pass, is_adobe)
+    segments = list(itertools.pairwise(stops))
+    return Jpeg(data, height, width, channels, frame, is_one_pass, is_adobe, segments)
 
 
 def _rgb_of_inks(inks: Array) -> Array:

@@ -71,8 +71,10 @@ class _Decoded(Source):
 
     def read(self, request: Request, out: Arrays) -> None:
         keys = [np.zeros(1, np.uint64)] * len(self._source._stages)
-        for row, index in enumerate(request.indices.tolist()):
-            pixels = self._source._make(index, keys, request.context, None).transpose(1, 2, 0)
+        indices, context = request.indices.tolist(), request.context
+        pictures = self._source.pictures.each(indices, context)
+        for row, index in enumerate(indices):
+            pixels = self._source._make(index, pictures, keys, context, None).transpose(1, 2, 0)
             if "pixels" in out:
                 out["pixels"][row] = pixels.ravel()
             if "shape" in out:
@@ -95,9 +97,10 @@ class _StoredFiles(PictureFiles):
         self._labels = table.labels()
         self._table = table
 
-    def picture(self, index: int, context: Context) -> Picture:
-        pixels, shape = (self._table.row(name, index, context) for name in ("pixels", "shape"))
-        return Picture(pixels.reshape(shape.tolist()))
+    def each(self, indices: Sequence[int], context: Context) -> Iterator[Picture]:
+        for index in indices:
+            pixels, shape = (self._table.row(name, index, context) for name in ("pixels", "shape"))
+            yield Picture(pixels.reshape(shape.tolist()))
 
     def describe(self, index: int) -> str:
         return self._table.describe(index)

@@ -6,6 +6,8 @@ runs on a transposed copy. The same transposition turns interleaved channels int
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,21 @@ _SUM_LANES = 32
 _WEIGHT_BITS = 22
 # The columns of a table of taps, which has one row for each output pixel along an axis.
 _START, _COUNT, _WEIGHTS = 0, 1, 2
+
+
+def region_read(
+    box: Sequence[int], size: Sequence[int], corner: Sequence[int], window: Sequence[int]
+) -> tuple[int, int, int, int]:
+    """The first row and column that `resize` may read for a window, and those after the last."""
+    firsts, stops = [], []
+    for axis in range(2):
+        length = box[2 + axis]
+        scale = length / size[axis]
+        radius = max(scale, 1)
+        first, stop = corner[axis] * scale - radius, (corner[axis] + window[axis]) * scale + radius
+        firsts.append(box[axis] + max(0, math.floor(first)))
+        stops.append(box[axis] + min(length, math.ceil(stop)))
+    return firsts[0], firsts[1], stops[0], stops[1]
 
 
 @jit

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -82,10 +81,12 @@ class Singly(Source):
             return
         streams = range(self._first_stream, self._first_stream + len(self._stages))
         keys = [fold_keys(request.keys, stream) for stream in streams]
-        for row, index in enumerate(request.indices.tolist()):
+        indices = request.indices.tolist()
+        pictures = self.pictures.each(indices, request.context)
+        for row, index in enumerate(indices):
             target = out["image"][row, ...]
             own_keys = [each[row : row + 1] for each in keys]
-            image = self._make(index, own_keys, request.context, target)
+            image = self._make(index, pictures, own_keys, request.context, target)
             if image.shape != target.shape or (target.dtype == np.uint8 != image.dtype):
                 raise DataError(
                     f"This picture comes out as {image.dtype}{image.shape}, but another as "
@@ -120,18 +121,29 @@ class Singly(Source):
         ):
             return Form("CHW", self.pictures.channels, size).field()
         keys = [np.zeros(1, np.uint64)] * len(self._stages)
-        example = first_readable(
-            lambda index: {"image": self._make(index, keys, shared_context(), None)}, len(self)
-        )["image"]
+
+        def make(index: int) -> Arrays:
+            context = shared_context()
+            pictures = self.pictures.each([index], context)
+            return {"image": self._make(index, pictures, keys, context, None)}
+
+        example = first_readable(make, len(self))["image"]
         if example.dtype != np.uint8:
             return Field(example.shape, dtype if example.dtype.kind == "f" else example.dtype)
         form = form_of(example.shape)
         return Field(example.shape, np.uint8) if form is None else form.field()
 
-    def _make(self, index: int, keys: list[Array], context: Context, target: Array | None) -> Array:
-        """One picture through every stage; written straight to `target` if that is easy."""
+    def _make(
+        self,
+        index: int,
+        pictures: Iterator[Picture],
+        keys: list[Array],
+        context: Context,
+        target: Array | None,
+    ) -> Array:
+        """The next picture through every stage; written straight to `target` if that is easy."""
         with context.stage("decode"):
-            picture = self.pictures.picture(index, context)
+            picture = next(pictures)
         stages = self._stages
         if stages and isinstance(stages[0], _Stage) and isinstance(stages[0].action, Resampling):
             done, image = self._resize_first(index, picture, keys, context, target)
@@ -180,10 +192,9 @@ class Singly(Source):
                 if 0 <= y <= size[0] - cut[0] and 0 <= x <= size[1] - cut[1]:
                     done, top, left, window = 2, y, x, cut
                     second.record(draws, context)
-            scale = box[2] / size[0]
-            rows = box[0] + min(box[2], math.ceil((top + window[0]) * scale + max(scale, 1)))
+            region = resample.region_read(box, size, (top, left), window)
             with context.stage("decode"):
-                pixels = picture.pixels(rows)
+                pixels = picture.pixels(region)
             channels = pixels.shape[2]
             is_last = done == len(self._stages)
             if target is None or not is_last or target.shape != (channels, *window):

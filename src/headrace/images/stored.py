@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -55,9 +55,9 @@ class StoredPictures(Source):
         if "label" in out:
             out["label"][...] = self._labels[request.indices]
 
-    def picture(self, index: int, context: Context) -> Picture:
-        """One picture, for steps that take them singly."""
-        return Picture(self._images[index].transpose(1, 2, 0).copy())
+    def each(self, indices: Sequence[int], context: Context) -> Iterator[Picture]:
+        """Pictures in turn, for steps that take them singly."""
+        return (Picture(self._images[index].transpose(1, 2, 0).copy()) for index in indices)
 
     def fingerprint(self) -> Fingerprint:
         probed = self._images[spread(len(self), _PICTURES_PROBED)]

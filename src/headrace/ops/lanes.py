@@ -43,6 +43,9 @@ class Lanes:
     def __mul__(self, other: Any) -> Lanes:
         return self._apply("mul", "fmul", other)
 
+    def __or__(self, other: Any) -> Lanes:
+        return self._with(self.builder.or_(self.value, self._alike(other)))
+
     def __rshift__(self, bits: int) -> Lanes:
         return self._with(self.builder.ashr(self.value, self._alike(bits)))
 
@@ -182,7 +185,15 @@ def filled(element: Any, lanes: int, value: float) -> Any:
     return ir.VectorType(element, lanes)(value)
 
 
-def _transposed(rows: Sequence[Lanes]) -> list[Lanes]:
+def joined(parts: Sequence[Lanes]) -> Lanes:
+    """One vector of equally long ones, whose number is a power of two."""
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [first.pick(range(2 * len(first)), second) for first, second in pairs]
+    return parts[0]
+
+
+def transposed(rows: Sequence[Lanes]) -> list[Lanes]:
     """The columns of a square of vectors, whose side is a power of two."""
     side, half = len(rows), len(rows) // 2
     zipped = [lane + other for lane in range(side) for other in (0, side)]
@@ -202,8 +213,9 @@ def copy_span(source: Memory, start: Lanes, target: Memory, place: Lanes, count:
 
 @vector_code
 def fill_span(target: Memory, place: Lanes, count: Lanes, level: Lanes) -> None:
-    """`memset` of one or more bytes."""
-    cgutils.memset(count.builder, target.address(place, count), count.value, level.to(BYTE).value)
+    """`memset` of one or more elements."""
+    size = count * target.itemsize
+    cgutils.memset(count.builder, target.address(place, count), size.value, level.to(BYTE).value)
 
 
 def run_copier(length: int, *, reverse: bool = False) -> Any:
@@ -230,7 +242,7 @@ def tile_transposer(side: int) -> Any:
     ) -> None:
         stored = (source.load(start + stride * row, side) for row in range(side))
         rows = [row.to(target.element, unsigned=source.is_unsigned) for row in stored]
-        for number, column in enumerate(_transposed(rows)):
+        for number, column in enumerate(transposed(rows)):
             target.store(place + step * number, column)
 
     return transpose
