@@ -54,7 +54,7 @@ class Comparison:
 
 @dataclasses.dataclass(frozen=True)
 class Cost:
-    """A time or a size, of which less is better.
+    """A figure that stands alone, such as a time or a size.
 
     Attributes:
         most: What headrace aims to stay under, if anything.

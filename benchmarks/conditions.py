@@ -1,0 +1,248 @@
+"""Each domain under the conditions of a real job: its start, a cold disk and a busy training loop.
+
+The loader has its default options, on two cores.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import gc
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks import harness  # isort: skip  (it sets thread counts, before NumPy is loaded)
+
+import numpy as np
+
+import headrace as hr
+from benchmarks.results import Comparison, Cost, Result, Role
+from headrace.events import generate as events
+from headrace.images import generate as images
+from headrace.motion import generate as motion
+from headrace.mri import generate as mri
+from headrace.simulation import generate as simulation
+from headrace.weather import generate as weather
+
+ROUNDS = 3
+READ_BYTES = 8 << 20
+SHORT_SWITCH_SECONDS = 0.0001
+JOB = """
+import sys, time, headrace as hr
+source = hr.{job.domain}.open({path!r}, **{job.options!r})
+batches = iter(hr.Loader(source, {job.batch_size}, shuffle={job.shuffle!r}))
+next(batches)
+print(time.time(), flush=True)
+for batch in batches:
+    pass
+"""
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A data set and how it is loaded.
+
+    Attributes:
+        write: Generates the data in the folder that it is given.
+        opened: The path to open, within that folder.
+        laps: Passes that make an epoch long enough to time a training loop.
+    """
+
+    title: str
+    domain: str
+    write: Callable[[Path], object]
+    batch_size: int
+    options: dict[str, object] = dataclasses.field(default_factory=dict)
+    opened: str = "."
+    shuffle: bool | str = True
+    laps: int = 1
+
+    def open(self) -> hr.Source:
+        return getattr(hr, self.domain).open(self.opened, **self.options)
+
+    def loader(self, source: hr.Source, **options: object) -> hr.Loader:
+        return hr.Loader(source, self.batch_size, shuffle=self.shuffle, **options)
+
+
+def write_scenes(folder: Path) -> None:
+    """192 records, of which 12 are distinct, since scenes are slow to make."""
+    records = motion.write_scenes(folder / "scenes.tfrecord", 12)
+    records.write_bytes(records.read_bytes() * 16)
+
+
+JOBS = {
+    "era5": Job(
+        "ERA5",
+        "weather",
+        lambda folder: weather.write_fourcastnet(folder, {2018: 25}),
+        2,
+        {"stats": "stats"},
+        "train",
+        laps=2,
+    ),
+    "simulation": Job(
+        "Shallow water",
+        "simulation",
+        lambda folder: simulation.write_run(folder, 2000, 90),
+        32,
+        {"normalize": "channelwise_train_ds"},
+        laps=8,
+    ),
+    "motion": Job("Waymo rasters", "motion", write_scenes, 48, shuffle="block"),
+    "nmnist": Job(
+        "N-MNIST",
+        "events",
+        lambda folder: events.write_dataset(folder, "nmnist", layout="tonic", files=400),
+        32,
+        {"dataset": "nmnist"},
+    ),
+    "cifar10": Job(
+        "CIFAR-10",
+        "images",
+        lambda folder: images.write_cifar(folder, 50_000, 100),
+        256,
+        {"dataset": "cifar10"},
+        laps=4,
+    ),
+    "imagenet": Job(
+        "ImageNet",
+        "images",
+        lambda folder: images.write_class_folders(folder / "train", 100),
+        64,
+        {"dataset": "imagenet"},
+    ),
+    "mri": Job(
+        "Whole MRI scans",
+        "mri",
+        lambda folder: mri.write_skm(folder, [(512, 512, 160)] * 3),
+        1,
+        {"normalize": "standard_score"},
+        laps=6,
+    ),
+}
+
+
+def conditions(job: Job, folder: Path) -> Iterator[Result]:
+    data = harness.generated(folder / "data", job.write)
+    with harness.cores(2), contextlib.chdir(data):
+        yield from start(job)
+        yield from cold_cache(job)
+        yield from training_loop(job)
+
+
+def start(job: Job) -> Iterator[Cost]:
+    """New processes: first with no kernels or indexes saved, and then with them."""
+    harness.drain(job.open(), job.batch_size)  # Fills the page cache.
+    with tempfile.TemporaryDirectory() as cache:
+        first_seconds, _ = run_job(job, cache)
+        seconds, peak = np.median([run_job(job, cache) for _ in range(ROUNDS)], axis=0).tolist()
+    yield Cost(job.title, first_seconds, "s", measure="First batch, first run")
+    yield Cost(job.title, seconds, "s", measure="First batch, later runs")
+    yield Cost(job.title, peak / 1e6, "MB", measure="Peak private memory")
+    batch_bytes = job.batch_size * sum(field.nbytes for field in job.open().spec.values())
+    yield Cost(job.title, batch_bytes / 1e6, "MB", measure="One batch")
+
+
+def run_job(job: Job, cache: str) -> tuple[float, int]:
+    """Seconds from starting Python to the first batch, and the most private bytes in an epoch."""
+    # An installed package has its bytecode.
+    environment = {**os.environ, "HEADRACE_CACHE": cache, "PYTHONDONTWRITEBYTECODE": ""}
+    command = [sys.executable, "-c", JOB.format(job=job, path=job.opened)]
+    began, peak = time.time(), 0
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            if kilobytes := re.search(r"RssAnon:\s*(\d+)", status):
+                peak = max(peak, int(kilobytes[1]) * 1024)
+            time.sleep(0.005)
+        assert process.returncode == 0
+        return float(process.stdout.read()) - began, peak
+
+
+def cold_cache(job: Job) -> Iterator[Comparison]:
+    """Opening and one epoch, beside reading the same files once from start to end."""
+    files = sorted(path for path in Path().rglob("*") if path.is_file())
+    length, buffer = len(job.open()), bytearray(READ_BYTES)
+
+    def epoch() -> int:
+        with job.loader(job.open()) as loader:
+            return harness.epoch_samples(loader)
+
+    def read() -> int:
+        for path in files:
+            with path.open("rb", buffering=0) as file:
+                while file.readinto(buffer):
+                    pass
+        return length
+
+    warm = harness.rate(epoch, ROUNDS)
+    cold = harness.rates({"ours": epoch, "read": read}, ROUNDS, before=lambda: evict(files))
+    beside = functools.partial(Comparison, f"{job.title}, cold cache", ours=cold["ours"], cores=2)
+    yield beside("reading the files in order", theirs=cold["read"], role=Role.LIMIT)
+    yield beside("a warm cache", theirs=warm, role=Role.OTHER)
+
+
+def evict(files: list[Path]) -> None:
+    """Drop the files from the page cache. Pages that are mapped or unwritten would stay."""
+    gc.collect()
+    for path in files:
+        with path.open("rb") as file:
+            os.fsync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def training_loop(job: Job) -> Iterator[Cost]:
+    """After each batch, the loop takes a step as long as one thread needs to make a batch.
+
+    So a loader that works wholly in the background keeps the rate of the steps alone, and one that
+    cannot halves it.
+    """
+    source = job.open()
+    if job.laps > 1:
+        source = source.subset(np.tile(np.arange(len(source)), job.laps))
+
+    def rate(step: Callable[[float], None], seconds: float, **options: object) -> float:
+        rounds = [trained_rate(job.loader(source, **options), step, seconds) for _ in range(ROUNDS)]
+        return statistics.median(rounds)
+
+    alone = rate(busy_step, 0, threads=0)
+    measured = {"Steps alone": alone, "Steps that wait": rate(time.sleep, 1 / alone)}
+    measured["Steps of busy Python"] = rate(busy_step, 1 / alone)
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(SHORT_SWITCH_SECONDS)
+    measured["The same, short switch interval"] = rate(busy_step, 1 / alone)
+    sys.setswitchinterval(usual)
+    for measure, value in measured.items():
+        yield Cost(f"{job.title}, training loop", value, "samples/s", measure=measure)
+
+
+def busy_step(seconds: float) -> None:
+    # This thread's own time, so that waiting for the GIL does not count as its work.
+    done = time.thread_time() + seconds
+    while time.thread_time() < done:
+        sum(range(200))
+
+
+def trained_rate(loader: hr.Loader, step: Callable[[float], None], sample_seconds: float) -> float:
+    """Samples a second over the last three quarters of an epoch, when the pool is in use."""
+    marks = []
+    with loader:
+        for batch in loader:
+            step(sample_seconds * len(batch["index"]))
+            marks.append((time.perf_counter(), len(batch["index"])))
+    times, sizes = zip(*marks[len(marks) // 4 :], strict=True)
+    return sum(sizes[1:]) / (times[-1] - times[0])
+
+
+WORKLOADS = {name: functools.partial(conditions, job) for name, job in JOBS.items()}
+
+if __name__ == "__main__":
+    harness.main(WORKLOADS)
