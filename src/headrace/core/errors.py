@@ -65,9 +65,8 @@ def suggestion(word: object, known: Iterable[object]) -> str:
 
 def no_such(kind: str, name: object, known: Collection[object], most: int = 40) -> str:
     """The message for a name, of a field for instance, that is not among the `known` ones."""
-    return (
-        f"There is no {kind} {name!r}; there are {listing(known, most)}.{suggestion(name, known)}"
-    )
+    hint = suggestion(name, known)
+    return f"There is no {kind} {name!r}; there are {listing(known, most)}.{hint}"
 
 
 def import_extra(module: str, extra: str) -> Any:

@@ -36,7 +36,7 @@ def check_names(name: str, value: object, choices: Sequence[str]) -> tuple[str, 
 
 
 def check_switches(**options: object) -> None:
-    """Accept True or False for each option, or None for its default. "false" would count as on."""
+    """Accept True, False or None for each option. A word such as "false" would count as on."""
     for name, value in options.items():
         if value is not None and not (np.isscalar(value) and value in (True, False)):
             raise ValueError(f"{name} must be True or False; got {value!r}.")

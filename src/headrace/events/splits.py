@@ -33,7 +33,8 @@ def choose_split(
     if split == "all":
         return recordings
     if has_splits:
-        chosen = [recording for recording in recordings if recording.trains == is_training(split)]
+        trains = is_training(split)
+        chosen = [recording for recording in recordings if recording.trains == trains]
     else:
         usual = 1 if dataset == "folder" else _PUBLIC_SHARE
         chosen = _by_rule(recordings, split, usual if ratio is None else ratio, rule)
