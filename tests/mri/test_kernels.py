@@ -57,19 +57,19 @@ def test_place_notices_what_is_no_label(misfit):
 
 @pytest.mark.parametrize("chosen", [slice(0, 6), slice(2, 3), slice(1, 5)])
 @pytest.mark.parametrize("depth", [1, 40])
-def test_add_labels_keeps_the_first(chosen, depth):
+def test_write_labels_keeps_the_first(chosen, depth):
     rng = np.random.default_rng(0)
     flags = ((rng.random((5, 9, depth, 6)) < 0.1) * -128).astype(np.int8)[..., chosen]
     labels = np.arange(11, 17, dtype=np.uint8)[chosen]
-    before = (rng.random(flags.shape[:3]) < 0.2).astype(np.uint8)
-    out = before.copy()
+    out = np.full(flags.shape[:3], 99, np.uint8)
     parts = [flags[:2], flags[2:, :, :, :1], flags[2:, :, :, 1:]][: 2 + (len(labels) > 1)]
     corners = [(0, 0, 0, 0), (2, 0, 0, 0), (2, 0, 0, 1)][: len(parts)]
-    found = joining.add_labels(parts, corners, labels, out)
+    found = joining.write_labels(parts, corners, labels, out)
     assert all(found >= [part.any() for part in parts])
     first = np.where(flags.any(-1), labels[(flags != 0).argmax(-1)], 0)
-    assert np.array_equal(out, np.where(before, before, first))
-    assert not joining.add_labels([np.zeros_like(flags)], corners[:1], labels, out).any()
+    assert np.array_equal(out, first)
+    assert not joining.write_labels([np.zeros_like(flags)], corners[:1], labels, out).any()
+    assert not out.any()
 
 
 @pytest.mark.parametrize("order", ORDERS)

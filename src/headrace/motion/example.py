@@ -36,6 +36,7 @@ _FUTURE_QUANTITIES = {"x": scene.X, "y": scene.Y, "valid": scene.FUTURE_VALID}
 _LIGHT_FEATURES = [f"traffic_light_state/current/{name}" for name in ("id", "state", "valid")]
 _ROAD_FEATURES = [f"roadgraph_samples/{name}" for name in ("id", "type", "valid")]
 _PAST_SIZES = ("state/past/length", "state/past/width")
+_ABSENT_PAST = np.full(AGENTS * NOW, scene.ABSENT, np.float32)
 _KINDS = {
     "scenario/id": _BYTES,
     "roadgraph_samples/xyz": _FLOATS,
@@ -61,7 +62,7 @@ def parse_example(payload: Array, past_sizes: bool) -> Scene:
         if past_sizes or f"state/past/{name}" not in _PAST_SIZES:
             _place(features.get(f"state/past/{name}", AGENTS * NOW), history[quantity, :, :NOW])
         else:
-            history[quantity, :, :NOW] = scene.ABSENT
+            _place(_ABSENT_PAST, history[quantity, :, :NOW])
     future = np.empty((AGENTS, FUTURE_STEPS, len(_FUTURE_QUANTITIES)), np.float32)
     for name, quantity in _FUTURE_QUANTITIES.items():
         _place(features.get(f"state/future/{name}", AGENTS * FUTURE_STEPS), future[:, :, quantity])

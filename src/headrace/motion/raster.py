@@ -46,6 +46,7 @@ _FIRST_SCALE = np.float32(3)
 _FARTHEST = 2.0**31 - 1
 # For the rounding of a box's corners.
 _MARGIN_PIXELS = 2
+_ADDRESS_COLUMNS = 6
 _HISTORY_SHAPE = (scene.QUANTITIES, AGENTS, HISTORY_STEPS)
 
 
@@ -124,7 +125,7 @@ class _Batch(NamedTuple):
         rows: int64 (samples,): each target's row in its scene.
         cos, sin: float32 (samples,), of each target's yaw.
         box_cos, box_sin: float32 (samples, 128, 11), of its yaw minus each agent's at each step.
-        scenes: int64 (samples, 6), from `_addresses`.
+        scenes: int64 (samples, 6): where each scene's four arrays lie, and its map's two sizes.
     """
 
     order: Array
@@ -137,14 +138,16 @@ class _Batch(NamedTuple):
 
 
 def _gather(scenes: Sequence[Scene], rows: Array) -> _Batch:
-    addresses = np.array([_addresses(one) for one in scenes], np.int64)
-    all_yaws = np.array([one.history[scene.YAW] for one in scenes])
-    yaws = all_yaws[np.arange(len(rows)), rows, NOW]
+    addresses = np.empty((len(rows), _ADDRESS_COLUMNS), np.int64)
+    yaws = np.empty(len(rows), np.float32)
+    angles = np.empty((len(rows), AGENTS, HISTORY_STEPS), np.float32)
+    for sample, (one, row) in enumerate(zip(scenes, rows.tolist(), strict=True)):
+        _note_scene(one.history, one.ids, *one.roads, row, sample, addresses, yaws, angles)
+    order = sorted(range(len(scenes)), key=lambda sample: id(scenes[sample]))
     # NumPy's float32 cosine is MotionCNN's; the C library's can differ in the last bit.
     with np.errstate(all="ignore"):
-        angles = yaws[:, None, None] - all_yaws
         return _Batch(
-            order=np.argsort(addresses[:, 0]),
+            order=np.array(order),
             rows=rows.astype(np.int64),
             cos=np.cos(yaws),
             sin=np.sin(yaws),
@@ -154,11 +157,27 @@ def _gather(scenes: Sequence[Scene], rows: Array) -> _Batch:
         )
 
 
-def _addresses(one: Scene) -> tuple[int, ...]:
-    """Where a scene's arrays lie, and the map's sizes. Copying them would take a tenth longer."""
-    points, lines = one.roads
-    arrays = (one.history, one.ids, points, lines)
-    return *(array.ctypes.data for array in arrays), points.shape[1], len(lines)
+@lean_jit(hold_gil=True)
+def _note_scene(
+    history: Array,
+    ids: Array,
+    points: Array,
+    lines: Array,
+    row: int,
+    sample: int,
+    addresses: Array,
+    yaws: Array,
+    angles: Array,
+) -> None:
+    """Fill one sample's row of the last three. Copying its scene would take a tenth longer."""
+    places = history.ctypes.data, ids.ctypes.data, points.ctypes.data, lines.ctypes.data
+    for column, address in enumerate(places):
+        addresses[sample, column] = address
+    addresses[sample, -2], addresses[sample, -1] = points.shape[1], len(lines)
+    yaws[sample] = yaw = history[scene.YAW, row, NOW]
+    for agent in range(AGENTS):
+        for step in range(HISTORY_STEPS):
+            angles[sample, agent, step] = yaw - history[scene.YAW, agent, step]
 
 
 @jit

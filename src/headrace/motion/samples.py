@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from headrace.core.field import Field, Spec, field_in_layout
+from headrace.core.jit import jit
 from headrace.core.request import Context
 from headrace.core.types import Array, Arrays
 from headrace.motion.geometry import to_target_frame
 from headrace.motion.options import Options
 from headrace.motion.paint import CHANNELS
 from headrace.motion.raster import Rasteriser
-from headrace.motion.scene import FUTURE_STEPS, FUTURE_VALID, NOW, YAW, Scene
+from headrace.motion.scene import FUTURE_STEPS, FUTURE_VALID, NOW, YAW, Scene, X, Y
 from headrace.motion.vectors import COLUMNS, VectorTable, vector_dtype
 
 _XY = slice(0, 2)
@@ -72,10 +72,11 @@ class SampleMaker:
                 for sample, (scene, row) in enumerate(targets):
                     table = self._vector_table(scene, keys[sample], context)
                     out["vector_data"][sample] = table.seen_from(row)
-        for name in out.keys() & _JOINT_FIELDS:
-            for sample, (scene, key) in enumerate(zip(scenes, keys, strict=True)):
-                make = functools.partial(_joint_futures, scene)
-                out[name][sample] = context.cache.get(("motion joint", key), make)[name].copy()
+        if joint := [(at, out[name]) for at, name in enumerate(_JOINT_FIELDS) if name in out]:
+            for sample, scene in enumerate(scenes):
+                futures = _joint_futures(scene.future, scene.to_predict)
+                for at, field in joint:
+                    field[sample] = futures[at]
         for name, values in self._own_values(targets).items():
             if name in out:
                 out[name][...] = values
@@ -103,7 +104,20 @@ class SampleMaker:
         }
 
 
-def _joint_futures(scene: Scene) -> Arrays:
-    futures = scene.future[scene.to_predict > 0]
-    values = futures[..., _XY].copy(), futures[..., FUTURE_VALID].astype(np.int64)
-    return dict(zip(_JOINT_FIELDS, values, strict=True))
+@jit(hold_gil=True)
+def _joint_futures(future: Array, to_predict: Array) -> tuple[Array, Array]:
+    """New arrays of the `_JOINT_FIELDS`, for the agents that are to be predicted."""
+    count = 0
+    for wanted in to_predict:
+        count += wanted > 0
+    paths = np.empty((count, FUTURE_STEPS, 2), np.float32)
+    valid = np.empty((count, FUTURE_STEPS), np.int64)
+    agent = 0
+    for row in range(len(to_predict)):
+        if to_predict[row] > 0:
+            for step in range(FUTURE_STEPS):
+                paths[agent, step, X] = future[row, step, X]
+                paths[agent, step, Y] = future[row, step, Y]
+                valid[agent, step] = future[row, step, FUTURE_VALID]
+            agent += 1
+    return paths, valid

@@ -108,12 +108,12 @@ class _Parts:
         count = _list_fields(payload, table)
         if count < 0:
             raise SceneError(f"{_MALFORMED[:-1]}, or has more than {MOST_PARTS:,} parts.")
-        self._tags, self._ranges = table[:count, 0], table[:count, 1:]
+        self._table = table[:count]
 
     def ranges(self, field: int) -> Array:
         """int64 (n, 2): where each message with this tag starts and stops."""
-        ranges: Array = self._ranges[self._tags == field]
-        return ranges
+        ranges = np.empty((len(self._table), 2), np.int64)
+        return ranges[: _select(self._table, field, ranges)]
 
     def number(self, field: int, default: int) -> int:
         values = self.ranges(field)
@@ -135,6 +135,17 @@ def _row_order(tracks: Array, requests: list[int], recording_car: int) -> tuple[
     key = np.where(is_present, distances, -tracks[:, _VALID_STEPS])
     group[requested], key[requested] = 0, tracks[requested, _TRACK_ID]
     return np.lexsort((key, group))[:AGENTS], len(requested)
+
+
+@lean_jit(hold_gil=True)
+def _select(table: Array, field: int, ranges: Array) -> int:
+    """Fill `ranges` from the rows of `table` with this tag. Returns how many."""
+    count = 0
+    for row in range(len(table)):
+        if table[row, 0] == field:
+            ranges[count, 0], ranges[count, 1] = table[row, 1], table[row, 2]
+            count += 1
+    return count
 
 
 @lean_jit(hold_gil=True)

@@ -21,8 +21,6 @@ FIELDS = {
 AXES = np.array([0, 1, 2, 0, 1, 2])
 """The axis of each column."""
 
-_OTHER_ENDS = np.array([3, 4, 5, 0, 1, 2])
-
 
 def repaired(starts_and_sizes: Array, shape: Sequence[int]) -> tuple[Array, Array]:
     """Boxes that lie in a volume, from (n, 6) starts and sizes; and which had to be changed."""
@@ -41,7 +39,8 @@ def clipped(boxes: Array, shape: Sequence[int] | Array) -> Array:
 
 def mirrored(boxes: Array, shape: Array, axes: Array) -> Array:
     """(n, 6) boxes in a volume that is turned round along the bool (3,) `axes`."""
-    return np.where(axes[AXES], shape[AXES] - boxes[:, _OTHER_ENDS], boxes)
+    other_ends = np.concatenate([boxes[:, 3:], boxes[:, :3]], axis=1)
+    return np.where(axes[AXES], shape[AXES] - other_ends, boxes)
 
 
 def have_voxels(boxes: Array) -> Array:

@@ -32,24 +32,23 @@ def paste(parts: Sequence[Array], corners: Sequence[Corner], out: Array) -> None
         _paste(np.array(table), out.ctypes.data, out.strides)
 
 
-def add_labels(
+def write_labels(
     parts: Sequence[Array], corners: Sequence[Corner], labels: Array, out: Array
 ) -> Array:
-    """Give each voxel of `out` that is still 0 the label of its first flag that is set.
+    """Give each voxel of `out` the label of its first flag that is set in any part, or else 0.
 
     Args:
         parts: (x, y, z, flags) of a 1-byte type, with no negative stride, in rising order of flags.
         corners: Where each starts in `out`, and its first flag.
         labels: uint8, one for each flag.
-        out: uint8 (X, Y, Z).
+        out: uint8 (X, Y, Z), with its axes in any order but no gaps.
 
     Returns:
         bool (parts,), False only for those in which no flag is set.
     """
     found = np.zeros(len(parts), bool)
-    if parts:
-        table = [(*layout(p), *p.shape, *corner) for p, corner in zip(parts, corners, strict=True)]
-        _add_labels(np.array(table), labels, layout(out), out.shape, found)
+    rows = [(*layout(p), *p.shape, *corner) for p, corner in zip(parts, corners, strict=True)]
+    _write_labels(np.array(rows, np.int64, ndmin=2), labels, layout(out), out.shape, found)
     return found
 
 
@@ -65,12 +64,14 @@ def _paste(table: Array, address: int, strides: tuple[int, ...]) -> None:
 
 
 @lean_jit
-def _add_labels(
+def _write_labels(
     table: Array, labels: Array, place: tuple[int, ...], shape: tuple[int, ...], found: Array
 ) -> None:
     origin, length = spanned(place, shape)
     out = flat_at(place[0], origin, length, labels)
-    for part in range(len(table)):
+    for voxel in range(length):
+        out[voxel] = 0
+    for part in range(len(found)):
         address, x_step, y_step, z_step, flag_step, nx, ny, nz, count, x, y, z, first = table[part]
         steps, size = (x_step, y_step, z_step, flag_step), (nx, ny, nz, count)
         flags = flat_at(address, 0, spanned(table[part], size)[1], labels)

@@ -213,14 +213,13 @@ class Flags(Volume):
 
     def stored(self, tile: Box, context: Context, keep: bool) -> Array:
         out = self.scratch(tile, np.dtype(np.uint8), context)
-        out.fill(0)
         parts = self.array.parts((*tile, slice(0, len(self.labels))))
         # A lone part may span many chunks; each of several lies within one.
         chunked = self.array if isinstance(self.array, ChunkedArray) and len(parts) > 1 else None
         if chunked:
             parts = [part for part in parts if not self._blank_chunks[chunked.position_of(part)]]
         flags, corners = self._views(parts, context, keep), [_corner(p, tile) for p in parts]
-        found = joining.add_labels(list(flags), corners, self.labels, out)
+        found = joining.write_labels(list(flags), corners, self.labels, out)
         for part in itertools.compress(parts, ~found):
             if chunked and part == chunked.chunk_box(position := chunked.position_of(part)):
                 self._blank_chunks[position] = True

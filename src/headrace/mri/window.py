@@ -30,6 +30,19 @@ class Frame:
     turned: Array
     shape: Array
 
+    @functools.cached_property
+    def to_stored(self) -> list[int]:
+        """Which of the mask's axes each stored axis is."""
+        order: list[int] = self.axes.argsort().tolist()
+        return order
+
+    @functools.cached_property
+    def boxes(self) -> Array:
+        """(n, 6): the lesions' boxes in the whole example."""
+        assert self.scan.lesions is not None
+        stored = self.scan.lesions["boxes"][:, [*self.axes, *self.axes + 3]]
+        return boxes.mirrored(stored, self.lengths, self.turned)
+
     def position(self, voxel: Array) -> Array:
         """Where a stored (x, y, z) lies in the whole example."""
         return np.where(self.turned, self.lengths - 1 - voxel[self.axes], voxel[self.axes])
@@ -57,7 +70,7 @@ class Window:
         frame = self.frame
         starts = np.where(frame.turned, frame.lengths - self.corner - self.filled, self.corner)
         spans = [slice(s, s + n) for s, n in zip(starts.tolist(), self.filled, strict=True)]
-        return tuple(spans[axis] for axis in frame.axes.argsort())
+        return tuple(spans[axis] for axis in frame.to_stored)
 
     def padded_target(self, out: Array) -> Array:
         """Zero the padding of a 3-D array, and return the rest as a view on the stored axes."""
@@ -67,7 +80,7 @@ class Window:
                 before = (slice(None),) * axis
                 inside[(*before, slice(count, None))] = 0
                 inside = inside[(*before, slice(count))]
-        return inside[_turning(self.frame.turned)].transpose(self.frame.axes.argsort())
+        return inside[_turning(self.frame.turned)].transpose(self.frame.to_stored)
 
     def orientation(self) -> list[str]:
         """The direction of each of the sample's axes."""
@@ -80,8 +93,10 @@ class Window:
         frame = self.frame
         first = self.corner + np.where(self.mirrored, self.size - 1, 0)
         to_stored = np.zeros((4, 4))
-        to_stored[frame.axes, range(3)] = np.where(frame.turned ^ self.mirrored, -1, 1)
-        to_stored[frame.axes, 3] = np.where(frame.turned, frame.lengths - 1 - first, first)
+        steps = np.where(frame.turned ^ self.mirrored, -1, 1)
+        origin = np.where(frame.turned, frame.lengths - 1 - first, first)
+        for axis, stored in enumerate(frame.axes.tolist()):
+            to_stored[stored, axis], to_stored[stored, 3] = steps[axis], origin[axis]
         to_stored[3, 3] = 1
         assert frame.scan.affine is not None
         affine: Array = frame.scan.affine @ to_stored
@@ -91,9 +106,7 @@ class Window:
         """The box fields, without the boxes that the window's edges leave empty."""
         frame, lesions = self.frame, self.frame.scan.lesions
         assert lesions is not None
-        whole = lesions["boxes"][:, [*frame.axes, *frame.axes + 3]]
-        whole = boxes.mirrored(whole, frame.lengths, frame.turned)
-        inside = boxes.clipped(whole - self.corner[boxes.AXES], self.filled)
+        inside = boxes.clipped(frame.boxes - self.corner[boxes.AXES], self.filled)
         kept = boxes.have_voxels(inside) | np.array_equal(self.filled, frame.lengths)
         moved = boxes.mirrored(inside, self.size, self.mirrored).astype(np.int32)
         return {name: values[kept] for name, values in {**lesions, "boxes": moved}.items()}
