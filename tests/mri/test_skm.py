@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import headrace as hr
-from headrace.mri import survey
+from headrace.mri import survey, volume
 from tests.mri.reference import (
     SHAPE,
     annotations,
@@ -270,3 +270,15 @@ def test_blank_chunks_are_skipped_only_where_they_lie(tmp_path):
     for _ in range(2):
         assert np.array_equal(source[0]["mask"], mask_of(arrays))
     assert source._frames[0].scan.labels._blank_chunks[0].all()
+
+
+def test_blank_planes_are_skipped_only_where_they_lie(tmp_path, monkeypatch):
+    arrays = random_scan()
+    flags = arrays["seg"]
+    flags[:4], flags[4:6, :-1] = False, False
+    flags[5, -1, -1, 0] = True
+    monkeypatch.setattr(volume, "_TILE_VOXELS", 2 * flags[0, :, :, 0].size)
+    source = hr.mri.open(write_folder(tmp_path, [arrays]))
+    for _ in range(2):
+        assert np.array_equal(source[0]["mask"], mask_of(arrays))
+    assert source._frames[0].scan.labels._blank_planes[:6].tolist() == [True] * 4 + [False] * 2

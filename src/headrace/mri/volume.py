@@ -218,12 +218,21 @@ class Flags(Volume):
         chunked = self.array if isinstance(self.array, ChunkedArray) and len(parts) > 1 else None
         if chunked:
             parts = [part for part in parts if not self._blank_chunks[chunked.position_of(part)]]
+        elif self._blank_planes[tile[0]].all():
+            parts = []
         flags, corners = self._views(parts, context, keep), [_corner(p, tile) for p in parts]
         found = joining.write_labels(list(flags), corners, self.labels, out)
         for part in itertools.compress(parts, ~found):
             if chunked and part == chunked.chunk_box(position := chunked.position_of(part)):
                 self._blank_chunks[position] = True
+        if box_shape(tile)[1:] == self.shape[1:] and not found.any():
+            self._blank_planes[tile[0]] = True
         return out
+
+    @functools.cached_property
+    def _blank_planes(self) -> Array:
+        """bool (X,): those seen to have no flag set. Flags are most of what a scan would read."""
+        return np.zeros(self.shape[0], bool)
 
     @functools.cached_property
     def _blank_chunks(self) -> Array:
