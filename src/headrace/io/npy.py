@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import tokenize
 from typing import IO, Any
@@ -55,3 +56,18 @@ def read_header(stream: IO[bytes], path: str) -> tuple[tuple[int, ...], bool, DT
     if min(shape, default=0) < 0 or dtype.itemsize == 0 or dtype.shape:
         raise DataError(f"Its header is damaged: it gives {dtype} of shape {shape}.", path)
     return shape, fortran, dtype
+
+
+@functools.lru_cache(maxsize=256)
+def npy_header(dtype: DType, shape: tuple[int, ...]) -> bytes:
+    """What comes before values in C order. A foreign type is given as unsigned integers."""
+    header = io.BytesIO()
+    named = np.dtype(f"u{dtype.itemsize}") if is_foreign(dtype) else dtype
+    facts = {"descr": np.lib.format.dtype_to_descr(named), "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, facts)
+    return header.getvalue()
+
+
+def is_foreign(dtype: DType) -> bool:
+    """Whether NumPy's files have no name for a dtype, such as bfloat16."""
+    return dtype.kind == "V" and dtype.type is not np.void

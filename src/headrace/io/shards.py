@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-import io
 import math
 import struct
 from collections.abc import Sequence
@@ -15,9 +13,10 @@ import numpy as np
 
 from headrace.core.errors import DataError
 from headrace.core.field import Spec, stored_shape
-from headrace.core.types import Array, DType
+from headrace.core.types import Array
 from headrace.io import libdeflate
 from headrace.io.files import File
+from headrace.io.npy import npy_header
 from headrace.io.remote.addresses import is_remote
 from headrace.io.shard_index import (
     COLUMNS,
@@ -103,7 +102,7 @@ class Block(NamedTuple):
     @classmethod
     def of(cls, values: Array, length: int, compressed: bool) -> Block:
         """From (rows, *shape) values, whose variable axis has `length` if there is one."""
-        header = _npy_header(values.dtype, values.shape)
+        header = npy_header(values.dtype, values.shape)
         content = [np.frombuffer(header, np.uint8), _bytes_of(np.ascontiguousarray(values))]
         header_crc = deflate.crc32(header)
         facts = len(header), header_crc, deflate.crc32(content[1].data, header_crc), length
@@ -312,21 +311,5 @@ class Shard:
         )
 
 
-def is_foreign(dtype: DType) -> bool:
-    """Whether NumPy's files have no name for a dtype, such as bfloat16."""
-    return dtype.kind == "V" and dtype.type is not np.void
-
-
 def _bytes_of(values: Array) -> Array:
     return values.reshape(-1).view(np.uint8)
-
-
-@functools.lru_cache(maxsize=256)
-def _npy_header(dtype: DType, shape: tuple[int, ...]) -> bytes:
-    header = io.BytesIO()
-    described = np.lib.format.dtype_to_descr(
-        np.dtype(f"u{dtype.itemsize}") if is_foreign(dtype) else dtype
-    )
-    facts = {"descr": described, "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(header, facts)
-    return header.getvalue()

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import io
 import struct
 
 import numpy as np
 
 from headrace.core.errors import import_extra
 from headrace.core.types import Arrays
+from headrace.io.npy import npy_header
 
 # The records of a zip archive, after PKWARE's APPNOTE.TXT, 4.3.7, 4.3.12 and 4.3.16.
 _ENTRY = struct.Struct("<HHHHHIIIHH")
@@ -28,7 +27,7 @@ def npz_bytes(arrays: Arrays, comment: bytes) -> bytes:
     zlib = import_extra("isal.isal_zlib", "motion")
     body, directory = bytearray(), bytearray()
     for key, array in arrays.items():
-        name, header = f"{key}.npy".encode(), _npy_header(array.dtype.str, array.shape)
+        name, header = f"{key}.npy".encode(), npy_header(array.dtype, array.shape)
         values = array.reshape(-1).view(np.uint8)
         compressor = zlib.compressobj(_LEVEL, wbits=_RAW_DEFLATE)
         packed = compressor.compress(header) + compressor.compress(values) + compressor.flush()
@@ -39,11 +38,3 @@ def npz_bytes(arrays: Arrays, comment: bytes) -> bytes:
         body += b"PK\3\4" + entry + name + packed
     end = _END.pack(0, 0, len(arrays), len(arrays), len(directory), len(body), len(comment))
     return b"".join([body, directory, b"PK\5\6", end, comment])
-
-
-@functools.lru_cache(maxsize=256)
-def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
-    header = io.BytesIO()
-    facts = {"descr": dtype, "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(header, facts)
-    return header.getvalue()

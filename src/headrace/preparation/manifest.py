@@ -22,7 +22,8 @@ from headrace.core.source import Source
 from headrace.core.types import Array
 from headrace.io import paths
 from headrace.io.files import read_file
-from headrace.io.shards import Layout, is_foreign
+from headrace.io.npy import is_foreign
+from headrace.io.shards import Layout
 from headrace.io.tables import StoredTable
 from headrace.preparation import folder as folders
 from headrace.preparation.recipes import kind_of, maker, recipe_of
