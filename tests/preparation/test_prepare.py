@@ -230,6 +230,8 @@ def test_rows_are_only_located_inside_their_block():
     arguments = np.array([11, 5, 12, 7]), (6, 6, 3, 10), index, np.array([False, True]), mapping
     assert (shard_index.locate_rows(*arguments, found), found[1, 0]) == (1, 1)
     assert found[0].tolist() == [mapping.ctypes.data + 90, 0, 0, mapping.ctypes.data + 20]
+    beyond = shard_index.locate_rows(np.array([12]), (6, 9, 3, 10), *arguments[2:], found)
+    assert beyond == shard_index.TOO_SHORT
     index[1, shard_index.STORED_BYTES] -= 1
     assert shard_index.locate_rows(*arguments, found) == shard_index.TOO_SHORT
 

@@ -28,13 +28,13 @@ def locate_rows(
     """Find those of a table's rows `indices` that lie in an uncompressed shard.
 
     Args:
-        sizes: The shard's first row, its rows, those of a block, and the bytes of one.
+        sizes: The shard's first row, the rows of a full shard and of a block, and the bytes of one.
         unchecked: bool (blocks,).
         mapping: The uint8 file, within which all entries of `index` have been found to lie.
         found: int64 (2, n). It gets each such row's address, and a list of their unchecked blocks.
 
     Returns:
-        The length of that list, or `TOO_SHORT` if a block has no room for its row.
+        The length of that list, or `TOO_SHORT` if a row lies beyond its block, or the last.
     """
     first, rows, block_rows, row_bytes = sizes
     listed = 0
@@ -43,6 +43,8 @@ def locate_rows(
         if row >= np.uint64(rows):
             continue
         block = row // np.uint64(block_rows)
+        if block >= np.uint64(len(index)):
+            return TOO_SHORT
         start, size = _values_of(index, block, mapping)
         offset = np.int64(row - block * np.uint64(block_rows)) * row_bytes
         if offset + row_bytes > size:

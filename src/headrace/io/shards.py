@@ -195,8 +195,9 @@ class Shard:
         self._index = dict(zip(layout.block_rows, parts, strict=True))
         self._starts = {n: i[:, OFFSET] + i[:, HEADER_BYTES] for n, i in self._index.items()}
         self._unchecked = {name: np.ones(len(index), bool) for name, index in self._index.items()}
+        first = number * layout.shard_rows
         self._sizes = {
-            name: (number * layout.shard_rows, self._rows, layout.block_rows[name], field.nbytes)
+            name: (first, layout.shard_rows, layout.block_rows[name], field.nbytes)
             for name, field in layout.spec.items()
         }
         self._blocks_at_once = _REMOTE_BLOCKS_AT_ONCE if is_remote(file.path) else 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from llvmlite import ir
@@ -13,6 +14,8 @@ LINE_BYTES = 64
 
 # Outputs larger than this would only push everything else out of the processor's cache.
 STREAMING_BYTES = 1 << 22
+
+_NON_TEMPORAL, _INTO_EVERY_CACHE = 0, 3
 
 
 def define_intrinsic(function: Any) -> Any:
@@ -117,13 +120,19 @@ def stack_memory(typing_context: Any, size: Any) -> Any:
 @define_intrinsic
 def prefetch(typing_context: Any, address: Any) -> Any:
     """Start loading the cache line at an address, which need not be a valid one."""
+    return types.void(types.intp), functools.partial(_prefetch, _INTO_EVERY_CACHE)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        word, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
-        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for_reading, into_every_cache, of_data = word(0), word(3), word(1)
-        target = builder.inttoptr(arguments[0], pointer)
-        builder.call(function, [target, for_reading, into_every_cache, of_data])
 
-    return types.void(types.intp), generate
+@define_intrinsic
+def prefetch_once(typing_context: Any, address: Any) -> Any:
+    """`prefetch` for a line that is read only once, and so should displace little else."""
+    return types.void(types.intp), functools.partial(_prefetch, _NON_TEMPORAL)
+
+
+def _prefetch(locality: int, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    word, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+    kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    for_reading, of_data = word(0), word(1)
+    target = builder.inttoptr(arguments[0], pointer)
+    builder.call(function, [target, for_reading, word(locality), of_data])

@@ -7,7 +7,7 @@ from numba import types
 
 from headrace.core.jit import helper, lean_jit
 from headrace.core.types import Array
-from headrace.ops.bits import LINE_BYTES, prefetch
+from headrace.ops.bits import LINE_BYTES, prefetch_once
 
 memcpy = types.ExternalFunction("memcpy", types.uintp(types.uintp, types.uintp, types.uintp))
 """In a kernel: (target, source, size), by address."""
@@ -41,13 +41,13 @@ def _gather(addresses: Array, out: Array) -> None:
             memcpy(target, source, size)
             continue
         later = addresses[min(row + _ENDS_AHEAD, count - 1)]
-        prefetch(later)
-        prefetch(later + size - 1)
+        prefetch_once(later)
+        prefetch_once(later + size - 1)
         later = addresses[min(row + _ROWS_AHEAD, count - 1)]
         for start in range(0, size, _PIECE_BYTES):
             length = min(_PIECE_BYTES, size - start)
             for line in range(start, start + length, LINE_BYTES):
-                prefetch(later + line)
+                prefetch_once(later + line)
             memcpy(target + start, source + start, length)
 
 
