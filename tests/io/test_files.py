@@ -106,6 +106,15 @@ def test_a_saved_index_is_rebuilt_when_stale_or_damaged(tmp_path, monkeypatch):
     assert [index(2), index(2)] == [2, 2]
 
 
+@pytest.mark.parametrize(("old", "new"), [(b"(9000,)", b"(1000,)"), (b"n.npy", b"m.npy")])
+def test_an_index_is_rebuilt_after_damage_that_no_checksum_shows(tmp_path, monkeypatch, old, new):
+    monkeypatch.setenv("HEADRACE_CACHE", str(tmp_path))
+    for _ in range(2):
+        assert len(saved_index("test-1", "data", 1, lambda: {"n": np.zeros(9000)})["n"]) == 9000
+        path = next(tmp_path.rglob("*.npz"))
+        path.write_bytes(path.read_bytes().replace(old, new))
+
+
 def test_small_files_are_read_together_and_the_others_are_left(tmp_path):
     sizes = [0, 5, SMALL_FILE_BYTES + 1, *[SMALL_FILE_BYTES] * 7, 3]
     contents = [np.random.default_rng(seed).bytes(size) for seed, size in enumerate(sizes)]

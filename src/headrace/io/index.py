@@ -35,17 +35,21 @@ def saved_index(
         is_current: A further check, for inputs that only the saved index itself can list.
     """
     location = cache_folder() / "indexes" / kind / f"{digest_repr(path, _DIGITS)}.npz"
-    expected = digest_repr(stamp, _DIGITS)
-    # A zip archive checksums its members, and damage can surface as nearly any error.
+    # Damage can surface as nearly any error.
     with contextlib.suppress(Exception), location.open("rb") as source, np.load(source) as saved:
-        if saved["_stamp"] == expected:
-            arrays = {name: saved[name] for name in saved.files if name != "_stamp"}
-            if is_current(arrays):
-                return arrays
+        arrays = {name: saved[name] for name in saved.files if name != "_stamp"}
+        if saved["_stamp"] == _seal(stamp, arrays) and is_current(arrays):
+            return arrays
     arrays = build()
     try:
         with write_atomically(location) as file:
-            np.savez(file, allow_pickle=False, _stamp=expected, **arrays)
+            np.savez(file, allow_pickle=False, _stamp=_seal(stamp, arrays), **arrays)
     except OSError as error:
         _log.info("The index of %s could not be saved: %s", path, error)
     return arrays
+
+
+def _seal(stamp: object, arrays: Arrays) -> str:
+    """A zip archive checksums a member that is read to its end, but not its list of members."""
+    layout = [(name, np.shape(array), np.asarray(array).nbytes) for name, array in arrays.items()]
+    return digest_repr((stamp, layout), _DIGITS)
