@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import lz4.frame
 import numpy as np
+import simplejpeg
 
 import headrace as hr
 from headrace.events.formats.lz4 import decompress_frame
@@ -31,6 +32,7 @@ from tests.reliability.worker import read_everything
 
 _TEXT = b"A headrace carries water to the wheel, and a tailrace carries water away. " * 3
 _ROOM = 4096
+_MOST_PIXELS = 1 << 16
 _HEAP_BYTES = 4096
 
 
@@ -137,6 +139,17 @@ def _jpeg_header(folder):
     return [sound], _refusing(ValueError, jpeg.parse)
 
 
+def _jpeg_region(folder):
+    def attempt(content):
+        with contextlib.suppress(ValueError):
+            parsed = jpeg.parse(content)
+            if 0 < parsed.height * parsed.width <= _MOST_PIXELS:
+                found = parsed.decode_region((0, 0, parsed.height, parsed.width))
+                assert found is None or np.array_equal(found, simplejpeg.decode_jpeg(content))
+
+    return [_written("images/jpeg", "*.jpg", folder).read_bytes()], attempt
+
+
 def _grib_sections(folder):
     sound = [_written(f"weather/grib{n}", "*.grib", folder).read_bytes() for n in (1, 2)]
     return sound, _refusing(ValueError, lambda content: check_messages(io.BytesIO(content)))
@@ -223,6 +236,7 @@ PARSERS = {
     "idx": _file("images/idx", "train-images*"),
     "cifar-pickle": _file("images/pickle-protocol2", "data_batch_1"),
     "jpeg-header": Parser(_jpeg_header),
+    "jpeg-region": Parser(_jpeg_region),
     "nifti": _file("mri/nifti", "case0.nii"),
     "skm-annotations": _file("mri/skm", "*.json"),
     "manifest": Parser(_manifest),
