@@ -12,6 +12,7 @@ from pathlib import Path
 
 import headrace as hr
 from headrace.cli.main import COMMANDS, main
+from headrace.core.cache import Cache
 from headrace.core.report import Report
 from headrace.core.request import Context
 from tests.compatibility.write import arrays, sources
@@ -68,6 +69,7 @@ def lines(folder):
     yield from members("loader.report()", Report)
     for name in CONTEXT_METHODS:
         yield f"request.context.{name}{signature(getattr(Context, name))}"
+    yield f"request.context.cache.get{signature(Cache.get)}"
     for name, source in sources(folder).items():
         if name in hr._DOMAINS:
             own = members(f"{name} source", source if name == "images" else source.base)

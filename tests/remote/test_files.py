@@ -112,7 +112,7 @@ def test_names_that_mean_something_in_a_url(bucket, url):
 def test_class_folders_are_listed_once_and_together(bucket, web, url):
     for number in range(20):
         write_bytes(bucket / f"class{number:02}" / "file", 1)
-    web.delay = 0.02
+    web.delay = 0.2
     files = paths.find_files(url)
     assert all(map(paths.is_file, files))
     assert len(files) == 20

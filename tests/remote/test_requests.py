@@ -49,7 +49,7 @@ def test_a_crop_fetches_its_chunks_joined_and_at_once(bucket, web, url, layout, 
     array.read(array.box(1, slice(None), 0, 0), context)  # Where the chunks lie is learnt once.
     box = array.box(1, slice(None), slice(40, 104), slice(40, 104))
     web.reset_counts()
-    web.delay = 0.05
+    web.delay = 0.2
     assert np.array_equal(array.read(box, context), values[box])
     assert web.bytes_served < 1.5 * 27 * CHUNK_BYTES
     # A node of HDF5's index may lie between two chunks.
@@ -65,7 +65,7 @@ def test_a_crop_of_a_contiguous_array_fetches_only_its_rows(bucket, web, url):
     array = open_hdf5(File(f"{url}/a.h5")).arrays["fields"]
     box = array.box(slice(None), slice(None), slice(40, 72), slice(40, 104))
     web.reset_counts()
-    web.delay = 0.05
+    web.delay = 0.2
     assert np.array_equal(array.read(box), values[box])
     assert web.requests == web.most_active == 6
     assert web.bytes_served <= 6 * 32 * 512 * 4
