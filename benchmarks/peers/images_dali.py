@@ -9,28 +9,27 @@ from nvidia.dali.auto_aug import auto_augment
 
 from headrace.images.datasets import DATASETS
 
-# Its own AutoAugment uses names that it has deprecated.
-warnings.filterwarnings("ignore", "WARNING: `nvidia.dali", DeprecationWarning)
-
 
 def batches(dataset, name, batch_size, training=True, threads=1):
     """Gives a function that makes the next batch of a torchvision data set's samples."""
-    pipeline = _pipeline(
-        dataset,
-        name,
-        batch_size,
-        training,
-        batch_size=batch_size,
-        num_threads=threads,
-        device_id=None,
-        seed=0,
-        # Nothing is made ahead, which would be timed as another contender's turn.
-        exec_pipelined=False,
-        exec_async=False,
-        exec_dynamic=False,
-        prefetch_queue_depth=1,
-    )
-    pipeline.build()
+    # Its own AutoAugment uses names that it has deprecated, and it overrides any filter.
+    with warnings.catch_warnings(record=True):
+        pipeline = _pipeline(
+            dataset,
+            name,
+            batch_size,
+            training,
+            batch_size=batch_size,
+            num_threads=threads,
+            device_id=None,
+            seed=0,
+            # Nothing is made ahead, which would be timed as another contender's turn.
+            exec_pipelined=False,
+            exec_async=False,
+            exec_dynamic=False,
+            prefetch_queue_depth=1,
+        )
+        pipeline.build()
     return lambda: pipeline.run()[0]
 
 

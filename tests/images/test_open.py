@@ -55,6 +55,25 @@ def test_default_chains_keep_the_contract(root, dataset, split):
     hr.testing.check_source(source, samples=3)
 
 
+@pytest.mark.parametrize(
+    ("dataset", "options"),
+    [
+        ("mnist", {"dtype": "float16"}),
+        ("fashionmnist", {"label_transform": lambda label: label % 2}),
+        ("cifar10", {}),
+        ("cifar10", {"split": "test", "time_steps": 2}),
+        ("mnist", {"transform": [images.RandomCrop((9, 40), 6, fill=3), images.RandomFlip()]}),
+    ],
+)
+def test_usual_chains_in_one_kernel_equal_their_steps(root, dataset, options):
+    fused, stepwise = (images.open(root, dataset=dataset, **options) for _ in range(2))
+    assert fused._fused is not None
+    stepwise._fused = None
+    for name, expected in whole(stepwise, shuffle=True).items():
+        assert whole(fused, shuffle=True)[name].tobytes() == expected.tobytes()
+    assert str(fused.draws(3)) == str(stepwise.draws(3))
+
+
 def test_the_fashion_chain_is_what_it_draws(root):
     stored = images.open(root, dataset="fashionmnist", augment=False, dtype="uint8", layout="HWC")
     source = images.open(root, dataset="fashionmnist", layout="HWC")

@@ -6,6 +6,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
+import numba
 import numpy as np
 
 from headrace.core import random
@@ -87,15 +88,17 @@ class AutoAugment(ByteTransform):
         _draw(keys, odds, chosen, applied, signs)
         return {"sub_policy": chosen, "applied": applied, "sign": signs}
 
-    def _run(self, images: Array, draws: Arrays, out: Array) -> None:
+    def _arguments(self, draws: Arrays, size: Size) -> tuple[Array, Array, Array, Array]:
         tables = vars(self)["_tables"]
         codes, magnitudes, is_signed = (table.take(draws["sub_policy"], 0) for table in tables)
         codes = np.where(draws["applied"], codes, _NOTHING)
         magnitudes = np.where(is_signed, magnitudes * draws["sign"], magnitudes)
-        spare = warp.spare_for(images.shape[2:])
-        scratch = np.empty_like(flat(images)[0]), spare, np.empty(256, np.int64)
-        fill = np.array(self.fill, np.uint8)
-        _augment(flat(images), images.shape[3], codes, magnitudes, fill, *scratch, flat(out))
+        return codes, magnitudes, np.array(self.fill, np.uint8), warp.spare_for(size)
+
+    def _run(self, images: Array, draws: Arrays, out: Array) -> None:
+        _, _, height, width = images.shape
+        before, arguments = np.empty_like(flat(images)[0]), self._arguments(draws, (height, width))
+        _augment_each(flat(images), width, *arguments, before, flat(out))
 
 
 def _check_policy(policy: Policy) -> Policy:
@@ -128,48 +131,58 @@ def _draw(keys: Array, odds: Array, chosen: Array, applied: Array, signs: Array)
 
 
 @jit
-def _augment(
+def _augment_each(
     images: Array,
+    width: int,
+    codes: Array,
+    magnitudes: Array,
+    fill: Array,
+    spare: Array,
+    before: Array,
+    out: Array,
+) -> None:
+    for row in range(images.shape[0]):
+        copy_span(images[row], 0, out[row], 0, before.size)
+        augment(out[row], width, codes[row], magnitudes[row], fill, before, spare)
+
+
+# Numba pastes it into its callers. As a helper, it and all it calls would be optimised twice.
+@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+def augment(
+    image: Array,
     width: int,
     codes: Array,
     magnitudes: Array,
     fill: Array,
     before: Array,
     spare: Array,
-    table: Array,
-    out: Array,
 ) -> None:
-    """Apply each picture's row of `codes`. `before`, `spare` and `table` are scratch."""
-    height = images.shape[2] // width
-    for row in range(images.shape[0]):
-        image = out[row]
-        copy_span(images, row * image.size, image, 0, image.size)
-        for step in range(codes.shape[1]):
-            code, amount = codes[row, step], magnitudes[row, step]
-            if _TRANSLATE_X <= code <= _SHARPNESS:  # These read a pixel's neighbours.
-                copy_span(image, 0, before, 0, image.size)
-            if _SHEAR_X <= code <= _SHEAR_Y:
-                warp.shear(image, width, amount, code == _SHEAR_Y, fill, spare)
-            elif _TRANSLATE_X <= code <= _TRANSLATE_Y:
-                top = math.floor(amount * height + 0.5) if code == _TRANSLATE_Y else 0
-                left = math.floor(amount * width + 0.5) if code == _TRANSLATE_X else 0
-                warp.cut_window(before, width, top, left, fill, image, width)
-            elif code == _ROTATE:
-                warp.rotate(before, width, amount, fill, spare, image)
-            elif code == _SHARPNESS:
-                colour.sharpen(before, width, 1 + amount, image)
-            elif code == _COLOR:
-                colour.saturate(image, 1 + amount)
-            elif _CONTRAST <= code <= _BRIGHTNESS:
-                base = colour.mean_luma(image) if code == _CONTRAST else 0.0
-                colour.blend_with_level(image, base, 1 + amount)
-            elif _POSTERIZE <= code <= _INVERT:
-                # Inverting is solarizing from 0, which is its magnitude.
-                bits, threshold = (
-                    (int(amount), 256) if code == _POSTERIZE else (8, math.ceil(amount))
-                )
-                colour.mask_and_invert(image, 256 - (256 >> bits), threshold)
-            elif code == _AUTOCONTRAST:
-                colour.autocontrast(image)
-            elif code == _EQUALIZE:
-                colour.equalize(image, table)
+    """In a kernel: apply `codes` to a picture in place. `before` is scratch memory of its size."""
+    height = image.shape[1] // width
+    for step in range(len(codes)):
+        code, amount = codes[step], magnitudes[step]
+        if _TRANSLATE_X <= code <= _SHARPNESS:  # These read a pixel's neighbours.
+            copy_span(image, 0, before, 0, image.size)
+        if _SHEAR_X <= code <= _SHEAR_Y:
+            warp.shear(image, width, amount, code == _SHEAR_Y, fill, spare)
+        elif _TRANSLATE_X <= code <= _TRANSLATE_Y:
+            top = math.floor(amount * height + 0.5) if code == _TRANSLATE_Y else 0
+            left = math.floor(amount * width + 0.5) if code == _TRANSLATE_X else 0
+            warp.cut_window(before, width, top, left, fill, image, width)
+        elif code == _ROTATE:
+            warp.rotate(before, width, amount, fill, spare, image)
+        elif code == _SHARPNESS:
+            colour.sharpen(before, width, 1 + amount, image)
+        elif code == _COLOR:
+            colour.saturate(image, 1 + amount)
+        elif _CONTRAST <= code <= _BRIGHTNESS:
+            base = colour.mean_luma(image) if code == _CONTRAST else 0.0
+            colour.blend_with_level(image, base, 1 + amount)
+        elif _POSTERIZE <= code <= _INVERT:
+            # Inverting is solarizing from 0, which is its magnitude.
+            bits, threshold = (int(amount), 256) if code == _POSTERIZE else (8, math.ceil(amount))
+            colour.mask_and_invert(image, 256 - (256 >> bits), threshold)
+        elif code == _AUTOCONTRAST:
+            colour.autocontrast(image)
+        elif code == _EQUALIZE:
+            colour.equalize(image, spare[0])

@@ -131,7 +131,7 @@ def autocontrast(image: Array) -> None:
 
 @helper
 def equalize(image: Array, table: Array) -> None:
-    """Flatten each channel's histogram. `table` is int64 (256,) scratch memory."""
+    """Flatten each channel's histogram. `table` is scratch memory for 256 counts."""
     for channel in range(image.shape[0]):
         for level in range(256):
             table[level] = 0

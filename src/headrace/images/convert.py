@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.jit import inline_helper, jit
+from headrace.core.jit import helper, inline_helper, jit
 from headrace.core.types import Array
 from headrace.ops.cast import narrowed
 
@@ -35,19 +35,26 @@ def _normalized(level: Any, mean: Any, deviation: Any) -> Any:
 
 
 @jit
-def normalize(planes: Array, means: Array, deviations: Array, out: Array) -> None:
-    """uint8 (n, C, pixels) to floats of that shape. The statistics are float32, one a channel."""
+def normalize_each(planes: Array, means: Array, deviations: Array, out: Array) -> None:
+    """`normalize` for a batch."""
     for row in range(planes.shape[0]):
-        for channel in range(planes.shape[1]):
-            mean, deviation = means[channel], deviations[channel]
-            for pixel in range(planes.shape[2]):
-                value = _normalized(planes[row, channel, pixel], mean, deviation)
-                out[row, channel, pixel] = narrowed(value, out)
+        normalize(planes[row], means, deviations, out[row])
+
+
+@helper
+def normalize(planes: Array, means: Array, deviations: Array, out: Array) -> None:
+    """uint8 (C, pixels) to floats of that shape. The statistics are float32, one a channel."""
+    for channel in range(planes.shape[0]):
+        mean, deviation = means[channel], deviations[channel]
+        for pixel in range(planes.shape[1]):
+            out[channel, pixel] = narrowed(
+                _normalized(planes[channel, pixel], mean, deviation), out
+            )
 
 
 @jit
 def normalize_interleaved(planes: Array, means: Array, deviations: Array, out: Array) -> None:
-    """`normalize` from uint8 (n, 3, pixels) to (n, pixels * 3)."""
+    """`normalize_each` from uint8 (n, 3, pixels) to (n, pixels * 3)."""
     mean, deviation = (means[0], means[1], means[2]), (deviations[0], deviations[1], deviations[2])
     for row in range(planes.shape[0]):
         for pixel in range(planes.shape[2]):

@@ -90,6 +90,9 @@ class Normalize(PictureTransform):
             )
         return {self.field: form._replace(layout=self.layout or form.layout).field(self.dtype)}
 
+    def _arguments(self, draws: Arrays, size: Size) -> tuple[Array, ...]:
+        return tuple(vars(self)["_statistics"])
+
     def apply(self, batch: Arrays, draws: Arrays, out: Arrays, spec: Spec) -> None:
         form, target = self._form(spec), storage(out[self.field])
         planes = flat(form.planes(batch[self.field]))
@@ -99,7 +102,7 @@ class Normalize(PictureTransform):
                 planes, means, deviations, target.reshape(len(planes), -1)
             )
         else:
-            convert.normalize(planes, means, deviations, target.reshape(planes.shape))
+            convert.normalize_each(planes, means, deviations, target.reshape(planes.shape))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,6 +10,7 @@ from headrace.core.request import Request
 from headrace.core.source import Source
 from headrace.core.transform import Transform, Wrapper
 from headrace.core.types import Array, Arrays, Fingerprint
+from headrace.images.fused import Fused
 from headrace.io.classes import class_facts
 
 # A chain runs on about this many pixel values at a time, which then stay in the processor's cache.
@@ -30,6 +31,7 @@ class ImageSource(Wrapper):
         self._title = title
         self._time = time_steps, time_first
         self._random_stages = chain._random_stages
+        self._fused = Fused.of(chain)
         image = chain.spec["image"]
         self._rows_at_once = max(1, _VALUES_AT_ONCE * image.dtype.itemsize // max(1, image.nbytes))
         if time_steps is not None:
@@ -45,6 +47,9 @@ class ImageSource(Wrapper):
     def read(self, request: Request, out: Arrays) -> None:
         if self._time[0] is not None and "image" in out:
             out = {**out, "image": out["image"][:, 0]}
+        if self._fused is not None and "image" in out:
+            self._fused.read(request, out)
+            return
         if len(request) <= self._rows_at_once:
             self.source.read(request, out)
             return

@@ -108,6 +108,9 @@ class RandomCrop(Window):
     def _corners(self, draws: Arrays, size: Size, count: int) -> tuple[Array, Array]:
         return draws["top"] - self.padding, draws["left"] - self.padding
 
+    def _arguments(self, draws: Arrays, size: Size) -> tuple[Array, Array, Array]:
+        return *self._corners(draws, size, len(draws["top"])), np.array(self.fill, np.uint8)
+
     def _spare(self, size: Size) -> Size:
         height, width = self._fixed_size()
         spare = size[0] + 2 * self.padding - height, size[1] + 2 * self.padding - width
@@ -199,8 +202,11 @@ class RandomFlip(ByteTransform):
     def _draw_for(self, keys: Array, size: Size) -> Arrays:
         return {"flip": geometry.draw_flips(keys, 0, self.probability)}
 
+    def _arguments(self, draws: Arrays, size: Size) -> Array:
+        return draws["flip"]
+
     def _run(self, images: Array, draws: Arrays, out: Array) -> None:
-        warp.mirror(flat(images), images.shape[3], draws["flip"], flat(out))
+        warp.mirror_each(flat(images), images.shape[3], draws["flip"], flat(out))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -216,9 +222,12 @@ class RandomRotation(ByteTransform):
     def _draw_for(self, keys: Array, size: Size) -> Arrays:
         return {"angle": geometry.draw_angles(keys, 0, self.degrees)}
 
+    def _arguments(self, draws: Arrays, size: Size) -> tuple[Array, Array, Array]:
+        return draws["angle"], np.array(self.fill, np.uint8), warp.spare_for(size)
+
     def _run(self, images: Array, draws: Arrays, out: Array) -> None:
-        fill, spare = np.array(self.fill, np.uint8), warp.spare_for(images.shape[2:])
-        warp.rotate_each(flat(images), images.shape[3], draws["angle"], fill, spare, flat(out))
+        _, _, height, width = images.shape
+        warp.rotate_each(flat(images), width, *self._arguments(draws, (height, width)), flat(out))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -240,10 +249,13 @@ class Cutout(ByteTransform):
             )
         return {"y": ys, "x": xs}
 
+    def _arguments(self, draws: Arrays, size: Size) -> tuple[Array, Array, int]:
+        return draws["y"], draws["x"], self.length
+
     def _run(self, images: Array, draws: Arrays, out: Array) -> None:
-        warp.cut_holes(
-            flat(images), images.shape[3], draws["y"], draws["x"], self.length, flat(out)
-        )
+        _, _, height, width = images.shape
+        arguments = self._arguments(draws, (height, width))
+        warp.cut_holes_each(flat(images), width, *arguments, flat(out))
 
 
 def _check_range(name: str, value: object) -> tuple[float, float]:

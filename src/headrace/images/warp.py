@@ -25,7 +25,7 @@ _CUBIC_MARGIN = 3
 
 
 def spare_for(size: tuple[int, ...]) -> Array:
-    """The scratch memory with which pictures of (height, width) are rotated and sheared."""
+    """Scratch memory for rotating, shearing and equalising pictures of (height, width)."""
     return np.empty((2, max(_PIXELS_AT_ONCE, max(size) + _CUBIC_MARGIN)), np.uint32)
 
 
@@ -34,11 +34,18 @@ def gather(images: Array, indices: Array, out: Array) -> None:
     """Copy the chosen pictures of a batch."""
     size = images.shape[1] * images.shape[2]
     for row in range(indices.shape[0]):
-        if row + _PICTURES_AHEAD < indices.shape[0]:
-            coming = np.intp(images.ctypes.data) + indices[row + _PICTURES_AHEAD] * size
-            for offset in range(0, min(size, _MOST_BYTES_AHEAD), LINE_BYTES):
-                prefetch(coming + offset)
+        fetch_upcoming(images, indices, row)
         copy_span(images, indices[row] * size, out, row * size, size)
+
+
+@inline_helper
+def fetch_upcoming(images: Array, indices: Array, row: int) -> None:
+    """Start loading the picture that is chosen a few rows after `row`."""
+    if row + _PICTURES_AHEAD < indices.shape[0]:
+        size = images.shape[1] * images.shape[2]
+        address = np.intp(images.ctypes.data) + indices[row + _PICTURES_AHEAD] * size
+        for offset in range(0, min(size, _MOST_BYTES_AHEAD), LINE_BYTES):
+            prefetch(address + offset)
 
 
 @jit(hold_gil=True)
@@ -79,38 +86,51 @@ def _copy_row(source: Array, start: int, target: Array, place: int, count: int) 
 
 
 @jit(hold_gil=True)
-def mirror(images: Array, width: int, flips: Array, out: Array) -> None:
+def mirror_each(images: Array, width: int, flips: Array, out: Array) -> None:
     """Copy a batch, flipping left to right the pictures that `flips` marks."""
-    size = images.shape[1] * images.shape[2]
     for row in range(images.shape[0]):
-        if not flips[row]:
-            copy_span(images, row * size, out, row * size, size)
-            continue
-        for start in range(row * size, (row + 1) * size, width):
-            if width >= RUN:
-                for block in range(0, width, RUN):
-                    x = min(block, width - RUN)
-                    reverse_run(images, start + width - RUN - x, out, start + x)
-            else:
-                for x in range(width):
-                    copy_span(images, start + width - 1 - x, out, start + x, 1)
+        if flips[row]:
+            mirror(images[row], width, out[row])
+        else:
+            copy_span(images[row], 0, out[row], 0, out[row].size)
+
+
+@helper
+def mirror(image: Array, width: int, out: Array) -> None:
+    """Flip a picture left to right."""
+    if width < RUN:
+        for start in range(0, image.size, width):
+            for x in range(width):
+                copy_span(image, start + width - 1 - x, out, start + x, 1)
+        return
+    for start in range(0, image.size, width):
+        x = 0
+        while x < width - RUN:
+            reverse_run(image, start + width - RUN - x, out, start + x)
+            x += RUN
+        reverse_run(image, start, out, start + width - RUN)
 
 
 @jit(hold_gil=True)
-def cut_holes(images: Array, width: int, ys: Array, xs: Array, length: int, out: Array) -> None:
-    """Copy a batch with black squares around the centres `ys` and `xs`, (n, holes)."""
-    count, channels, pixels = images.shape
-    for row in range(count):
-        start = row * channels * pixels
-        copy_span(images, start, out, start, channels * pixels)
-        for hole in range(ys.shape[1]):
-            top, left = ys[row, hole] - length // 2, xs[row, hole] - length // 2
-            columns = min(width, left + length) - max(0, left)
-            if columns <= 0:
-                continue
-            for channel in range(channels):
-                for y in range(max(0, top), min(pixels // width, top + length)):
-                    fill_span(out, start + channel * pixels + y * width + max(0, left), columns, 0)
+def cut_holes_each(
+    images: Array, width: int, ys: Array, xs: Array, length: int, out: Array
+) -> None:
+    """`cut_holes` for a copy of a batch."""
+    for row in range(images.shape[0]):
+        copy_span(images[row], 0, out[row], 0, out[row].size)
+        cut_holes(out[row], width, ys[row], xs[row], length)
+
+
+@helper
+def cut_holes(image: Array, width: int, ys: Array, xs: Array, length: int) -> None:
+    """Black out squares around the centres `ys` and `xs`."""
+    channels, pixels = image.shape
+    for hole in range(len(ys)):
+        top, left = ys[hole] - length // 2, xs[hole] - length // 2
+        columns = min(width, left + length) - max(0, left)
+        for channel in range(channels if columns > 0 else 0):
+            for y in range(max(0, top), min(pixels // width, top + length)):
+                fill_span(image, channel * pixels + y * width + max(0, left), columns, 0)
 
 
 @jit
