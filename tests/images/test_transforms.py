@@ -107,6 +107,11 @@ def test_rotation_can_be_one_way_and_fills_can_have_a_colour():
     assert np.array_equal(found, reference.rotate(pixels, 30, fill))
 
 
+def test_a_fixed_sub_policy_must_exist():
+    with pytest.raises(ValueError, match="from 0 to 24"):
+        run(noise(8, 8, 3), images.AutoAugment().fixed(sub_policy=25))
+
+
 def test_autoaugment_draws_follow_the_policy():
     draws = many_draws(images.AutoAugment("cifar10"), count=100_000)
     assert np.allclose(np.bincount(draws["sub_policy"]), np.full(25, 4000), rtol=0.06)

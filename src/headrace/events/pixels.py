@@ -75,10 +75,9 @@ def write_rows(samples: Sequence[Frames], draws: Arrays, out: Array) -> None:
     passed by address.
     """
     count, height, width = len(samples), out.shape[3], out.shape[4]
-    moves = np.zeros((count, 4))
-    if "top" in draws:
-        moves[:, 0] = draws["top"] - height // _SIZE_PER_PADDING
-        moves[:, 1] = draws["left"] - width // _SIZE_PER_PADDING
+    moves = np.empty((count, 4))
+    for column, (name, side) in enumerate((("top", height), ("left", width))):
+        moves[:, column] = draws[name] - side // _SIZE_PER_PADDING if name in draws else 0
     moves[:, 2], moves[:, 3] = draws.get("flip", 0), draws.get("angle", 0)
     entries = np.array([sample.entry for sample in samples], np.int64)
     target = (out.ctypes.data, out.strides[0], out.strides[1], height, width)

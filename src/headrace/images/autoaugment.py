@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numba
 import numpy as np
@@ -89,10 +90,11 @@ class AutoAugment(ByteTransform):
         return {"sub_policy": chosen, "applied": applied, "sign": signs}
 
     def _arguments(self, draws: Arrays, size: Size) -> tuple[Array, Array, Array, Array]:
+        applied = draws["applied"]
+        codes, magnitudes = np.empty(applied.shape, np.int64), np.empty(applied.shape)
         tables = vars(self)["_tables"]
-        codes, magnitudes, is_signed = (table.take(draws["sub_policy"], 0) for table in tables)
-        codes = np.where(draws["applied"], codes, _NOTHING)
-        magnitudes = np.where(is_signed, magnitudes * draws["sign"], magnitudes)
+        if not _plan(tables, draws["sub_policy"], applied, draws["sign"], codes, magnitudes):
+            raise ValueError(f"The fixed sub_policy must be from 0 to {len(tables[0]) - 1}.")
         return codes, magnitudes, np.array(self.fill, np.uint8), warp.spare_for(size)
 
     def _run(self, images: Array, draws: Arrays, out: Array) -> None:
@@ -128,6 +130,23 @@ def _draw(keys: Array, odds: Array, chosen: Array, applied: Array, signs: Array)
         for step in range(steps):
             applied[row, step] = random.uniform(key, step) < odds[chosen[row], step]
             signs[row, step] = 1 if random.uniform(key, steps + step) < 0.5 else -1
+
+
+@jit(hold_gil=True)
+def _plan(
+    tables: Any, chosen: Array, applied: Array, signs: Array, codes: Array, magnitudes: Array
+) -> bool:
+    """Turn draws into each step's code and magnitude. NumPy would give up the GIL six times."""
+    all_codes, all_magnitudes, is_signed = tables
+    for row in range(chosen.shape[0]):
+        own = chosen[row]
+        if not 0 <= own < all_codes.shape[0]:
+            return False
+        for step in range(codes.shape[1]):
+            sign = signs[row, step] if is_signed[own, step] else 1
+            codes[row, step] = all_codes[own, step] if applied[row, step] else _NOTHING
+            magnitudes[row, step] = sign * all_magnitudes[own, step]
+    return True
 
 
 @jit

@@ -159,7 +159,7 @@ def _header_fields(header: Array) -> tuple[int, int, bytes]:
     return compression, index_start, header[first : first + length].tobytes()
 
 
-@lean_jit
+@lean_jit(hold_gil=True)
 def _field(table: Array, number: int) -> int:
     """The offset of a field of a FlatBuffer's root, or `_ABSENT`, or `DAMAGED`."""
     if len(table) < 8 or read_u32(table, 0) + 4 > len(table):
@@ -173,7 +173,7 @@ def _field(table: Array, number: int) -> int:
     return root + distance if distance else _ABSENT
 
 
-@lean_jit
+@lean_jit(hold_gil=True)
 def _vector(table: Array, field: int, item_bytes: int) -> tuple[int, int]:
     """The offset of a vector's first item and its length, which is `DAMAGED` if it overruns."""
     if field + 4 > len(table):
@@ -184,7 +184,7 @@ def _vector(table: Array, field: int, item_bytes: int) -> tuple[int, int]:
     return first, read_u32(table, first - 4)
 
 
-@lean_jit
+@lean_jit(hold_gil=True)
 def _keep_events(payload: Array, out: Array) -> int:
     """Copy a payload's events to `out`, which is as long; returns their count or `DAMAGED`."""
     if len(payload) < 4 or read_u32(payload, 0) > len(payload) - 4:
