@@ -34,7 +34,9 @@ BATCH = 16
 # Ten times the job may cost this many times as much. Less than the floors is noise.
 MOST_GROWTH = 15
 _FLOORS = {"open, s": 0.02, "epoch, s": 0.02, "memory, MiB": 8}
-_LOADER_BYTES = 128 << 20
+# So little that the cache holds neither size, which would flatter the smaller.
+_GROW_BYTES = 48 << 20
+_SOAK_BYTES = 128 << 20
 _REPORTS = 10
 _SOAK_BATCHES_A_TURN = 20
 _MOST_DRIFT = {"memory, MiB": 32, "threads": 2, "open files": 4, "mappings": 200}
@@ -117,7 +119,7 @@ def _costs(name: str, folder: Path, warm_up: Path) -> tuple[int, dict[str, float
     """The samples, and processor time and added peak memory of opening and one epoch."""
 
     def epoch(source: hr.Source) -> None:
-        with hr.Loader(source, BATCH, shuffle=True, threads=0, memory=_LOADER_BYTES) as loader:
+        with hr.Loader(source, BATCH, shuffle=True, threads=0, memory=_GROW_BYTES) as loader:
             for _ in loader:
                 pass
 
@@ -179,7 +181,7 @@ def soak(names: list[str], root: Path, minutes: float) -> bool:
         streams, small = {}, {name: DATA[name].written(root, FACTOR) for name in names}
         for name in names:
             source = DATA[name].open(DATA[name].written(root, DATA[name].files))
-            loader = hr.Loader(source, BATCH, shuffle=True, threads=2, memory=_LOADER_BYTES)
+            loader = hr.Loader(source, BATCH, shuffle=True, threads=2, memory=_SOAK_BYTES)
             streams[name] = _forever(stack.enter_context(loader))
             next(streams[name])
         start = time.monotonic()
