@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headrace.motion.shapes import Canvas
-from headrace.motion.stamps import new_stamps, stamp_box
+from headrace.motion.stamps import NO_SHAPE, new_stamps, shape_of, stamp_box
 from tests.motion import reference
 from tests.motion.helpers import MARK, box_picture, polyline_picture
 
@@ -50,6 +50,12 @@ def test_stamped_boxes_equal_drawn_ones(is_transposed):
     picture = words.reshape(WIDTH, HEIGHT).T if is_transposed else words.reshape(HEIGHT, WIDTH)
     for shape in rng.integers(0, 9, (1500, 4, 2)):
         for corners in shape + rng.integers(-2, [WIDTH - 5, HEIGHT - 5], (2, 1, 2)):
+            packed, first = shape_of(canvas, *map(tuple, corners.T.tolist()))
+            low, size = corners.min(axis=0), np.ptp(corners, axis=0)
+            fits = (low >= 0) & (low + 8 <= [WIDTH, HEIGHT]) & (size < 8)
+            assert (packed != NO_SHAPE) == fits.all()
+            if packed == NO_SHAPE:
+                continue
             words[:] = 0
-            stamp_box(canvas, corners, MARK, stamps)
+            stamp_box(canvas, packed, first, int(MARK), stamps)
             assert np.array_equal(picture, box_picture(corners * 512, HEIGHT, WIDTH)), corners

@@ -21,8 +21,9 @@ from headrace.motion.options import Options
 from headrace.motion.paint import COLOUR_SHIFT, GROUP_PIXELS, Brush, new_brush, paint
 from headrace.motion.scene import AGENTS, HISTORY_STEPS, NOW, Scene, X, Y
 from headrace.motion.shapes import Canvas
-from headrace.motion.stamps import Stamps, new_stamps, stamp_box
+from headrace.motion.stamps import NO_SHAPE, Stamps, new_stamps, shape_of, stamp_box
 from headrace.ops.bits import finish_streaming, pointer_to
+from headrace.ops.words import unsigned
 
 # Colour numbers: 0 is the background, then come the road types from -1, and then the lights.
 _FIRST_ROAD_COLOUR = 2
@@ -47,7 +48,9 @@ _FARTHEST = 2.0**31 - 1
 # For the rounding of a box's corners.
 _MARGIN_PIXELS = 2
 _ADDRESS_COLUMNS = 6
-_HISTORY_SHAPE = (scene.QUANTITIES, AGENTS, HISTORY_STEPS)
+_BOXES = AGENTS * HISTORY_STEPS
+_UNSEEN = -1
+_HISTORY_SHAPE = (scene.QUANTITIES, _BOXES)
 
 
 class _View(NamedTuple):
@@ -94,13 +97,20 @@ class Rasteriser:
 
 
 class _Tools(NamedTuple):
-    """What one thread draws with. The canvas is blank between samples."""
+    """What one thread draws with. The canvas is blank between samples.
+
+    Attributes:
+        sizes: float32 (2, boxes): half of each box's length and width, in 1/512 pixel.
+        plan: int32 (2, boxes): what `shape_of` gives for each, or `_UNSEEN` for its shape.
+    """
 
     canvas: Canvas
     stamps: Stamps
     brush: Brush
     box: Array
     pending_box: Array
+    sizes: Array
+    plan: Array
 
 
 def _new_tools(options: Options) -> _Tools:
@@ -114,7 +124,8 @@ def _new_tools(options: Options) -> _Tools:
         colours[_FIRST_ROAD_COLOUR + scene.DRIVEWAY] = _DRIVEWAY_BLUE
     brush = new_brush(colours, options.dtype, is_interleaved=options.layout == "HWC")
     box, pending_box = np.empty((2, 4, 2), np.int64)
-    return _Tools(canvas, new_stamps(is_transposed), brush, box, pending_box)
+    sizes, plan = np.empty((2, _BOXES), np.float32), np.empty((2, _BOXES), np.int32)
+    return _Tools(canvas, new_stamps(is_transposed), brush, box, pending_box, sizes, plan)
 
 
 class _Batch(NamedTuple):
@@ -124,7 +135,7 @@ class _Batch(NamedTuple):
         order: int64 (samples,). It brings those of one scene together, while that is in the cache.
         rows: int64 (samples,): each target's row in its scene.
         cos, sin: float32 (samples,), of each target's yaw.
-        box_cos, box_sin: float32 (samples, 128, 11), of its yaw minus each agent's at each step.
+        box_cos, box_sin: float32 (samples, 128 * 11), of its yaw minus each agent's at each step.
         scenes: int64 (samples, 6): where each scene's four arrays lie, and its map's two sizes.
     """
 
@@ -140,7 +151,7 @@ class _Batch(NamedTuple):
 def _gather(scenes: Sequence[Scene], rows: Array) -> _Batch:
     addresses = np.empty((len(rows), _ADDRESS_COLUMNS), np.int64)
     yaws = np.empty(len(rows), np.float32)
-    angles = np.empty((len(rows), AGENTS, HISTORY_STEPS), np.float32)
+    angles = np.empty((len(rows), _BOXES), np.float32)
     for sample, (one, row) in enumerate(zip(scenes, rows.tolist(), strict=True)):
         _note_scene(one.history, one.ids, *one.roads, row, sample, addresses, yaws, angles)
     order = sorted(range(len(scenes)), key=lambda sample: id(scenes[sample]))
@@ -177,7 +188,7 @@ def _note_scene(
     yaws[sample] = yaw = history[scene.YAW, row, NOW]
     for agent in range(AGENTS):
         for step in range(HISTORY_STEPS):
-            angles[sample, agent, step] = yaw - history[scene.YAW, agent, step]
+            angles[sample, agent * HISTORY_STEPS + step] = yaw - history[scene.YAW, agent, step]
 
 
 @jit
@@ -190,7 +201,8 @@ def _draw_batch(view: _View, batch: _Batch, tools: _Tools, per_point: Array, out
         points = carray(pointer_to(points_at, floats), (2, point_count))
         lines = carray(pointer_to(lines_at, integers), (line_count, scene.LINE_COLUMNS))
         row = batch.rows[sample]
-        x, y = _scaled(view, history[X, row, NOW]), _scaled(view, history[Y, row, NOW])
+        now = row * HISTORY_STEPS + NOW
+        x, y = _scaled(view, history[X, now]), _scaled(view, history[Y, now])
         pose = (x, y, batch.cos[sample], batch.sin[sample])
         xs, ys = per_point[X][:point_count], per_point[Y][:point_count]
         _project_points(view, pose, points, xs, ys)
@@ -256,49 +268,74 @@ def _draw_roads(
 def _draw_agents(
     tools: _Tools, view: _View, pose: Any, history: Array, ids: Array, target: int, turns: Any
 ) -> None:
-    canvas, stamps, _, box, pending_box = tools
-    cos, sin = turns
-    unit, half = 1 << shapes.FRACTION_BITS, np.float32(0.5)
+    canvas, stamps, _, box, pending_box, sizes, plan = tools
+    half = np.float32(0.5)
+    for agent in range(AGENTS):
+        ahead = _scaled(view, history[scene.LENGTH, agent * HISTORY_STEPS + NOW]) * half
+        aside = _scaled(view, history[scene.WIDTH, agent * HISTORY_STEPS + NOW]) * half
+        for number in range(agent * HISTORY_STEPS, (agent + 1) * HISTORY_STEPS):
+            sizes[0, unsigned(number)], sizes[1, unsigned(number)] = ahead, aside
+    _plan_boxes(canvas, view, pose, history, turns, sizes, plan)
     for agent in range(AGENTS):
         is_drawn = view.draws_agent_zero if ids[agent] == 0 else ids[agent] > 0 or agent == target
         if not is_drawn:
             continue
-        ahead = _scaled(view, history[scene.LENGTH, agent, NOW]) * half
-        aside = _scaled(view, history[scene.WIDTH, agent, NOW]) * half
-        reach = abs(ahead) + abs(aside) + _MARGIN_PIXELS * unit
-        right, bottom = canvas.width * unit + reach, canvas.height * unit + reach
         # An agent that stands still has the same box at several steps, which is drawn once.
         pending = 0
         for step in range(HISTORY_STEPS):
-            x, y = _projected(view, pose, history[X, agent, step], history[Y, agent, step])
-            is_near = -reach < x < right and -reach < y < bottom
-            if not (is_near and history[scene.VALID, agent, step] > 0):
-                continue
-            if not _find_corners(x, y, ahead, aside, cos[agent, step], sin[agent, step], box):
-                continue
-            if pending and _differ(box, pending_box):
-                stamp_box(canvas, pending_box, np.uint32(pending), stamps)
-                pending = 0
-            pending |= 1 << (step if agent == target else HISTORY_STEPS + step)
-            for corner in range(4):
-                pending_box[corner, X] = box[corner, X]
-                pending_box[corner, Y] = box[corner, Y]
+            number = unsigned(agent * HISTORY_STEPS + step)
+            mark = 1 << (step if agent == target else HISTORY_STEPS + step)
+            if plan[0, number] > NO_SHAPE:
+                stamp_box(canvas, plan[0, number], plan[1, number], mark, stamps)
+            elif plan[0, number] == NO_SHAPE:
+                _, xs, ys = _corners(canvas, view, pose, history, turns, sizes, number)
+                for corner in range(4):
+                    box[corner, X], box[corner, Y] = xs[corner], ys[corner]
+                if pending and _differ(box, pending_box):
+                    shapes.draw_box(canvas, pending_box, np.uint32(pending), stamps.sides)
+                    pending = 0
+                pending |= mark
+                for corner in range(4):
+                    pending_box[corner, X], pending_box[corner, Y] = xs[corner], ys[corner]
         if pending:
-            stamp_box(canvas, pending_box, np.uint32(pending), stamps)
+            shapes.draw_box(canvas, pending_box, np.uint32(pending), stamps.sides)
+
+
+@lean_jit
+def _plan_boxes(
+    canvas: Canvas, view: _View, pose: Any, history: Array, turns: Any, sizes: Array, plan: Array
+) -> None:
+    """This loop has no branches, so it finds the corners of many boxes at a time."""
+    for number in range(_BOXES):
+        is_seen, xs, ys = _corners(canvas, view, pose, history, turns, sizes, number)
+        shape, plan[1, number] = shape_of(canvas, xs, ys)
+        plan[0, number] = shape if is_seen else _UNSEEN
 
 
 @lean_jit(inline=True)
-def _find_corners(
-    x: float, y: float, ahead: Any, aside: Any, cos: Any, sin: Any, box: Array
-) -> bool:
-    """Fill `box` with the pixels of its corners, unless one cannot be drawn."""
-    for corner in range(4):
-        dx, dy = ahead if 1 <= corner <= 2 else -ahead, aside if corner >= 2 else -aside
-        u, v = turned(dx, dy, cos, sin)
-        if not _is_drawable(x + u, y + v):
-            return False
-        box[corner, X], box[corner, Y] = shapes.pixel_of(x + u), shapes.pixel_of(y + v)
-    return True
+def _corners(
+    canvas: Canvas, view: _View, pose: Any, history: Array, turns: Any, sizes: Array, number: Any
+) -> Any:
+    """Whether a box may be in sight and can be drawn, and the columns and rows of its corners."""
+    x, y = _projected(view, pose, history[X, number], history[Y, number])
+    ahead, aside, cos, sin = sizes[0, number], sizes[1, number], turns[0][number], turns[1][number]
+    unit = 1 << shapes.FRACTION_BITS
+    reach = abs(ahead) + abs(aside) + _MARGIN_PIXELS * unit
+    is_seen = (-reach < x) & (x < canvas.width * unit + reach) & (history[scene.VALID, number] > 0)
+    is_seen &= (-reach < y) & (y < canvas.height * unit + reach)
+    a, b = _corner(x, y, -ahead, -aside, cos, sin), _corner(x, y, ahead, -aside, cos, sin)
+    c, d = _corner(x, y, ahead, aside, cos, sin), _corner(x, y, -ahead, aside, cos, sin)
+    is_seen &= a[0] & b[0] & c[0] & d[0]
+    return is_seen, (a[1], b[1], c[1], d[1]), (a[2], b[2], c[2], d[2])
+
+
+@lean_jit(inline=True)
+def _corner(x: float, y: float, dx: Any, dy: Any, cos: Any, sin: Any) -> Any:
+    """Whether it can be drawn, and its int32 column and row."""
+    u, v = turned(dx, dy, cos, sin)
+    is_drawable = _is_drawable(x + u, y + v)
+    column, row = np.int32(x + u if is_drawable else 0.0), np.int32(y + v if is_drawable else 0.0)
+    return is_drawable, shapes.narrow_pixel_of(column), shapes.narrow_pixel_of(row)
 
 
 @lean_jit(inline=True)

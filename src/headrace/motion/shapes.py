@@ -131,8 +131,8 @@ def plan_segments(canvas: Canvas, xs: Array, ys: Array, is_subpixel: bool, plan:
     """
     right, bottom = np.int32(canvas.width - 1), np.int32(canvas.height - 1)
     for point in range(len(xs) - 1):
-        x0, y0 = _narrow_pixel_of(xs[point]), _narrow_pixel_of(ys[point])
-        x1, y1 = _narrow_pixel_of(xs[point + 1]), _narrow_pixel_of(ys[point + 1])
+        x0, y0 = narrow_pixel_of(xs[point]), narrow_pixel_of(ys[point])
+        x1, y1 = narrow_pixel_of(xs[point + 1]), narrow_pixel_of(ys[point + 1])
         low_x, high_x, low_y, high_y = min(x0, x1), max(x0, x1), min(y0, y1), max(y0, y1)
         is_hidden = (min(high_x, high_y) < 0) | (low_x > right) | (low_y > bottom)
         is_hidden |= min(xs[point], xs[point + 1]) == NOWHERE
@@ -148,7 +148,7 @@ def plan_segments(canvas: Canvas, xs: Array, ys: Array, is_subpixel: bool, plan:
 
 
 @lean_jit(inline=True)
-def _narrow_pixel_of(position: Any) -> Any:
+def narrow_pixel_of(position: Any) -> Any:
     """`pixel_of` from int32 to int32, with no sum that could overflow."""
     return np.int32(np.int32((position >> (FRACTION_BITS - 1)) + 1) >> 1)
 

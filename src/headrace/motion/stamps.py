@@ -13,8 +13,10 @@ import numpy as np
 from headrace.core.jit import lean_jit
 from headrace.core.types import Array
 from headrace.motion.shapes import Canvas, draw_box
-from headrace.ops.bits import trailing_zeros
+from headrace.ops.lanes import Lanes, Memory, vector_code
 from headrace.ops.words import unsigned
+
+NO_SHAPE = 0
 
 _SIDE_BITS = 3
 _SIDE = 1 << _SIDE_BITS
@@ -27,9 +29,11 @@ class Stamps(NamedTuple):
 
     Attributes:
         known: int64 (slots, 2): a shape, which is its corners packed into a word, and its pattern.
+        lines: uint32 (256, 8): the bits of each byte.
     """
 
     known: Array
+    lines: Array
     canvas: Canvas
     corners: Array
     sides: Array
@@ -40,39 +44,54 @@ def new_stamps(is_transposed: bool) -> Stamps:
     known = np.zeros((1 << _SLOT_BITS, 2), np.int64)
     steps = (_SIDE, 1) if is_transposed else (1, _SIDE)
     canvas = Canvas(np.zeros(_SIDE * _SIDE, np.uint32), _SIDE, _SIDE, *steps)
-    return Stamps(known, canvas, np.empty((4, 2), np.int64), np.empty((4, 4), np.int64))
+    bits = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little")
+    lines = bits.reshape(-1, _SIDE).astype(np.uint32)
+    return Stamps(known, lines, canvas, np.empty((4, 2), np.int64), np.empty((4, 4), np.int64))
 
 
-@lean_jit
-def stamp_box(canvas: Canvas, corners: Array, mark: Any, stamps: Stamps) -> None:
-    """`draw_box`, with the same result."""
-    left = min(corners[0, 0], corners[1, 0], corners[2, 0], corners[3, 0])
-    top = min(corners[0, 1], corners[1, 1], corners[2, 1], corners[3, 1])
-    shape, reach = 1, 0
-    for corner in range(4):
-        x, y = corners[corner, 0] - left, corners[corner, 1] - top
-        stamps.corners[corner, 0], stamps.corners[corner, 1] = x, y
-        shape = (shape << _SIDE_BITS | x) << _SIDE_BITS | y
-        reach |= x | y
-    fits = 0 <= left <= canvas.width - _SIDE and 0 <= top <= canvas.height - _SIDE
-    if reach >= _SIDE or not fits:
-        draw_box(canvas, corners, mark, stamps.sides)
-        return
-    pattern = _pattern(stamps, shape)
-    first, line_step = left * canvas.x_step + top * canvas.y_step, max(canvas.x_step, canvas.y_step)
-    while pattern:
-        bit = trailing_zeros(pattern)
-        line, along = bit >> _SIDE_BITS, bit & (_SIDE - 1)
-        canvas.words[unsigned(first + line * line_step + along)] |= mark
-        pattern &= pattern - 1
+@lean_jit(inline=True)
+def shape_of(canvas: Canvas, xs: Any, ys: Any) -> tuple[Any, Any]:
+    """A box's shape, or `NO_SHAPE` if it is large or near a border; and its stamp's first word.
+
+    `xs` and `ys` are the pixels of its corners, as tuples. It has no branches, so loops vectorise.
+    """
+    left, top = min(xs[0], xs[1], xs[2], xs[3]), min(ys[0], ys[1], ys[2], ys[3])
+    right, bottom = max(xs[0], xs[1], xs[2], xs[3]), max(ys[0], ys[1], ys[2], ys[3])
+    fits = (right - left < _SIDE) & (bottom - top < _SIDE) & (min(left, top) >= 0)
+    fits &= (left <= canvas.width - _SIDE) & (top <= canvas.height - _SIDE)
+    shape = _with_corner(_with_corner(1, xs[0] - left, ys[0] - top), xs[1] - left, ys[1] - top)
+    shape = _with_corner(_with_corner(shape, xs[2] - left, ys[2] - top), xs[3] - left, ys[3] - top)
+    return shape if fits else NO_SHAPE, left * canvas.x_step + top * canvas.y_step
+
+
+@lean_jit(inline=True)
+def _with_corner(shape: Any, x: Any, y: Any) -> Any:
+    return (shape << _SIDE_BITS | x) << _SIDE_BITS | y
+
+
+@lean_jit(inline=True)
+def stamp_box(canvas: Canvas, shape: int, first: int, mark: int, stamps: Stamps) -> None:
+    """`draw_box` for what `shape_of` gave, with the same result."""
+    pattern, line_step = _pattern(stamps, shape), max(canvas.x_step, canvas.y_step)
+    for line in range(_SIDE):
+        bits = pattern >> line * _SIDE & 0xFF
+        _mark_line(canvas.words, first + line * line_step, stamps.lines, bits * _SIDE, mark)
+
+
+@vector_code
+def _mark_line(words: Memory, first: Lanes, lines: Memory, line: Lanes, mark: Lanes) -> None:
+    marks = lines.load(line, _SIDE) * mark.to(words.element)
+    words.store(first, words.load(first, _SIDE) | marks)
 
 
 @lean_jit(inline=True)
 def _pattern(stamps: Stamps, shape: int) -> Any:
-    """Bit i is word i of the small canvas once `stamps.corners` is drawn on it."""
+    """Bit i is word i of the small canvas once the shape is drawn on it."""
     slot = unsigned((shape * _HASH_FACTOR & 0xFFFFFFFF) >> (32 - _SLOT_BITS))
     if stamps.known[slot, 0] == shape:
         return stamps.known[slot, 1]
+    for place in range(8):
+        stamps.corners[place // 2, place % 2] = shape >> (7 - place) * _SIDE_BITS & (_SIDE - 1)
     draw_box(stamps.canvas, stamps.corners, np.uint32(1), stamps.sides)
     pattern: Any = 0
     for bit in range(_SIDE * _SIDE):
