@@ -23,8 +23,14 @@ def test_each_row_comes_from_its_offset(file):
     np.testing.assert_array_equal(out.reshape(4, 6), starts[:, None] + np.arange(6))
 
 
+def test_rows_go_to_their_positions(file):
+    out = np.full(6, -1, np.int32)
+    file.read_many(np.array([8, 12, 16, 0]), out, np.array([1, 2, 4, 0]))
+    assert out.tolist() == [0, 2, 3, -1, 4, -1]
+
+
 def test_rows_that_came_short_are_read_again(file, monkeypatch):
-    monkeypatch.setattr(pread, "read_rows", lambda descriptor, offsets, rows: 0)
+    monkeypatch.setattr(pread, "read_rows", lambda *arguments: 0)
     out = np.full(2, -1, np.int32)
     file.read_many(np.array([40, 8]), out)
     assert out.tolist() == [10, 2]
@@ -33,7 +39,7 @@ def test_rows_that_came_short_are_read_again(file, monkeypatch):
 def test_the_kernel_stops_at_a_short_read(file):
     with file.open() as stream:
         offsets, rows = np.array([0, 3998, 0]), np.empty((3, 4), np.uint8)
-        assert pread.read_rows(stream.fileno(), offsets, rows) == 1
+        assert pread.read_rows(stream.fileno(), offsets, rows, np.arange(3)) == 1
 
 
 @pytest.mark.parametrize("offset", [-4, 3997])

@@ -107,15 +107,16 @@ class File:
         except OSError as error:
             raise _unreadable(error, self.path) from error
 
-    def read_many(self, offsets: Array, out: Array) -> None:
+    def read_many(self, offsets: Array, out: Array, positions: Array | None = None) -> None:
         """Fill each row of a C-contiguous (n, ...) array with the bytes from its offset on.
 
+        `positions` names the rows to fill, if not all.
         Unlike a loop over `read_into`, it does not queue for the GIL again after every row.
         """
         from headrace.io.pread import read_rows  # Numba is slow to import.
 
-        rows = self._rows(offsets, out)
-        if rows.size == 0:
+        rows, positions = self._rows(offsets, out, positions)
+        if rows.size == 0 or len(offsets) == 0:
             return
         offsets = np.ascontiguousarray(offsets, np.int64)
         first, end = int(offsets.min()), int(offsets.max()) + rows.shape[1]
@@ -123,8 +124,8 @@ class File:
         with reading(self.path):
             handle = self._checked_handle(end)
         # A read that failed or came short is made again, which finishes it or words the error.
-        for row in range(read_rows(handle.descriptor, offsets, rows), len(rows)):
-            self.read_into(int(offsets[row]), rows[row])
+        for row in range(read_rows(handle.descriptor, offsets, rows, positions), len(offsets)):
+            self.read_into(int(offsets[row]), rows[positions[row]])
 
     def read_ranges(self, spans: Sequence[tuple[int, int]]) -> list[Array]:
         """A uint8 array for each (start, stop). Neighbours are read at once, and share memory."""
@@ -190,10 +191,11 @@ class File:
         return self._probes
 
     @staticmethod
-    def _rows(offsets: Array, out: Array) -> Array:
-        if not out.flags.c_contiguous or len(offsets) != len(out):
+    def _rows(offsets: Array, out: Array, positions: Array | None) -> tuple[Array, Array]:
+        positions = np.arange(len(out)) if positions is None else positions
+        if not out.flags.c_contiguous or len(offsets) != len(positions):
             raise ValueError("Reading needs a C-contiguous array with one row for each offset.")
-        return out.reshape(len(out), out.size // max(len(out), 1)).view(np.uint8)
+        return out.reshape(len(out), out.size // max(len(out), 1)).view(np.uint8), positions
 
     def _checked_handle(self, end: int) -> _Handle:
         handle = _open_files.get(self.stamp)

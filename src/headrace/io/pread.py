@@ -21,18 +21,22 @@ _pread = types.ExternalFunction(
 
 
 @jit
-def read_rows(descriptor: int, offsets: Array, rows: Array) -> int:
-    """Fill uint8 (n, size) `rows` from `offsets`; returns how many are sure to be whole.
+def read_rows(descriptor: int, offsets: Array, rows: Array, positions: Array) -> int:
+    """Fill uint8 (n, size) `rows[positions]` from `offsets`; returns how many are sure to be whole.
 
-    Rows that follow one another in the file are read in one call.
+    Rows that follow one another in the file and in `rows` are read in one call.
     """
-    count, size = rows.shape
+    count, size = len(offsets), rows.shape[1]
     first = 0
     for stop in range(1, count + 1):
-        if stop < count and offsets[stop] == offsets[stop - 1] + size:
+        if (
+            stop < count
+            and offsets[stop] == offsets[stop - 1] + size
+            and positions[stop] == positions[stop - 1] + 1
+        ):
             continue
         length = (stop - first) * size
-        if _pread(descriptor, rows[first].ctypes.data, length, offsets[first]) != length:
+        if _pread(descriptor, rows[positions[first]].ctypes.data, length, offsets[first]) != length:
             break
         first = stop
     return first

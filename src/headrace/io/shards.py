@@ -221,15 +221,15 @@ class Shard:
         """One block as a view of `mapping`, which is all the bytes of the file."""
         return self._values(name, number, mapping[slice(*self._span(name, number))])
 
-    def read_rows(self, name: str, rows: Array, out: Array) -> None:
-        """Fill the C-contiguous `out` with some rows of an uncompressed field of a fixed shape."""
+    def read_rows(self, name: str, rows: Array, out: Array, positions: Array) -> None:
+        """Set `out[positions]`, in a C-contiguous array, to uncompressed rows of a fixed shape."""
         *_, block_rows, row_bytes = self._sizes[name]
         blocks, within = np.divmod(rows, block_rows)
-        self.file.read_many(self._starts[name][blocks] + within * row_bytes, out)
+        self.file.read_many(self._starts[name][blocks] + within * row_bytes, out, positions)
         unchecked = self._unchecked[name][blocks]
         if block_rows == 1:
-            for row in unchecked.nonzero()[0].tolist():
-                self._check_block(name, int(blocks[row]), _bytes_of(out[row : row + 1]))
+            for block, row in zip(blocks[unchecked].tolist(), positions[unchecked], strict=True):
+                self._check_block(name, block, _bytes_of(out[row : row + 1]))
             return
         numbers = sorted(set(blocks[unchecked].tolist()))
         for start in range(0, len(numbers), self._blocks_at_once):

@@ -101,7 +101,7 @@ class StoredTable(Source):
                 return shard.mapped_block(name, block, _mapping(shard, context))[within, ...]
             if self.spec[name].variable_axis is None:
                 out = context.scratch((1, *stored_shape(self.spec[name])), self.spec[name].dtype)
-                shard.read_rows(name, np.array([row]), out)
+                shard.read_rows(name, np.array([row]), out, np.arange(1))
                 return out[0, ...]
         return self._blocks(shard, name, [block], context)[0][within, ...]
 
@@ -159,12 +159,12 @@ class StoredTable(Source):
     def _read_rows(
         self, shard: Shard, name: str, rows: Array, out: Array, positions: Array, context: Context
     ) -> None:
-        """Write a shard's `rows` to `out[positions]`, which are rising."""
-        if out.flags.c_contiguous and positions[-1] - positions[0] == len(rows) - 1:
-            shard.read_rows(name, rows, out[positions[0] : positions[-1] + 1])
+        """Write a shard's `rows` to `out[positions]`."""
+        if out.flags.c_contiguous:
+            shard.read_rows(name, rows, out, positions)
         else:
             values = context.scratch((len(rows), *out.shape[1:]), out.dtype)
-            shard.read_rows(name, rows, values)
+            shard.read_rows(name, rows, values, np.arange(len(rows)))
             out[positions] = values
 
     def _take_from_blocks(

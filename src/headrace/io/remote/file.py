@@ -88,16 +88,16 @@ class RemoteFile(File):
         blocks = ranges.blocks_of(spans, _DISK_BLOCK_BYTES, self.size)
         return ranges.gather(spans, blocks, functools.partial(self._through_disk, disk))
 
-    def read_many(self, offsets: Array, out: Array) -> None:
-        rows = self._rows(offsets, out)
+    def read_many(self, offsets: Array, out: Array, positions: Array | None = None) -> None:
+        rows, positions = self._rows(offsets, out, positions)
         size = rows.shape[1]
         if size >= self._bytes_at_once:
-            for offset, row in zip(offsets.tolist(), rows, strict=True):
-                self.read_into(offset, row)
+            for offset, row in zip(offsets.tolist(), positions.tolist(), strict=True):
+                self.read_into(offset, rows[row])
             return
-        for first, last in ranges.split([(0, len(rows))], self._bytes_at_once // max(size, 1)):
+        for first, last in ranges.split([(0, len(offsets))], self._bytes_at_once // max(size, 1)):
             spans = [(offset, offset + size) for offset in offsets[first:last].tolist()]
-            for row, values in enumerate(self.read_ranges(spans), first):
+            for row, values in zip(positions[first:last], self.read_ranges(spans), strict=True):
                 rows[row] = values
 
     def view(self, offset: int, size: int, *, mapped: bool = True) -> Array:
