@@ -5,8 +5,10 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import math
 import os
 import threading
+import time
 import weakref
 
 from headrace.core.batches import BatchMaker, Draft
@@ -84,6 +86,7 @@ class Prefetcher:
         self._workers = context.workers = Workers(threads, self._claim)
         self._workers.count_when_waiting = waiting_threads
         self._is_waiting = False
+        self._row_cpu_seconds = math.inf
         maker.pool.on_release = self._workers.wake
         self._divide_memory()
 
@@ -187,10 +190,12 @@ class Prefetcher:
 
     def _fill(self, job: _Job, start: int, stop: int) -> None:
         assert job.draft is not None
+        began = time.thread_time()
         try:
             self.maker.fill(job.draft, start, stop)
         except BaseException as error:
             job.errors[start] = error
+        self._row_cpu_seconds = (time.thread_time() - began) / (stop - start)
         with self._lock:
             job.filled += stop - start
             if job.filled < job.claimed:
@@ -251,6 +256,9 @@ class Prefetcher:
         if seconds is None:
             return 1
         rows = max(1, int(_TASK_SECONDS / max(seconds, 1e-9)))
+        # Queueing for the GIL looks like work, and would make ranges shorter and hand-overs more.
+        share = -(-self.maker.schedule.batch_size // self.threads)
+        rows = max(rows, min(share, int(_TASK_SECONDS / max(self._row_cpu_seconds, 1e-9))))
         if self._is_waiting:
             batches = min(self._batches - 1, _BATCHES_SHARED_WHEN_WAITING)
             rows = max(rows, batches * self.maker.schedule.batch_size // self.threads)
