@@ -9,7 +9,10 @@ import numpy as np
 from headrace.core.jit import helper, jit
 from headrace.core.types import Array
 from headrace.ops.brief import holds_gil_when_brief
-from headrace.ops.lanes import FLOAT, RUN, WORD, Lanes, Memory, vector_code
+from headrace.ops.lanes import FLOAT, WORD, Lanes, Memory, vector_code
+
+# Looking up among more would take AVX-512, and be slow without it.
+_LANES = 8
 
 
 @holds_gil_when_brief
@@ -47,10 +50,10 @@ def resize_plane(plane: Array, taps: Any, out: Array, start: int) -> None:
     """In a kernel: resize (height, width) into float32 `out`, from the flat position `start` on."""
     (above, below, downward), (left, right, rightward) = taps
     source_width, width, one = plane.shape[1], len(left), np.float32(1)
-    for block in range(0, width, RUN):
-        first = max(0, min(block, width - RUN))
-        window = min(left[first], source_width - RUN)
-        if width >= RUN and window >= 0 and right[first + RUN - 1] < window + RUN:
+    for block in range(0, width, _LANES):
+        first = max(0, min(block, width - _LANES))
+        window = min(left[first], source_width - _LANES)
+        if width >= _LANES and window >= 0 and right[first + _LANES - 1] < window + _LANES:
             # When enlarging, one vector of the source has every column that these outputs take.
             for y in range(len(above)):
                 rows = above[y] * source_width + window, below[y] * source_width + window
@@ -59,7 +62,7 @@ def resize_plane(plane: Array, taps: Any, out: Array, start: int) -> None:
             continue
         for y in range(len(above)):
             top, bottom, weight = plane[above[y]], plane[below[y]], downward[y]
-            for x in range(block, min(block + RUN, width)):
+            for x in range(block, min(block + _LANES, width)):
                 near = (one - weight) * np.float32(top[left[x]])
                 near += weight * np.float32(bottom[left[x]])
                 far = (one - weight) * np.float32(top[right[x]])
@@ -81,8 +84,8 @@ def _mix(
     out: Memory,
     place: Lanes,
 ) -> None:
-    upper, lower = (plane.load(start, RUN).to(FLOAT) for start in (top, bottom))
+    upper, lower = (plane.load(start, _LANES).to(FLOAT) for start in (top, bottom))
     row = upper * (downward * -1 + 1) + lower * downward
-    near, far = (row.look_up(side.load(first, RUN) - window.to(WORD)) for side in (left, right))
-    weights = rightward.load(first, RUN)
+    near, far = (row.look_up(side.load(first, _LANES) - window.to(WORD)) for side in (left, right))
+    weights = rightward.load(first, _LANES)
     out.store(place, near * (weights * -1 + 1) + far * weights)
