@@ -166,7 +166,7 @@ def two_cores(folder, kind, scans):
     *_, (peer_name, peer) = scan_peers(root, kind, 4 if kind == "contiguous" else 2).items()
     (limit_name, one), (_, other) = limit(root, kind), limit(root, kind)
     with harness.cores(2):
-        rounds = [[steady_rate(source, scans, count) for count in (1, 2)] for _ in range(3)]
+        rounds = [[steady_rate(source, scans, count) for count in (1, 2)] for _ in range(5)]
         most = harness.rate(harness.together([one, other]), 3)
         workers = torch.utils.data.DataLoader(peer, None, num_workers=2, persistent_workers=True)
         theirs = harness.rate(lambda: sum(1 for _ in workers), 1)
