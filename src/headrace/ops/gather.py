@@ -13,6 +13,7 @@ memcpy = types.ExternalFunction("memcpy", types.uintp(types.uintp, types.uintp, 
 """In a kernel: (target, source, size), by address."""
 
 # Copying less than this takes a few microseconds, which is not worth giving up the GIL for.
+# The bound is far below that of `ops.brief`, since mapped rows may have to come from the disk.
 _BRIEF_BYTES = 1 << 16
 # In longer rows, the processor's own fetching ahead does as well.
 _SHORT_ROW_BYTES = 1 << 13
