@@ -15,7 +15,8 @@ from headrace.core.kernel_cache import KernelCache, closure_values
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_HELPER_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_HELPER_OPTIONS = {**_OPTIONS, "_nrt": False}
 
 
 @overload
@@ -40,7 +41,7 @@ def jit(function: Any = None, /, *, inline: bool = False, hold_gil: bool = False
             # processes compiled would otherwise be linked to each other's code.
             variant = hashlib.sha256(closure_values(python_function).encode()).hexdigest()[:12]
             python_function.__qualname__ += f"_{variant}"
-        options: dict[str, Any] = {"nogil": not hold_gil, "error_model": "numpy"}
+        options: dict[str, Any] = {"nogil": not hold_gil, **_OPTIONS}
         kernel: Any = numba.njit(forceinline=inline, **options)(python_function)
         if hasattr(kernel, "_cache"):  # Absent under NUMBA_DISABLE_JIT.
             kernel._cache = KernelCache(python_function)

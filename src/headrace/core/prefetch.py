@@ -21,7 +21,7 @@ from headrace.core.workers import ThreadedContext, Work, Workers
 # Handing over a range of rows costs tens of microseconds; this keeps that under a few percent.
 _TASK_SECONDS = 0.004
 # Batches that are quicker than a hand-over between threads are made by the consumer itself.
-_INLINE_SECONDS = 0.00004
+_INLINE_SECONDS = 0.00015
 # Looking further ahead than this smooths no more stalls, and spills the processor's cache.
 _AHEAD_BYTES = 8 << 20
 _MOST_BATCHES_AHEAD = 16
