@@ -84,7 +84,7 @@ def epochs(name, folder):
         threads = 0 if cores == 1 else cores
         with harness.cores(cores), hr.Loader(source, BATCH, shuffle=True, threads=threads) as kept:
             first = functools.partial(harness.drain, source, BATCH, shuffle=True, threads=threads)
-            limit = vision.on_threads(functools.partial(_bare_epoch, name, paths), cores)
+            limit = harness.together(_bare_epoch(name, paths) for _ in range(cores))
             targets = FIRST_EPOCH_TARGETS[name]
             yield from _row(
                 f"{title}, first epoch", first, first_peers, (first_limit, limit), targets, cores
@@ -92,7 +92,7 @@ def epochs(name, folder):
             harness.epoch_samples(kept)
             batches = itertools.chain.from_iterable(itertools.repeat(kept))
             later = vision.for_seconds(lambda b=batches: next(b)["frames"], TURN_SECONDS)
-            limit = vision.on_threads(functools.partial(_bare_copies, len(source)), cores)
+            limit = harness.together(_bare_copies(len(source)) for _ in range(cores))
             targets = LATER_EPOCHS_TARGETS[name]
             yield from _row(
                 f"{title}, later epochs", later, later_peers, ("memcpy", limit), targets, cores

@@ -95,19 +95,18 @@ def memcpy(size: int, units: float, threads: int = 1) -> Work:
     """Work for `rates`: a copy of `size` bytes, one part a thread, which counts as `units`."""
     import numpy as np
 
-    sources, targets = (np.array_split(np.ones(size, np.uint8), threads) for _ in range(2))
-    each = map if threads == 1 else concurrent.futures.ThreadPoolExecutor(threads).map
+    def part() -> Work:
+        source, target = (np.ones(size // threads, np.uint8) for _ in range(2))
+        return lambda: np.copyto(target, source) or units / threads
 
-    def work() -> float:
-        list(each(np.copyto, targets, sources))
-        return units
-
-    return work
+    return together(part() for _ in range(threads))
 
 
 def together(works: Iterable[Work]) -> Work:
     """Work for `rates`: several that release the GIL, each on a thread of its own."""
     works = list(works)
+    if len(works) == 1:
+        return works[0]
     threads = concurrent.futures.ThreadPoolExecutor(len(works))
     return lambda: sum(threads.map(lambda work: work(), works))
 

@@ -127,7 +127,7 @@ def _rows(workload, source, batch_size, datasets, dali, limit, targets):
                 in_loaders = {name: vision.batches(*peer) for name, peer in peers.items()}
                 _check_alike(ours, in_loaders | others)
             works = {name: vision.for_seconds(each, TURN_SECONDS) for name, each in others.items()}
-            works[limit[0]] = vision.on_threads(limit[1], cores)
+            works[limit[0]] = harness.together(limit[1]() for _ in range(cores))
             ours = vision.for_seconds(ours, cores * TURN_SECONDS)
             rates = vision.rates(ours, peers, works, cores, cores * TURN_SECONDS, ROUNDS)
         yield from vision.comparisons(workload, rates, limit[0], targets, cores)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -76,19 +75,6 @@ def pixel_maps(rng, count, side, padding, flip, degrees):
     y += top
     outside |= np.maximum(x.view(np.uint16), y.view(np.uint16)) >= side
     return np.where(outside, side * side, y * side + x).reshape(count, -1).astype(np.intp)
-
-
-def on_threads(make_work, count):
-    """Work for `harness.rates`: `count` results of `make_work`, each on a thread of its own."""
-    works = [make_work() for _ in range(count)]
-    if count == 1:
-        return works[0]
-
-    def work():
-        with ThreadPoolExecutor(count) as pool:
-            return sum(pool.map(lambda each: each(), works))
-
-    return work
 
 
 def for_seconds(next_batch, seconds, least=1):
