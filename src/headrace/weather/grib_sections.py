@@ -11,6 +11,8 @@ _HEAD_BYTES = {1: 8, 2: 16}
 # Edition 1 counts longer messages in another unit.
 _LONGEST_IN_EDITION_1 = 1 << 23
 _HAS_GRID, _HAS_BITMAP = 0x80, 0x40
+# In edition 1, the bytes that each section has at least.
+_PRODUCT_HEAD, _GRID_HEAD, _BITMAP_HEAD, _DATA_HEAD = 28, 26, 6, 11
 _GRID, _PACKING, _DATA = 3, 5, 7
 # In edition 2, the sections that may follow each one. A message can hold several fields.
 _FOLLOWING = {0: (1,), 1: (2, 3), 2: (3,), 3: (4,), 4: (5,), 5: (6,), 6: (7,), 7: (2, 3, 4)}
@@ -43,11 +45,17 @@ def check_messages(stream: BinaryIO) -> None:
 
 def _fills_edition_1(stream: BinaryIO, position: int, end: int) -> bool:
     flags = _number(stream, position + 7, 1)
-    for _ in range(2 + bool(flags & _HAS_GRID) + bool(flags & _HAS_BITMAP)):
-        length = _number(stream, position, 3)
-        if length < _SHORTEST_SECTION:
+    heads = [_PRODUCT_HEAD] + [_GRID_HEAD] * bool(flags & _HAS_GRID)
+    heads += [_BITMAP_HEAD] * bool(flags & _HAS_BITMAP) + [_DATA_HEAD]
+    for head in heads:
+        start, length = position, _number(stream, position, 3)
+        if length < head:
             return False
         position += length
+    # ecCodes would allocate for a negative number of values.
+    unused_bits, bits_a_value = _number(stream, start + 3, 1) & 0xF, _number(stream, start + 10, 1)
+    if bits_a_value and unused_bits > 8 * (length - _DATA_HEAD):
+        return False
     return position <= end  # Some writers pad.
 
 
