@@ -1,10 +1,12 @@
 # Each target sets up what it needs in .venv. Choose the interpreter with PYTHON=python3.13.
 PYTHON ?= python3
 VENV ?= .venv
+PEERS ?= build/peers
+BENCH_DATA ?= build/bench-data
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test test-heavy test-all lint wheel clean
+.PHONY: demo test test-heavy test-all lint wheel bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/headrace demo
@@ -30,8 +32,14 @@ wheel: $(VENV)/.base
 	&& diff --recursive --exclude __pycache__ "$(CURDIR)/src/headrace" venv/lib/*/site-packages/headrace \
 	&& HEADRACE_CACHE="$$scratch/cache" venv/bin/headrace demo
 
+# The peers need their own environment. BENCH="weather mri" runs only those modules.
+bench: export PATH := $(CURDIR)/build/rclone/bin:$(PATH)
+bench: $(PEERS)/.installed
+	-.ci/install-rclone
+	$(PEERS)/bin/python -m benchmarks --data $(BENCH_DATA) $(BENCH)
+
 clean:
-	rm -rf $(VENV) headrace-demo
+	rm -rf $(VENV) build headrace-demo
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -48,4 +56,10 @@ $(VENV)/.heavy: $(VENV)/.test tests/requirements-heavy.txt
 
 $(VENV)/.lint: $(VENV)/.test
 	$(INSTALL) --editable ".[lint]"
+	touch $@
+
+$(PEERS)/.installed: pyproject.toml $(wildcard benchmarks/peers/*.txt)
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --editable ".[test]" -r benchmarks/peers/requirements.txt
+	$(PEERS)/bin/pip install --quiet --no-deps -r benchmarks/peers/requirements-no-deps.txt
 	touch $@
