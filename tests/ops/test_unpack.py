@@ -29,6 +29,7 @@ def test_unpacking_equals_numpy_bit_for_bit(stored_type, out_type):
         whole[0, 0, :3] = np.nan, np.inf, -np.inf
     packings = [
         Packing(dtype),
+        Packing(dtype, missing=(7,)),
         Packing(dtype, -0.0123456789, 271.3, missing=(7, 0)),
         Packing(dtype, float(np.float32(0.1)), float(np.float32(3.3)), single=True),
     ]
@@ -48,6 +49,41 @@ def test_unpacking_equals_numpy_bit_for_bit(stored_type, out_type):
                 expected = reference(stored, packing, scores, nan).astype(out.dtype)
                 np.testing.assert_array_equal(out.astype("f4"), expected.astype("f4"))
                 assert not canvas[:, :, :margin].any()
+
+
+def assert_same_scores(values, mean, deviation):
+    stored, scores = values[None, None], np.array([[mean, deviation]])
+    out = np.empty_like(stored)
+    unpack_into(out, stored, scores=scores, stream=True)
+    with np.errstate(all="ignore"):
+        expected = stored.copy()
+        expected -= scores[0, :1]
+        expected /= scores[0, 1:]
+    expected[np.isnan(expected)] = np.nan
+    assert np.array_equal(out.view("u4"), expected.view("u4")), (mean, deviation)
+
+
+def test_scores_beside_a_tie_round_as_in_float64():
+    rng = np.random.default_rng(0)
+    for _ in range(400):
+        value, below = np.float32(rng.normal(size=2) * 10.0 ** rng.integers(-2, 5, 2))
+        tie = (float(below) + float(np.nextafter(below, np.float32(np.inf)))) / 2
+        near = tie * (1 + rng.choice([-1, 0, 1]) * 2.0 ** -rng.integers(40, 54))
+        values = np.full(64, value)
+        assert_same_scores(values, float(value) - near, 1.0)
+        assert_same_scores(values, 0.0, abs(float(value) / near))
+
+
+@pytest.mark.parametrize("mean", [0.0, -0.0, 278.0, 0.1, -100_957.49, 1e-9, 1e-42, 3e38, np.nan])
+def test_scores_of_any_float32_are_those_of_float64(mean):
+    rng = np.random.default_rng(0)
+    # Each line has one exponent, so that an extreme value does not hide its neighbours' faults.
+    bits = np.arange(512, dtype="u4").repeat(64) << 23 | rng.integers(1 << 23, size=512 * 64)
+    beside_mean = np.float32(mean).view("u4") + np.arange(4096, dtype="u4")
+    special = np.float32([0, -0.0, np.inf, -np.inf, np.finfo("f4").max, 1e-45]).repeat(64)
+    values = np.concatenate([bits.astype("u4").view("f4"), beside_mean.view("f4"), special])
+    for deviation in (1.0, 0.2, 1331.7, 2.0**-24, 1e-30, 1e12, 1e40, 0.0, -3.3):
+        assert_same_scores(values, mean, deviation)
 
 
 def test_shapes_that_differ_are_refused():

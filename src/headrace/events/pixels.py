@@ -174,7 +174,7 @@ def _blend_runs(
 
     def add_run(pixels: Lanes, run: Lanes) -> Lanes:
         shift = runs[first + run]
-        return wanted.where_equal(shift, source.load(start + shift.to(LONG), RUN), pixels)
+        return wanted.equals(shift).choose(source.load(start + shift.to(LONG), RUN), pixels)
 
     pixels = count.fold(filled(FLOAT, RUN, 0), add_run)
-    out.store(place, flip.where_equal(0, pixels, pixels.reversed()))
+    out.store(place, flip.equals(0).choose(pixels, pixels.reversed()))

@@ -71,10 +71,16 @@ def stream_line(typing_context: Any, target: Any, source: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         line = ir.VectorType(ir.IntType(32), LINE_BYTES // 4).as_pointer()
         values = builder.load(builder.inttoptr(arguments[1], line), align=1)
-        store = builder.store(values, builder.inttoptr(arguments[0], line), align=LINE_BYTES)
-        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        stream_vector(builder, values, arguments[0])
 
     return types.void(types.intp, types.intp), generate
+
+
+def stream_vector(builder: Any, values: Any, address: Any) -> None:
+    """For intrinsics: `stream_line` from a vector of 64 bytes."""
+    pointer = builder.inttoptr(address, values.type.as_pointer())
+    store = builder.store(values, pointer, align=LINE_BYTES)
+    store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
 
 
 @define_intrinsic

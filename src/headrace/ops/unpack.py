@@ -22,12 +22,11 @@ from headrace.ops.bits import (
     stack_memory,
 )
 from headrace.ops.cast import narrowed, storage, stream_copy
+from headrace.ops.scores import AHEAD_BYTES, LINE_VALUES, score_lines
 
 # Each step runs over a block that stays in the first-level cache, so memory is crossed only once.
 _BLOCK = 256
 _BLOCK_BYTES = 8 * _BLOCK
-# The processor does not read ahead by itself while it works on a block, or across pages.
-_AHEAD_BYTES = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,12 +142,12 @@ def _unpack(
     scale, offset, nan = numbers
     is_scored = scores.shape[0] > 0
     is_packed = scale != 1.0 or offset != 0.0
-    # Float32 is normalised straight from where it lies. Swapping its bytes and comparing it with
-    # one missing value then cost nothing, since the loop waits for the division anyway.
+    # Float32 is normalised straight from where it lies, even if swapped or with a missing value.
     is_float32 = source_type.itemsize == 4 and source_type.dtype.type(0.5) != 0
     is_direct = is_float32 and not is_packed and missing.shape[0] <= 1
     is_marked = is_direct and missing.shape[0] == 1
-    form = (is_direct and swapped, is_marked, np.uint32(missing[0] if is_marked else 0))
+    mark = np.uint32(missing[0] if is_marked else 0)
+    form = (is_direct and swapped, is_marked, mark, np.float32(nan))
     native = stack_memory(_BLOCK_BYTES)
     decoded = stack_memory(_BLOCK_BYTES)
     finished = stack_memory(_BLOCK_BYTES)
@@ -160,9 +159,15 @@ def _unpack(
             left = shape[2]
             while left > 0:
                 # A short first block puts all the others on whole cache lines.
-                count = min(left, _BLOCK - writing % LINE_BYTES // target_type.itemsize)
-                for ahead in range(0, count * source_type.itemsize, LINE_BYTES):
-                    prefetch(reading + _AHEAD_BYTES + ahead)
+                lead = -writing % LINE_BYTES // target_type.itemsize
+                count = min(left, lead or _BLOCK)
+                by_lines, done, has_holes = target_type.itemsize == 4 and not lead, 0, False
+                if by_lines and is_direct:
+                    done, has_holes = score_lines(reading, writing, left, form, score, stream)
+                    # Where it stops soon, it would probably do so again.
+                    count = min(left, done + (_BLOCK if done < _BLOCK else LINE_VALUES))
+                for ahead in range(done * 4, count * source_type.itemsize, LINE_BYTES):
+                    prefetch(reading + AHEAD_BYTES + ahead)
                 if not is_direct:
                     raw, values = _at(reading, count, missing), _at(decoded, count, _FLOAT32_TYPE)
                     if swapped:
@@ -171,16 +176,20 @@ def _unpack(
                             turned[i] = byte_swapped(raw[i])
                     stored = _at(native if swapped else reading, count, source_type)
                     _decode(stored, is_packed, single, scale, offset, values)
-                    for mark in missing:
+                    for each in missing:
                         for i in range(count):
                             # Choosing the value itself would compile to slow masked stores.
-                            values[i] *= np.float32(np.nan) if raw[i] == mark else np.float32(1)
-                bits = _at(reading if is_direct else decoded, count, _BITS_TYPE)
-                results = _at(finished if stream else writing, count, target_type)
-                if _finish(bits, form, is_scored, score, nan, results) and holes.shape[0]:
+                            values[i] *= np.float32(np.nan) if raw[i] == each else np.float32(1)
+                    if by_lines:
+                        done, has_holes = score_lines(decoded, writing, count, form, score, stream)
+                bits = _at((reading if is_direct else decoded) + done * 4, count - done, _BITS_TYPE)
+                rest = _at(writing + done * 4, count - done, target_type)
+                results = _at(finished, count - done, target_type) if stream else rest
+                has_holes |= _finish(bits, form, is_scored, score, results)
+                if has_holes and holes.shape[0]:
                     holes[channel] = True
                 if stream:
-                    stream_copy(results, _at(writing, count, target_type))
+                    stream_copy(results, rest)
                 reading += count * source_type.itemsize
                 writing += count * target_type.itemsize
                 left -= count
@@ -212,28 +221,27 @@ def _decode(
 
 
 @jit(inline=True)
-def _finish(bits: Array, form: Any, is_scored: bool, scores: Any, nan: float, out: Array) -> bool:
+def _finish(bits: Array, form: Any, is_scored: bool, scores: Any, out: Array) -> bool:
     """Write the float32 values with these bits. Returns whether any was missing or NaN."""
-    replacement, replaces = np.float32(nan), nan == nan
-    holes = np.int32(0)
+    filler, holes = form[3], np.int32(0)
     if is_scored:
         mean, deviation = scores
         for i in range(out.shape[0]):
             value = _value(bits[i], form)
             holes = np.int32(holes + (value != value))
             score = np.float32(np.float64(np.float32(np.float64(value) - mean)) / deviation)
-            out[i] = narrowed(replacement if replaces & (score != score) else score, out)
+            out[i] = narrowed(score if score == score else filler, out)
     else:
         for i in range(out.shape[0]):
             value = _value(bits[i], form)
             holes = np.int32(holes + (value != value))
-            out[i] = narrowed(replacement if replaces & (value != value) else value, out)
+            out[i] = narrowed(value if value == value else filler, out)
     return bool(holes)
 
 
 @jit(inline=True)
 def _value(bits: Any, form: Any) -> Any:
-    swapped, is_marked, mark = form
+    swapped, is_marked, mark, _ = form
     value = float_of(byte_swapped(bits) if swapped else bits)
     return np.float32(np.nan) if is_marked & (bits == mark) else value
 
