@@ -123,7 +123,8 @@ class WeatherSource(Source):
             for name, stack in self._stacks.items():
                 own = steps[row, stack.columns]
                 if name in out:
-                    self._write(name, out[name][row], own, area, request.rows(slice(row, row + 1)))
+                    sample = request.rows(slice(row, row + 1))
+                    self._write(name, out[name][row], own, area, sample, len(request))
                 for column, field in enumerate((f"{name}_mean", f"{name}_std")):
                     if field in out:
                         moments = self._timeline.moments[own].tolist()
@@ -201,8 +202,13 @@ class WeatherSource(Source):
         pairs = zip(draws["corner"].tolist(), draws["roll"].tolist(), strict=True)
         return [self._area.cropped(augmentation.crop, corner, roll) for corner, roll in pairs]
 
-    def _write(self, name: str, out: Array, steps: Array, area: Area, sample: Request) -> None:
-        """Fill one sample's `x` or `y`, in place where no later step has to go over it again."""
+    def _write(
+        self, name: str, out: Array, steps: Array, area: Area, sample: Request, together: int
+    ) -> None:
+        """Fill one sample's `x` or `y`, in place where no later step has to go over it again.
+
+        `together` is how many samples are written before any is used.
+        """
         stack, context, timeline = self._stacks[name], sample.context, self._timeline
         shape = (stack.channels, *area.shape)
         moments = timeline.moments[steps].tolist()
@@ -215,7 +221,8 @@ class WeatherSource(Source):
             self._write_packed(stack, canvas, moments, area, context)
         else:
             dates = [(time, self.calendar or "") for time in timeline.times[steps].tolist()]
-            stream = not is_reworked and out.nbytes >= STREAMING_BYTES
+            unused_bytes = out.nbytes * (together if is_in_place else 1)
+            stream = not is_reworked and unused_bytes >= STREAMING_BYTES
             stack.write(canvas, moments, dates, area, context, stream)
         if is_noisy:
             with context.stage("noise"):
