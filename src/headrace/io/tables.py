@@ -148,7 +148,7 @@ class StoredTable(Source):
         """All rows are found first, so that one kernel call copies a field from every shard."""
         found = {name: np.empty((2, len(indices)), np.int64) for name in out}
         mappings = []
-        for number in sorted(set((indices // self._layout.shard_rows).tolist())):
+        for number in np.bincount(indices // self._layout.shard_rows).nonzero()[0].tolist():
             shard = self._shard(number, context)
             mappings.append(_mapping(shard, context))
             for name, places in found.items():

@@ -15,7 +15,7 @@ LINE_BYTES = 64
 # Outputs larger than this would only push everything else out of the processor's cache.
 STREAMING_BYTES = 1 << 22
 
-_NON_TEMPORAL, _INTO_EVERY_CACHE = 0, 3
+_INTO_OUTER_CACHES, _INTO_EVERY_CACHE = 2, 3
 
 
 def define_intrinsic(function: Any) -> Any:
@@ -62,6 +62,17 @@ def trailing_zeros(typing_context: Any, value: Any) -> Any:
 
 
 @define_intrinsic
+def copy_line(typing_context: Any, target: Any, source: Any) -> Any:
+    """Copy 64 bytes between any addresses."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        line = load_line(builder, arguments[1])
+        builder.store(line, builder.inttoptr(arguments[0], line.type.as_pointer()), align=1)
+
+    return types.void(types.intp, types.intp), generate
+
+
+@define_intrinsic
 def stream_line(typing_context: Any, target: Any, source: Any) -> Any:
     """Copy 64 bytes between addresses, past the cache. `target` must be a multiple of 64.
 
@@ -69,11 +80,15 @@ def stream_line(typing_context: Any, target: Any, source: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        line = ir.VectorType(ir.IntType(32), LINE_BYTES // 4).as_pointer()
-        values = builder.load(builder.inttoptr(arguments[1], line), align=1)
-        stream_vector(builder, values, arguments[0])
+        stream_vector(builder, load_line(builder, arguments[1]), arguments[0])
 
     return types.void(types.intp, types.intp), generate
+
+
+def load_line(builder: Any, address: Any) -> Any:
+    """For intrinsics: the 64 bytes from any address, as a vector."""
+    line = ir.VectorType(ir.IntType(8), LINE_BYTES).as_pointer()
+    return builder.load(builder.inttoptr(address, line), align=1)
 
 
 def stream_vector(builder: Any, values: Any, address: Any) -> None:
@@ -130,9 +145,9 @@ def prefetch(typing_context: Any, address: Any) -> Any:
 
 
 @define_intrinsic
-def prefetch_once(typing_context: Any, address: Any) -> Any:
-    """`prefetch` for a line that is read only once, and so should displace little else."""
-    return types.void(types.intp), functools.partial(_prefetch, _NON_TEMPORAL)
+def prefetch_later(typing_context: Any, address: Any) -> Any:
+    """`prefetch` into the second-level cache, which can wait for more lines at a time."""
+    return types.void(types.intp), functools.partial(_prefetch, _INTO_OUTER_CACHES)
 
 
 def _prefetch(locality: int, context: Any, builder: Any, signature: Any, arguments: Any) -> None:

@@ -7,7 +7,7 @@ from numba import types
 
 from headrace.core.jit import helper, lean_jit
 from headrace.core.types import Array
-from headrace.ops.bits import LINE_BYTES, prefetch_once
+from headrace.ops.bits import LINE_BYTES, copy_line, prefetch_later
 
 memcpy = types.ExternalFunction("memcpy", types.uintp(types.uintp, types.uintp, types.uintp))
 """In a kernel: (target, source, size), by address."""
@@ -17,9 +17,8 @@ memcpy = types.ExternalFunction("memcpy", types.uintp(types.uintp, types.uintp, 
 _BRIEF_BYTES = 1 << 16
 # In longer rows, the processor's own fetching ahead does as well.
 _SHORT_ROW_BYTES = 1 << 13
-_PIECE_BYTES = 512
-# How many rows ahead all of a row is fetched, and its ends, whose pages take longer to look up.
-_ROWS_AHEAD, _ENDS_AHEAD = 2, 12
+# Short rows are copied side by side, so that the waits for their pages and lines overlap.
+_ROWS_TOGETHER = 4
 
 
 def gather_rows(addresses: Array, out: Array) -> None:
@@ -36,20 +35,18 @@ def gather_rows(addresses: Array, out: Array) -> None:
 @helper
 def _gather(addresses: Array, out: Array) -> None:
     count, size = out.shape
-    for row in range(count):
-        source, target = addresses[row], np.intp(out.ctypes.data) + row * size
-        if size > _SHORT_ROW_BYTES:
-            memcpy(target, source, size)
-            continue
-        later = addresses[min(row + _ENDS_AHEAD, count - 1)]
-        prefetch_once(later)
-        prefetch_once(later + size - 1)
-        later = addresses[min(row + _ROWS_AHEAD, count - 1)]
-        for start in range(0, size, _PIECE_BYTES):
-            length = min(_PIECE_BYTES, size - start)
-            for line in range(start, start + length, LINE_BYTES):
-                prefetch_once(later + line)
-            memcpy(target + start, source + start, length)
+    target = np.intp(out.ctypes.data)
+    if not LINE_BYTES <= size <= _SHORT_ROW_BYTES:
+        for row in range(count):
+            prefetch_later(addresses[min(row + _ROWS_TOGETHER, count - 1)])
+            memcpy(target + row * size, addresses[row], size)
+        return
+    for first in range(0, count, _ROWS_TOGETHER):
+        for line in range(0, size, LINE_BYTES):
+            start = min(line, size - LINE_BYTES)
+            for row in range(first, min(first + _ROWS_TOGETHER, count)):
+                prefetch_later(addresses[min(row + _ROWS_TOGETHER, count - 1)] + start)
+                copy_line(target + row * size + start, addresses[row] + start)
 
 
 @lean_jit(hold_gil=True)

@@ -12,13 +12,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from headrace.core.jit import helper
-from headrace.ops.bits import LINE_BYTES, bits_of, define_intrinsic, prefetch, stream_vector
-from headrace.ops.lanes import BYTE, FLOAT, WORD, Lanes
+from headrace.ops.bits import (
+    LINE_BYTES,
+    bits_of,
+    define_intrinsic,
+    load_line,
+    prefetch,
+    stream_vector,
+)
+from headrace.ops.lanes import FLOAT, WORD, Lanes
 
 LINE_VALUES = LINE_BYTES // 4
 # The processor does not read ahead by itself while it computes, or across pages.
@@ -95,7 +101,7 @@ def _line_writer(compute: Callable[..., tuple[Lanes, Lanes]]) -> Any:
         place, form, stream, figures = arguments
         source, target = _members(builder, place)
         swapped, is_marked, mark, filler = _members(builder, form)
-        stored = _load(source)
+        stored = Lanes(builder, load_line(builder, source.value))
         values = swapped.choose(stored.pick(_SWAPPED_BYTES), stored).viewed(FLOAT)
         results, in_doubt = compute(values, *_members(builder, figures))
         is_missing = stored.viewed(WORD).equals(mark) & is_marked
@@ -157,11 +163,6 @@ def _divided(values: Lanes, factor: Lanes, less: Lanes, more: Lanes) -> tuple[La
 
 def _members(builder: Any, values: Any) -> list[Lanes]:
     return [Lanes(builder, value) for value in cgutils.unpack_tuple(builder, values)]
-
-
-def _load(address: Lanes) -> Lanes:
-    builder, line = address.builder, ir.VectorType(BYTE, LINE_BYTES).as_pointer()
-    return Lanes(builder, builder.load(builder.inttoptr(address.value, line), align=1))
 
 
 def _store(line: Lanes, address: Lanes, stream: Any) -> None:
