@@ -29,8 +29,8 @@ def draw(modules: Mapping[str, Sequence[Row]], path: Path) -> None:
     ratios = np.array([row.peers[0].ratio for row in rows])
     colours = np.where(ratios >= PEER_GOAL, _MET, _MISSED)
     peers.barh(places, ratios - 1, left=1, color=colours)
-    for place, ratio in zip(places, ratios, strict=True):
-        label = f" {ratio:,.0f}×" if ratio >= 10 else f" {ratio:.1f}×"
+    for place, ratio in zip(places, ratios.tolist(), strict=True):
+        label = f" {ratio:,.{(ratio < 10) + (ratio < 2)}f}×"
         peers.text(max(ratio, PEER_GOAL), place, label, va="center", fontsize=8)
     peers.axvline(PEER_GOAL, color="black", linewidth=0.6, linestyle=":")
     peers.set(xscale="log", title=f"Beside the fastest peer (dotted: {PEER_GOAL}×)")

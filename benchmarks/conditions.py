@@ -24,6 +24,7 @@ from benchmarks import harness  # isort: skip  (it sets thread counts, before Nu
 import numpy as np
 
 import headrace as hr
+from benchmarks.climate import climate
 from benchmarks.results import Comparison, Cost, Result, Role
 from headrace.events import generate as events
 from headrace.images import generate as images
@@ -72,6 +73,11 @@ class Job:
         return hr.Loader(source, self.batch_size, shuffle=self.shuffle, **options)
 
 
+def write_era5(folder: Path) -> None:
+    weather.write_fourcastnet(folder, {2018: 25})
+    climate(21).save(folder / "stats")
+
+
 def write_scenes(folder: Path) -> None:
     """192 records, of which 12 are distinct, since scenes are slow to make."""
     records = motion.write_scenes(folder / "scenes.tfrecord", 12)
@@ -82,7 +88,7 @@ JOBS = {
     "era5": Job(
         "ERA5",
         "weather",
-        lambda folder: weather.write_fourcastnet(folder, {2018: 25}),
+        write_era5,
         2,
         {"stats": "stats"},
         "train",
@@ -183,11 +189,12 @@ def cold_cache(job: Job) -> Iterator[Comparison]:
                     pass
         return length
 
-    warm = harness.rate(epoch, ROUNDS)
-    cold = harness.rates({"ours": epoch, "read": read}, ROUNDS, before=lambda: evict(files))
-    beside = functools.partial(Comparison, f"{job.title}, cold cache", ours=cold["ours"], cores=2)
-    yield beside("reading the files in order", theirs=cold["read"], role=Role.LIMIT)
-    yield beside("a warm cache", theirs=warm, role=Role.OTHER)
+    # The warm turn finds the files as the one before it has left them.
+    works = {"cold": epoch, "read": read, "warm": epoch}
+    rates = harness.rates(works, ROUNDS, before=lambda name: name == "warm" or evict(files))
+    beside = functools.partial(Comparison, f"{job.title}, cold cache", ours=rates["cold"], cores=2)
+    yield beside("reading the files in order", theirs=rates["read"], role=Role.LIMIT)
+    yield beside("a warm cache", theirs=rates["warm"], role=Role.OTHER)
 
 
 def evict(files: list[Path]) -> None:

@@ -44,18 +44,18 @@ def rates(
     works: Mapping[str, Work],
     rounds: int = 5,
     pause: float = 0,
-    before: Callable[[], object] = lambda: None,
+    before: Callable[[str], object] = lambda name: None,
 ) -> dict[str, float]:
     """`rate` for several contenders, taking turns so that a noisy moment hits them all.
 
     Args:
         pause: Untimed seconds after each turn, in which a loader's prefetching comes to rest.
-        before: Called, untimed, before each turn.
+        before: Called with the contender's name, untimed, before each turn.
     """
     measured: dict[str, list[float]] = {name: [] for name in works}
     for _ in range(rounds + 1):
         for name, work in works.items():
-            before()
+            before(name)
             start = time.perf_counter()
             done = work()
             measured[name].append(done / (time.perf_counter() - start))

@@ -15,6 +15,7 @@ from benchmarks import harness  # isort: skip (it limits threads before NumPy is
 import numpy as np
 
 import headrace as hr
+from benchmarks.climate import climate
 from benchmarks.results import Comparison, Cost, Result, Role
 from headrace.mri import generate as mri
 from headrace.weather import generate as weather
@@ -129,7 +130,7 @@ def forecasts(folder: Path) -> Iterator[Result]:
     from benchmarks.peers.prepare import MappedPairs
 
     harness.generated(folder / "years", lambda years: weather.write_fourcastnet(years, {2015: 9}))
-    statistics = weather.climate(21)
+    statistics = climate(21)
     source = hr.weather.open(folder / "years", stats=statistics)
     open_peer = functools.partial(MappedPairs, next(folder.glob("years/**/*.h5")), statistics)
     np.testing.assert_allclose(open_peer()[2][1], source[2]["y"], atol=1e-4)

@@ -17,6 +17,7 @@ import torch
 import xarray
 
 import headrace as hr
+from benchmarks.climate import climate
 from benchmarks.peers import weather as peers
 from benchmarks.results import Comparison, Role
 from headrace.weather import generate
@@ -90,7 +91,7 @@ def deflated(folder: Path) -> Iterator[Comparison]:
 
 def cosmo(folder: Path) -> Iterator[Comparison]:
     """One file a step, with the fill rule."""
-    steps, statistics = 17, generate.climate(42)
+    steps, statistics = 17, climate(42)
     data = harness.generated(folder / "data", lambda root: generate.write_cosmo(root, range(steps)))
     source = hr.weather.open(data, stats=statistics, fill_levels=True)
     read = peers.through_netcdf4(sorted(data.rglob("*.nc")), COSMO_VARIABLES)
@@ -103,7 +104,7 @@ def cosmo(folder: Path) -> Iterator[Comparison]:
 
 def zarr(folder: Path) -> Iterator[Comparison]:
     """Zarr 2 with Blosc LZ4 and Zarr 3 with Zstandard, one chunk a step."""
-    steps, channels, statistics = 131, 13, generate.climate(13)
+    steps, channels, statistics = 131, 13, climate(13)
     for version, codec in ((2, numcodecs.Blosc()), (3, numcodecs.Zstd())):
         write = functools.partial(_write_zarr, version=version, steps=steps, channels=channels)
         store = harness.generated(folder / f"v{version}.zarr", write)
@@ -146,16 +147,16 @@ def _fourcastnet(folder: Path) -> tuple[hr.Source, peers.Windows, peers.Windows]
     """The source, and the same samples through h5py and through a memory map."""
     write = functools.partial(generate.write_fourcastnet, years={2018: ERA5_STEPS})
     data = harness.generated(folder / "data", write)
-    source = hr.weather.open(data / "train", stats=data / "stats")
+    source = hr.weather.open(data / "train", stats=climate(21))
     plain, mapped = (
-        peers.Windows(through(data / "train/2018.h5"), ERA5_STEPS, generate.climate(20))
+        peers.Windows(through(data / "train/2018.h5"), ERA5_STEPS, climate(20))
         for through in (peers.through_h5py, peers.through_memmap)
     )
     return source, _checked(source, plain), mapped
 
 
 def _netcdf(folder: Path, service: str, shape: tuple[int, int]) -> tuple[hr.Source, peers.Windows]:
-    steps, statistics, levels = 9, generate.climate(20), (1000, 850, 500, 250, 50)
+    steps, statistics, levels = 9, climate(20), (1000, 850, 500, 250, 50)
 
     def write(root: Path) -> None:
         contents = {"names": "uvtz", "levels": levels, "shape": shape}
