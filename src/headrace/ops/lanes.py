@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from headrace.ops.bits import define_intrinsic
+from headrace.ops.bits import define_intrinsic, stream_vector
 
 RUN = 16
 BYTE, WORD, LONG, FLOAT = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
@@ -42,6 +42,9 @@ class Lanes:
 
     def __mul__(self, other: Any) -> Lanes:
         return self._apply("mul", "fmul", other)
+
+    def __truediv__(self, other: Any) -> Lanes:
+        return self._with(self.builder.fdiv(self.value, self._alike(other)))
 
     def __or__(self, other: Any) -> Lanes:
         return self._with(self.builder.or_(self.value, self._alike(other)))
@@ -143,7 +146,7 @@ class Lanes:
         return Lanes(self.builder, value)
 
     def _apply(self, for_integers: str, for_floats: str, other: Any) -> Lanes:
-        name = for_floats if self._element == FLOAT else for_integers
+        name = for_integers if isinstance(self._element, ir.IntType) else for_floats
         return self._with(getattr(self.builder, name)(self.value, self._alike(other)))
 
     def _alike(self, other: Any) -> Any:
@@ -173,6 +176,9 @@ class Memory:
     def __getitem__(self, position: Lanes) -> Lanes:
         return Lanes(self._builder, self._builder.load(self.address(position, 1)))
 
+    def __setitem__(self, position: Lanes, value: Lanes) -> None:
+        self._builder.store(value.value, self.address(position, 1))
+
     def load(self, position: Lanes, lanes: int) -> Lanes:
         """A vector of the elements from `position` on."""
         return Lanes(self._builder, self._builder.load(self._pointer(position, lanes), align=1))
@@ -181,6 +187,11 @@ class Memory:
         """Set the elements from `position` on, converting `values` to their type."""
         pointer = self._pointer(position, len(values))
         self._builder.store(values.to(self.element).value, pointer, align=1)
+
+    def stream(self, position: Lanes, line: Lanes) -> None:
+        """`store` a whole cache line of its own type past the cache; see `stream_line`."""
+        address = self._builder.ptrtoint(self.address(position, len(line)), LONG)
+        stream_vector(self._builder, line.value, address)
 
     def address(self, position: Lanes, count: Lanes | int) -> Any:
         """The pointer to `count` elements."""

@@ -13,8 +13,9 @@ from headrace.core.jit import lean_jit
 from headrace.core.request import Context
 from headrace.core.types import Array
 from headrace.ops import symmetries
-from headrace.ops.bits import LINE_BYTES, STREAMING_BYTES, finish_streaming, prefetch
+from headrace.ops.bits import LINE_BYTES, STREAMING_BYTES, finish_streaming, prefetch_later
 from headrace.ops.cast import narrowed, storage, stream_copy
+from headrace.ops.lanes import Lanes, Memory, vector_code
 from headrace.ops.moments import MEAN
 from headrace.simulation.padding import Padding
 from headrace.simulation.planes import copy_plane
@@ -24,6 +25,8 @@ _RANK = 3
 # Between blocks of this many cells, the next channel is fetched into the processor's cache,
 # which does not foresee mirrored or swapped reads. That halves the time when frames are not in it.
 _BLOCK = 256
+# Where a processor lets no load pass a store of unknown address, cells copied singly take turns.
+_GHOSTS_TOGETHER = 8
 # The frames and the other field pass through the cache as well.
 _STREAMING_BYTES = STREAMING_BYTES // 4
 
@@ -108,8 +111,9 @@ def _ghost_tables(padding: Padding, grid: Sequence[int], dtype: Any) -> tuple[Ar
     """Which cell each ghost cell copies, and with what sign.
 
     Returns:
-        uint64 (ghost cells, 3): its place in the padded grid, the place that it copies, and a bit
-        for each axis whose wall lies between. And (channels, 8): the sign for those bits.
+        int64 (ghost cells, 3): its place in the padded grid, the place that it copies, and a bit
+        for each axis whose wall lies between. Some come twice, to fill the last group. And
+        (channels, 8): the sign for those bits.
     """
     width = padding.width
     padded = [size + 2 * width for size in grid]
@@ -125,7 +129,8 @@ def _ghost_tables(padding: Padding, grid: Sequence[int], dtype: Any) -> tuple[Ar
     signs = np.ones((padding.channels, 1 << _RANK), dtype)
     for axis, channels in enumerate(padding.negated):
         signs[list(channels)] *= np.where(np.arange(1 << _RANK) >> axis & 1, -1, 1)
-    return np.column_stack(columns).astype(np.uint64), signs
+    table = np.column_stack(columns)
+    return np.resize(table, (len(table) + -len(table) % _GHOSTS_TOGETHER, 3)), signs
 
 
 @lean_jit
@@ -151,6 +156,8 @@ def _arrange(
     grid, margins, ghosts, wall_signs = geometry
     channels, cells = frames.shape[1], plane.shape[0]
     joined = places.shape[1] * channels
+    # Loads, arithmetic and stores overlap best when each line is stored as it is made.
+    by_lines, line = stream and out.itemsize == frames.itemsize, LINE_BYTES // out.itemsize
     for row in range(out.shape[0]):
         code, target = codes[row], out[row]
         for place in range(joined):
@@ -158,9 +165,8 @@ def _arrange(
             _move(
                 frames[places[row, slot], origins[code, channel]], walks[code], grid, margins, plane
             )
-            for ghost in range(ghosts.shape[0]):
-                wall_sign = wall_signs[channel, ghosts[ghost, 2]]
-                plane[ghosts[ghost, 0]] = plane[ghosts[ghost, 1]] * wall_sign
+            for ghost in range(0, ghosts.shape[0], _GHOSTS_TOGETHER):
+                _copy_ghosts(plane, ghosts, ghost, wall_signs[channel])
             sign = signs[code, channel]
             shift, scale = figures[0, row, slot, channel], figures[1, row, slot, channel]
             part = (finished if channels_last else target)[place * cells :]
@@ -168,10 +174,15 @@ def _arrange(
             first: Any = 0
             while first < cells:
                 # A short first block puts all the others on whole cache lines.
-                lead = (np.intp(part.ctypes.data) + first * out.itemsize) % LINE_BYTES
-                stop = min(first + _BLOCK - lead // out.itemsize, cells)
+                lead = -(np.intp(part.ctypes.data) + first * out.itemsize) % LINE_BYTES
+                if by_lines and not lead:
+                    while first + line <= cells:
+                        prefetch_later(coming + first * frames.itemsize)
+                        _stream_scores(plane, first, sign, shift, scale, part)
+                        first += line
+                stop = min(first + (lead // out.itemsize or _BLOCK), cells)
                 for cell in range(first, stop, LINE_BYTES // frames.itemsize):
-                    prefetch(coming + cell * frames.itemsize)
+                    prefetch_later(coming + cell * frames.itemsize)
                 values, results = plane[first:stop], finished if stream else part[first:stop]
                 for cell in range(values.shape[0]):
                     results[cell] = narrowed((values[cell] * sign - shift) / scale, out)
@@ -181,6 +192,23 @@ def _arrange(
         if channels_last:
             copy_plane(finished, (0, 1, cells), (cells, joined), target, 0, joined)
     finish_streaming()
+
+
+@vector_code
+def _copy_ghosts(plane: Memory, ghosts: Memory, first: Lanes, signs: Memory) -> None:
+    rows = [(first + ghost) * 3 for ghost in range(_GHOSTS_TOGETHER)]
+    cells = [(ghosts[row], plane[ghosts[row + 1]] * signs[ghosts[row + 2]]) for row in rows]
+    for place, value in cells:
+        plane[place] = value
+
+
+@vector_code
+def _stream_scores(
+    plane: Memory, first: Lanes, sign: Lanes, shift: Lanes, scale: Lanes, out: Memory
+) -> None:
+    """One line of `out`, if both arrays are of the same type."""
+    if plane.element == out.element:
+        out.stream(first, (plane.load(first, LINE_BYTES // out.itemsize) * sign - shift) / scale)
 
 
 @lean_jit(inline=True)
