@@ -105,7 +105,7 @@ def test_a_mapped_run_gives_the_batches_of_a_copied_one(tmp_path, layout, option
     assert (mapped.report().cache_bytes > 0, copied.report().cache_bytes) == (is_mapped, 0)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
 def test_writing_past_the_cache_gives_the_same_batch(tmp_path, monkeypatch, dtype):
     folder = save_run(tmp_path, random_run(12, 27, 27))
     source = hr.simulation.open(folder, normalize="channelwise_train_ds", dtype=dtype)

@@ -12,7 +12,7 @@ from headrace.core.types import Array
 from headrace.mri.strided import fetch_ahead, flat_at, layout, spanned
 from headrace.ops.bits import LINE_BYTES, finish_streaming, stream_line
 from headrace.ops.cast import narrowed, storage
-from headrace.ops.lanes import RUN, transpose_tile
+from headrace.ops.lanes import FLOAT, RUN, WORD, Lanes, Memory, transpose_tile, vector_code
 
 # Labels pass through float32, which holds whole numbers exactly up to here.
 LARGEST_LABEL = 2**24 - 1
@@ -125,6 +125,10 @@ def _place(
     source_steps, target_steps, line = given[0][1:], wanted[0][1:], wanted[1]
     planes, rows, columns = shape
     width = len(plane) // rows if transposed else 0
+    shift, divisor = np.float32(scaling[2]), np.float32(scaling[3])
+    # Arithmetic and stores overlap best when each line is stored as it is made.
+    is_whole_lines = target.itemsize == 4 and target_steps[2] == 1 and columns % RUN == 0
+    by_lines = streaming and is_whole_lines and label_range[1] == 0
     misfits = 0
     for index in range(planes):
         origin = source_start + index * source_steps[0]
@@ -141,10 +145,15 @@ def _place(
                 _load(source, origin + row * source_steps[1], source_steps[2], values)
                 if source_steps[2] == 1:
                     fetch_ahead(source, following + row * source_steps[1], columns)
-            _scale(values, scaling)
+            _rescale(values, scaling[0], scaling[1])
+            start = target_start + index * target_steps[0] + row * target_steps[1]
+            if by_lines and (np.intp(target.ctypes.data) + 4 * start) % LINE_BYTES == 0:
+                for column in range(0, columns, RUN):
+                    _stream_run(values, column, shift, divisor, target, start + column)
+                continue
+            _normalize(values, shift, divisor)
             if label_range[1] > 0:
                 misfits += _round_labels(values, label_range)
-            start = target_start + index * target_steps[0] + row * target_steps[1]
             _store(values, line, target, start, target_steps[2], streaming)
     finish_streaming()
     return misfits == 0
@@ -174,15 +183,29 @@ def _load(source: Array, start: int, step: int, out: Array) -> None:
 
 
 @inline_helper
-def _scale(values: Array, scaling: tuple[float, ...]) -> None:
-    slope, intercept = scaling[0], scaling[1]
-    shift, divisor = np.float32(scaling[2]), np.float32(scaling[3])
+def _rescale(values: Array, slope: float, intercept: float) -> None:
     if slope != 1 or intercept != 0:
         for i in range(len(values)):
             values[i] = values[i] * slope + intercept
+
+
+@inline_helper
+def _normalize(values: Array, shift: Any, divisor: Any) -> None:
     if shift != 0 or divisor != 1:
         for i in range(len(values)):
             values[i] = (values[i] - shift) / divisor
+
+
+@vector_code
+def _stream_run(
+    values: Memory, column: Lanes, shift: Lanes, divisor: Lanes, target: Memory, place: Lanes
+) -> None:
+    """One line of a 4-byte `target`: normalised floats, or labels that need no check."""
+    run = values.load(column, RUN)
+    if target.element == FLOAT:
+        target.store_line(place, (run - shift) / divisor)
+    elif target.element == WORD:
+        target.store_line(place, run.to(WORD))
 
 
 @inline_helper

@@ -9,7 +9,7 @@ from numba import types
 
 from headrace.core.jit import inline_helper
 from headrace.core.types import Array
-from headrace.ops.bits import LINE_BYTES, define_intrinsic, prefetch
+from headrace.ops.bits import LINE_BYTES, define_intrinsic, prefetch_later
 
 
 def layout(array: Array) -> tuple[int, ...]:
@@ -52,4 +52,4 @@ def fetch_ahead(flat: Array, start: int, count: int) -> None:
     """In a kernel: start loading `flat[start : start + count]`, which may lie outside it."""
     address = np.intp(flat.ctypes.data) + start * flat.itemsize
     for line in range(address & -LINE_BYTES, address + count * flat.itemsize, LINE_BYTES):
-        prefetch(line)
+        prefetch_later(line)

@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from headrace.ops.bits import define_intrinsic, stream_vector
+from headrace.ops.bits import LINE_BYTES, define_intrinsic, stream_vector
 
 RUN = 16
 BYTE, WORD, LONG, FLOAT = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
@@ -95,12 +95,14 @@ class Lanes:
         return self._with(value)
 
     def to(self, element: Any, *, unsigned: bool = False) -> Lanes:
-        """Converted from integers to another type, or unchanged if that is its own."""
+        """Converted between integers and `FLOAT` or other integers. Floats must be whole."""
         own, kind = self._element, self.value.type
         unsigned = unsigned or own == BYTE
         if own == element:
             return self
-        if element == FLOAT:
+        if own == FLOAT:
+            name = "fptosi"
+        elif element == FLOAT:
             name = "uitofp" if unsigned else "sitofp"
         else:
             name = "trunc" if element.width < own.width else "zext" if unsigned else "sext"
@@ -188,10 +190,10 @@ class Memory:
         pointer = self._pointer(position, len(values))
         self._builder.store(values.to(self.element).value, pointer, align=1)
 
-    def stream(self, position: Lanes, line: Lanes) -> None:
-        """`store` a whole cache line of its own type past the cache; see `stream_line`."""
+    def store_line(self, position: Lanes, line: Lanes, stream: Lanes | None = None) -> None:
+        """`store_line` from `position` on. `line` has this array's type."""
         address = self._builder.ptrtoint(self.address(position, len(line)), LONG)
-        stream_vector(self._builder, line.value, address)
+        store_line(Lanes(self._builder, address), line, stream)
 
     def address(self, position: Lanes, count: Lanes | int) -> Any:
         """The pointer to `count` elements."""
@@ -228,6 +230,21 @@ def vector_code(emit: Callable[..., None]) -> Any:
     vars(typed)["__signature__"] = inspect.Signature(parameters)
     typed.__name__, typed.__doc__ = emit.__name__, emit.__doc__
     return define_intrinsic(typed)
+
+
+def store_line(address: Lanes, line: Lanes, stream: Lanes | None = None) -> None:
+    """Write 64 bytes past the cache, as `stream_line` does, unless `stream` is false."""
+    builder, half = line.builder, len(line) // 2
+    condition = cgutils.true_bit if stream is None else stream.value
+    with builder.if_else(condition) as (past_the_cache, through_it):
+        with past_the_cache:
+            stream_vector(builder, line.value, address.value)
+        with through_it:
+            # By halves, since LLVM would merge two like stores into one that is not streamed.
+            for part in range(2):
+                values = line.pick(range(part * half, (part + 1) * half)).value
+                start = (address + part * LINE_BYTES // 2).value
+                builder.store(values, builder.inttoptr(start, values.type.as_pointer()), align=1)
 
 
 def filled(element: Any, lanes: int, value: float) -> Any:

@@ -22,9 +22,8 @@ from headrace.ops.bits import (
     define_intrinsic,
     load_line,
     prefetch,
-    stream_vector,
 )
-from headrace.ops.lanes import FLOAT, WORD, Lanes
+from headrace.ops.lanes import FLOAT, WORD, Lanes, store_line
 
 LINE_VALUES = LINE_BYTES // 4
 # The processor does not read ahead by itself while it computes, or across pages.
@@ -37,7 +36,6 @@ _MARGIN = 2.0**-21
 _LEAST, _MOST = 2.0**-100, 2.0**40
 _LEAST_DEVIATION = _LEAST_MEAN_IN_DEVIATIONS = 2.0**-24
 
-_HALF = LINE_VALUES // 2
 _SWAPPED_BYTES = [byte ^ 3 for byte in range(LINE_BYTES)]
 
 
@@ -115,7 +113,7 @@ def _line_writer(compute: Callable[..., tuple[Lanes, Lanes]]) -> Any:
                 builder.store(value, slot)
         line, is_sure, has_hole = map(builder.load, slots)
         with builder.if_then(is_sure, likely=True):
-            _store(Lanes(builder, line), target, stream)
+            store_line(target, Lanes(builder, line), Lanes(builder, stream))
         return context.make_tuple(builder, signature.return_type, [is_sure, has_hole])
 
     def typed(typing_context: Any, place: Any, form: Any, stream: Any, figures: Any) -> Any:
@@ -163,19 +161,6 @@ def _divided(values: Lanes, factor: Lanes, less: Lanes, more: Lanes) -> tuple[La
 
 def _members(builder: Any, values: Any) -> list[Lanes]:
     return [Lanes(builder, value) for value in cgutils.unpack_tuple(builder, values)]
-
-
-def _store(line: Lanes, address: Lanes, stream: Any) -> None:
-    builder = line.builder
-    with builder.if_else(stream) as (past_the_cache, through_it):
-        with past_the_cache:
-            stream_vector(builder, line.value, address.value)
-        with through_it:
-            # By halves, since LLVM would merge two like stores into one that is not streamed.
-            for start in (0, _HALF):
-                half = line.pick(range(start, start + _HALF)).value
-                pointer = builder.inttoptr((address + 4 * start).value, half.type.as_pointer())
-                builder.store(half, pointer, align=1)
 
 
 def _has_fused_multiply_add(context: Any) -> bool:

@@ -208,7 +208,8 @@ def _stream_scores(
 ) -> None:
     """One line of `out`, if both arrays are of the same type."""
     if plane.element == out.element:
-        out.stream(first, (plane.load(first, LINE_BYTES // out.itemsize) * sign - shift) / scale)
+        values = plane.load(first, LINE_BYTES // out.itemsize)
+        out.store_line(first, (values * sign - shift) / scale)
 
 
 @lean_jit(inline=True)
