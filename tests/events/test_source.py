@@ -9,7 +9,7 @@ from PIL import Image
 
 import headrace as hr
 from headrace import events as ev
-from headrace.events import encode, generate, picture, reading
+from headrace.events import encode, generate, picture, pixels, reading
 from headrace.testing import check_source
 from tests.events.reference import augmented, events_of, resized, table
 
@@ -66,6 +66,15 @@ def test_resize_and_augmentation(root, size):
     for epoch in range(4):
         wanted = augmented(frames, **source.draws(0, epoch=epoch))
         np.testing.assert_allclose(source.sample(0, epoch=epoch)["frames"], wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("time_first", [False, True])
+@pytest.mark.parametrize("size", [(16, 16), (48, 48), (13, 25)])
+def test_writing_past_the_cache_changes_nothing(root, size, time_first, monkeypatch):
+    source = opened(root, size=size, time_first=time_first)
+    expected = batches(source)[0][0]["frames"]
+    monkeypatch.setattr(pixels, "STREAMING_BYTES", 0)
+    assert batches(source)[0][0]["frames"].tobytes() == expected.tobytes()
 
 
 def test_default_augmentation(root):

@@ -13,7 +13,13 @@ from headrace.core.jit import helper, jit
 from headrace.core.types import Array, Arrays
 from headrace.events.resizing import bilinear_taps, resize_plane
 from headrace.ops import geometry
-from headrace.ops.bits import pointer_to, prefetch
+from headrace.ops.bits import (
+    LINE_BYTES,
+    STREAMING_BYTES,
+    finish_streaming,
+    pointer_to,
+    prefetch_later,
+)
 from headrace.ops.cast import narrowed, storage
 from headrace.ops.geometry import OUTSIDE, pixel_map
 from headrace.ops.lanes import FLOAT, LONG, RUN, Lanes, Memory, copy_span, filled, vector_code
@@ -81,11 +87,15 @@ def write_rows(samples: Sequence[Frames], draws: Arrays, out: Array) -> None:
     moves[:, 2], moves[:, 3] = draws.get("flip", 0), draws.get("angle", 0)
     entries = np.array([sample.entry for sample in samples], np.int64)
     target = (out.ctypes.data, out.strides[0], out.strides[1], height, width)
-    _write_rows(entries, moves, target, storage(np.empty(0, out.dtype)))
+    is_aligned = not any(size % LINE_BYTES for size in target[:3])
+    stream = is_aligned and out.nbytes >= STREAMING_BYTES
+    _write_rows(entries, moves, target, storage(np.empty(0, out.dtype)), stream)
 
 
 @jit
-def _write_rows(entries: Array, moves: Array, target: tuple[int, ...], like: Array) -> None:
+def _write_rows(
+    entries: Array, moves: Array, target: tuple[int, ...], like: Array, stream: bool
+) -> None:
     first_address, row_stride, step_stride, height, width = target
     size = height * width
     vectors = (size + RUN - 1) // RUN
@@ -117,11 +127,12 @@ def _write_rows(entries: Array, moves: Array, target: tuple[int, ...], like: Arr
             place = first_address + row * row_stride + step * step_stride
             place += channel * size * like.itemsize
             out = carray(pointer_to(place, np.float32), size) if is_direct else moved
-            _move(source, start, shifts, runs, firsts, flip != 0, out)
+            _move(source, start, shifts, runs, firsts, flip != 0, stream and is_direct, out)
             if not is_direct:
                 cast = carray(pointer_to(place, like), size)
                 for pixel in range(size):
                     cast[pixel] = narrowed(moved[pixel], cast)
+    finish_streaming()
 
 
 @helper
@@ -148,14 +159,23 @@ def _find_runs(picks: Array, flip: bool, shifts: Array, runs: Array, firsts: Arr
 
 @helper
 def _move(
-    source: Array, start: int, shifts: Array, runs: Array, firsts: Array, flip: bool, out: Array
+    source: Array,
+    start: int,
+    shifts: Array,
+    runs: Array,
+    firsts: Array,
+    flip: bool,
+    stream: bool,
+    out: Array,
 ) -> None:
     # The processor does not foresee such reads by itself.
     upcoming = np.intp(source.ctypes.data) + (start + _PIXELS_AHEAD) * source.itemsize
     for vector in range(len(firsts) - 1):
-        prefetch(upcoming + vector * RUN * source.itemsize)
+        prefetch_later(upcoming + vector * RUN * source.itemsize)
         first, count = firsts[vector], firsts[vector + 1] - firsts[vector]
-        _blend_runs(source, start, shifts, runs, first, count, int(flip), out, vector * RUN)
+        _blend_runs(
+            source, start, shifts, runs, first, count, int(flip), out, vector * RUN, int(stream)
+        )
 
 
 @vector_code
@@ -169,6 +189,7 @@ def _blend_runs(
     flip: Lanes,
     out: Memory,
     place: Lanes,
+    stream: Lanes,
 ) -> None:
     wanted = shifts.load(place, RUN)
 
@@ -177,4 +198,4 @@ def _blend_runs(
         return wanted.equals(shift).choose(source.load(start + shift.to(LONG), RUN), pixels)
 
     pixels = count.fold(filled(FLOAT, RUN, 0), add_run)
-    out.store(place, flip.equals(0).choose(pixels, pixels.reversed()))
+    out.store_line(place, flip.equals(0).choose(pixels, pixels.reversed()), ~stream.equals(0))
