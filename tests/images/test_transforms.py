@@ -185,6 +185,11 @@ def test_normalize(dtype):
     assert planes.tobytes() == expected.transpose(2, 0, 1).tobytes()
 
 
+def test_every_level_is_divided_by_255_exactly():
+    pixels = np.arange(256, dtype=np.uint8).repeat(3).reshape(16, 16, 3)
+    assert np.array_equal(run(pixels, images.Normalize()), pixels / np.float32(255))
+
+
 def test_any_source_layout_and_field_name_will_do():
     pictures = np.stack([noise(20, 24, seed=seed) for seed in range(6)])
     chain = [

@@ -10,6 +10,10 @@ from headrace.core.jit import helper, inline_helper, jit
 from headrace.core.types import Array
 from headrace.ops.cast import narrowed
 
+# 1 / 255 in two parts, which give every byte the bits that the far slower division would.
+_COARSE_STEP = np.float32(257 / 65536)
+_FINE_STEP = np.float32(1 / 255 - 257 / 65536)
+
 
 @jit
 def interleave(planes: Array, out: Array) -> None:
@@ -31,7 +35,8 @@ def separate(interleaved: Array, out: Array) -> None:
 
 @inline_helper
 def _normalized(level: Any, mean: Any, deviation: Any) -> Any:
-    return (np.float32(level) / np.float32(255) - mean) / deviation
+    value = np.float32(level)
+    return (value * _COARSE_STEP + value * _FINE_STEP - mean) / deviation
 
 
 @jit
