@@ -189,8 +189,8 @@ def cold_cache(job: Job) -> Iterator[Comparison]:
                     pass
         return length
 
-    # The warm turn finds the files as the one before it has left them.
-    works = {"cold": epoch, "read": read, "warm": epoch}
+    # The warm turn finds the files as the cold one has left them.
+    works = {"cold": epoch, "warm": epoch, "read": read}
     rates = harness.rates(works, ROUNDS, before=lambda name: name == "warm" or evict(files))
     beside = functools.partial(Comparison, f"{job.title}, cold cache", ours=rates["cold"], cores=2)
     yield beside("reading the files in order", theirs=rates["read"], role=Role.LIMIT)

@@ -86,6 +86,14 @@ def test_scores_of_any_float32_are_those_of_float64(mean):
         assert_same_scores(values, mean, deviation)
 
 
+def test_an_output_at_any_byte_is_written():
+    stored, memory = np.arange(600, dtype="f4")[None, None], np.zeros(2464, np.uint8)
+    for start in range(64):
+        out = memory[start : start + stored.nbytes].view("f4")[None, None]
+        unpack_into(out, stored, stream=True)
+        assert np.array_equal(out, stored)
+
+
 def test_shapes_that_differ_are_refused():
     with pytest.raises(ValueError, match="Cannot unpack"):
         unpack_into(np.empty((1, 2, 3), "f4"), np.empty((1, 2, 2), "f4"))

@@ -171,11 +171,9 @@ def _move(
     # The processor does not foresee such reads by itself.
     upcoming = np.intp(source.ctypes.data) + (start + _PIXELS_AHEAD) * source.itemsize
     for vector in range(len(firsts) - 1):
-        prefetch_later(upcoming + vector * RUN * source.itemsize)
-        first, count = firsts[vector], firsts[vector + 1] - firsts[vector]
-        _blend_runs(
-            source, start, shifts, runs, first, count, int(flip), out, vector * RUN, int(stream)
-        )
+        place, first, count = vector * RUN, firsts[vector], firsts[vector + 1] - firsts[vector]
+        prefetch_later(upcoming + place * source.itemsize)
+        _blend_runs(source, start, shifts, runs, first, count, int(flip), out, place, int(stream))
 
 
 @vector_code

@@ -16,13 +16,7 @@ from numba import types
 from numba.core import cgutils
 
 from headrace.core.jit import helper
-from headrace.ops.bits import (
-    LINE_BYTES,
-    bits_of,
-    define_intrinsic,
-    load_line,
-    prefetch,
-)
+from headrace.ops.bits import LINE_BYTES, bits_of, define_intrinsic, load_line, prefetch
 from headrace.ops.lanes import FLOAT, WORD, Lanes, store_line
 
 LINE_VALUES = LINE_BYTES // 4

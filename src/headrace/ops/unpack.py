@@ -96,7 +96,7 @@ def unpack_into(
         (out.ctypes.data, *out.strides[:2]),
         _example(packing.dtype),
         _storage_example(out.dtype),
-        (not packing.dtype.isnative, packing.single, stream),
+        (not packing.dtype.isnative, packing.single, stream and out.flags.aligned),
         (packing.scale, packing.offset, nan),
         packing.missing_bits,
         _NO_SCORES if scores is None else scores,

@@ -89,7 +89,7 @@ class Arranger:
             (self._grid, self._margins, self._ghosts, self._wall_signs),
             both,
             self._channels_last,
-            out.nbytes >= _STREAMING_BYTES and not self._channels_last,
+            out.nbytes >= _STREAMING_BYTES and out.flags.aligned and not self._channels_last,
             context.scratch((self._cells,), frames.dtype),
             context.scratch((rows.shape[1] if self._channels_last else _BLOCK,), rows.dtype),
             rows,
