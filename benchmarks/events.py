@@ -23,7 +23,7 @@ from headrace.events.datasets import DATASETS
 
 TIME_BINS, SIZE, BATCH = 10, 48, 32
 BATCH_BYTES = BATCH * TIME_BINS * 2 * SIZE * SIZE * 4
-ROUNDS, DECODER_ROUNDS = 3, 5
+ROUNDS, DECODER_ROUNDS = 5, 11
 TURN_SECONDS, DECODER_SECONDS = 0.15, 0.05
 # Recordings for each class.
 FILES = {"nmnist": 200, "dvsgesture": 10, "cifar10dvs": 12}

@@ -24,7 +24,7 @@ from headrace.weather import generate
 from headrace.weather.channels import COSMO_VARIABLES
 
 BATCH = 8
-ROUNDS = 3
+ROUNDS = 5
 ERA5_STEPS = 33
 BLOCK_MEMORY = 640 << 20
 MEMCPY = "memcpy"
