@@ -85,7 +85,9 @@ def stream_copy(source: Array, target: Array) -> None:
     """
     count, step = target.shape[0], LINE_BYTES // target.itemsize
     target_address, source_address = np.intp(target.ctypes.data), np.intp(source.ctypes.data)
-    head = min(count, (-target_address % LINE_BYTES) // target.itemsize)
+    lead, odd_bytes = divmod(-target_address % LINE_BYTES, target.itemsize)
+    # No element of an unaligned array starts a line, so all of it is copied the ordinary way.
+    head = count if odd_bytes else min(count, lead)
     tail = head + (count - head) // step * step
     for position in range(head):
         target[position] = source[position]

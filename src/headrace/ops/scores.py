@@ -17,9 +17,8 @@ from numba.core import cgutils
 
 from headrace.core.jit import helper
 from headrace.ops.bits import LINE_BYTES, bits_of, define_intrinsic, load_line, prefetch
-from headrace.ops.lanes import FLOAT, WORD, Lanes, store_line
+from headrace.ops.lanes import FLOAT, RUN, WORD, Lanes, store_line
 
-LINE_VALUES = LINE_BYTES // 4
 # The processor does not read ahead by itself while it computes, or across pages.
 AHEAD_BYTES = 4096
 
@@ -65,7 +64,7 @@ def score_lines(
     short_mean = (high, np.float32(_LEAST * deviation), *factors)
     long_mean = (high, np.float32(mean - high), *factors)
     done, has_holes = 0, False
-    while done + LINE_VALUES <= count:
+    while done + RUN <= count:
         place = source + 4 * done, target + 4 * done
         prefetch(place[0] + AHEAD_BYTES)
         if is_unchanged:
@@ -76,7 +75,7 @@ def score_lines(
             is_written, has_hole = _write_from_long_mean(place, form, stream, long_mean)
         if not is_written:
             break
-        done += LINE_VALUES
+        done += RUN
         has_holes |= has_hole
     return done, has_holes
 

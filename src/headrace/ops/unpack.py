@@ -22,7 +22,8 @@ from headrace.ops.bits import (
     stack_memory,
 )
 from headrace.ops.cast import narrowed, storage, stream_copy
-from headrace.ops.scores import AHEAD_BYTES, LINE_VALUES, score_lines
+from headrace.ops.lanes import RUN
+from headrace.ops.scores import AHEAD_BYTES, score_lines
 
 # Each step runs over a block that stays in the first-level cache, so memory is crossed only once.
 _BLOCK = 256
@@ -96,7 +97,7 @@ def unpack_into(
         (out.ctypes.data, *out.strides[:2]),
         _example(packing.dtype),
         _storage_example(out.dtype),
-        (not packing.dtype.isnative, packing.single, stream and out.flags.aligned),
+        (not packing.dtype.isnative, packing.single, stream),
         (packing.scale, packing.offset, nan),
         packing.missing_bits,
         _NO_SCORES if scores is None else scores,
@@ -161,11 +162,12 @@ def _unpack(
                 # A short first block puts all the others on whole cache lines.
                 lead = -writing % LINE_BYTES // target_type.itemsize
                 count = min(left, lead or _BLOCK)
-                by_lines, done, has_holes = target_type.itemsize == 4 and not lead, 0, False
+                by_lines = target_type.itemsize == 4 and writing % LINE_BYTES == 0
+                done, has_holes = 0, False
                 if by_lines and is_direct:
                     done, has_holes = score_lines(reading, writing, left, form, score, stream)
                     # Where it stops soon, it would probably do so again.
-                    count = min(left, done + (_BLOCK if done < _BLOCK else LINE_VALUES))
+                    count = min(left, done + (_BLOCK if done < _BLOCK else RUN))
                 for ahead in range(done * 4, count * source_type.itemsize, LINE_BYTES):
                     prefetch(reading + AHEAD_BYTES + ahead)
                 if not is_direct:

@@ -25,7 +25,7 @@ _RANK = 3
 # Between blocks of this many cells, the next channel is fetched into the processor's cache,
 # which does not foresee mirrored or swapped reads. That halves the time when frames are not in it.
 _BLOCK = 256
-# Where a processor lets no load pass a store of unknown address, cells copied singly take turns.
+# All of a group are read before any is written, so that no read can wait for a write.
 _GHOSTS_TOGETHER = 8
 # The frames and the other field pass through the cache as well.
 _STREAMING_BYTES = STREAMING_BYTES // 4
@@ -89,7 +89,7 @@ class Arranger:
             (self._grid, self._margins, self._ghosts, self._wall_signs),
             both,
             self._channels_last,
-            out.nbytes >= _STREAMING_BYTES and out.flags.aligned and not self._channels_last,
+            out.nbytes >= _STREAMING_BYTES and not self._channels_last,
             context.scratch((self._cells,), frames.dtype),
             context.scratch((rows.shape[1] if self._channels_last else _BLOCK,), rows.dtype),
             rows,
