@@ -1,4 +1,4 @@
-"""What an earlier release wrote must go on opening. `write.py` made the folders beside this."""
+"""What an earlier release wrote must go on opening. See `write.py` and `states.py`."""
 
 import json
 from pathlib import Path
@@ -8,6 +8,7 @@ import pytest
 
 import headrace as hr
 from headrace.weather.generate import frame
+from tests.compatibility import states
 from tests.compatibility.write import arrays, loader
 
 VERSION_1 = Path(__file__).parent / "version-1"
@@ -48,3 +49,20 @@ def test_a_loader_goes_on_from_its_state(is_prepared):
     resumed.load_state_dict(saved["state"])
     assert [batch["index"].tolist() for batch in resumed] == saved["rest"]
     assert resumed.epoch == 3
+
+
+@pytest.mark.parametrize("is_prepared", [False, True])
+@pytest.mark.parametrize("name", states.SOURCES)
+def test_each_domain_and_transform_goes_on_from_its_state(name, is_prepared):
+    folder = VERSION_1 / "states"
+    if is_prepared:
+        source = hr.open_prepared(folder / "prepared" / name)
+    else:
+        source = states.SOURCES[name](folder / "raw")
+    resumed = states.loader(source)
+    resumed.load_state_dict(json.loads((folder / f"{name}.json").read_text()))
+    found = states.following(resumed)
+    with np.load(folder / f"{name}.npz") as expected:
+        assert list(found) == expected.files
+        for field, values in expected.items():
+            np.testing.assert_array_equal(found[field], values, strict=True)
