@@ -18,8 +18,9 @@ import numpy as np
 import headrace as hr
 from benchmarks.peers import events as peers
 from benchmarks.peers import events_numpy, vision
-from headrace.events import encode, generate
-from headrace.events.datasets import DATASETS
+from headrace.events import generate
+from headrace.events.datasets.named import DATASETS
+from headrace.events.tools import encode
 
 TIME_BINS, SIZE, BATCH = 10, 48, 32
 BATCH_BYTES = BATCH * TIME_BINS * 2 * SIZE * SIZE * 4

@@ -21,7 +21,7 @@ from benchmarks.climate import climate
 from benchmarks.peers import weather as peers
 from benchmarks.results import Comparison, Role
 from headrace.weather import generate
-from headrace.weather.channels import COSMO_VARIABLES
+from headrace.weather.index.channels import COSMO_VARIABLES
 
 BATCH = 8
 ROUNDS = 5

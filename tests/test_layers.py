@@ -40,7 +40,12 @@ def test_imports_point_one_way(part):
 
 @pytest.mark.parametrize("domain", DOMAINS)
 def test_a_domain_has_the_modules_that_are_found_by_name(domain):
-    wanted = {"opening": "open", "generate": "demo", "picture": "SAMPLES", "detect": "recognise"}
+    wanted = {
+        "opening": "open",
+        "generate": "demo",
+        "tools.plot": "SAMPLES",
+        "tools.detect": "recognise",
+    }
     for module, name in wanted.items():
         assert hasattr(importlib.import_module(f"headrace.{domain}.{module}"), name)
     assert domain in headrace.__all__

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from benchmarks.peers import events, vision
-from headrace.events.datasets import DATASETS
+from headrace.events.datasets.named import DATASETS
 
 
 class Frames(vision.WholeBatches):

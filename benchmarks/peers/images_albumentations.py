@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from albumentations.pytorch import ToTensorV2
 
-from headrace.images.autoaugment import MAGNITUDES
-from headrace.images.datasets import DATASETS
-from headrace.images.policies import POLICIES
+from headrace.images.datasets.named import DATASETS
+from headrace.images.transforms.autoaugment import MAGNITUDES
+from headrace.images.transforms.policies import POLICIES
 
 cv2.setNumThreads(0)
 

@@ -7,7 +7,7 @@ import numpy as np
 from nvidia.dali import fn, pipeline_def, types
 from nvidia.dali.auto_aug import auto_augment
 
-from headrace.images.datasets import DATASETS
+from headrace.images.datasets.named import DATASETS
 
 
 def batches(dataset, name, batch_size, training=True, threads=1):

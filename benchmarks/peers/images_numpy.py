@@ -4,9 +4,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.peers import vision
-from headrace.images.autoaugment import MAGNITUDES
-from headrace.images.datasets import DATASETS
-from headrace.images.policies import POLICIES
+from headrace.images.datasets.named import DATASETS
+from headrace.images.transforms.autoaugment import MAGNITUDES
+from headrace.images.transforms.policies import POLICIES
 
 PADDING, HOLE, FILL = 4, 16, 128
 NAMES = list(MAGNITUDES)

@@ -7,9 +7,9 @@ from torchvision import datasets, transforms
 from torchvision.io import ImageReadMode, decode_image
 from torchvision.transforms import v2
 
-from headrace.images.autoaugment import MAGNITUDES
-from headrace.images.datasets import DATASETS
-from headrace.images.policies import POLICIES
+from headrace.images.datasets.named import DATASETS
+from headrace.images.transforms.autoaugment import MAGNITUDES
+from headrace.images.transforms.policies import POLICIES
 
 FILL = (128, 128, 128)
 ENHANCERS = {

@@ -11,18 +11,18 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from headrace import adapters, events, images, motion, mri, simulation, testing, weather
-    from headrace.core.errors import DataError, DataWarning
+    from headrace.base.errors import DataError, DataWarning
     from headrace.core.field import Field
-    from headrace.core.loader import Loader
+    from headrace.core.from_python import from_arrays, from_dataset
     from headrace.core.order import Groups, Order
     from headrace.core.request import Request
     from headrace.core.source import Source
     from headrace.core.transform import Transform
     from headrace.core.views import concat, mix
-    from headrace.core.wrap import from_arrays, from_dataset
+    from headrace.formats.statistics import Statistics
     from headrace.io.remote.faults import RemoteError
     from headrace.io.remote.settings import configure_remote
-    from headrace.io.statistics import Statistics
+    from headrace.loader.loader import Loader
     from headrace.preparation.prepare import open_prepared, prepare
     from headrace.preparation.statistics import statistics
 
@@ -58,21 +58,21 @@ __all__ = [
 
 # Names are imported on first use, because Numba alone takes a third of a second to import.
 _HOMES = {
-    "DataError": "core.errors",
-    "DataWarning": "core.errors",
+    "DataError": "base.errors",
+    "DataWarning": "base.errors",
     "Field": "core.field",
     "Groups": "core.order",
-    "Loader": "core.loader",
+    "Loader": "loader.loader",
     "Order": "core.order",
     "RemoteError": "io.remote.faults",
     "Request": "core.request",
     "Source": "core.source",
-    "Statistics": "io.statistics",
+    "Statistics": "formats.statistics",
     "Transform": "core.transform",
     "concat": "core.views",
     "configure_remote": "io.remote.settings",
-    "from_arrays": "core.wrap",
-    "from_dataset": "core.wrap",
+    "from_arrays": "core.from_python",
+    "from_dataset": "core.from_python",
     "mix": "core.views",
     "open_prepared": "preparation.prepare",
     "prepare": "preparation.prepare",

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.fingerprint import spread
+from headrace.base.types import Array, Arrays, DType
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
 from headrace.core.field import Field, empty_rows
-from headrace.core.fingerprint import spread
-from headrace.core.loader import Loader
 from headrace.core.order import sample_keys
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
-from headrace.core.types import Array, Arrays, DType
+from headrace.loader.loader import Loader
 
 __all__ = ["check_source"]
 

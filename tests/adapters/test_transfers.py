@@ -11,7 +11,7 @@ import pytest
 
 import headrace as hr
 from headrace.core.buffers import aligned_bytes
-from headrace.core.torch_delivery import StreamedDelivery
+from headrace.loader.delivery.torch import StreamedDelivery
 from tests.adapters.support import pooled
 from tests.sources import assert_same_batches, run
 

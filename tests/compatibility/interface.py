@@ -13,8 +13,8 @@ from pathlib import Path
 import headrace as hr
 from headrace.cli.main import COMMANDS, main
 from headrace.core.cache import Cache
-from headrace.core.report import Report
 from headrace.core.request import Context
+from headrace.loader.report import Report
 from tests.compatibility.write import arrays, sources
 
 CONTEXT_METHODS = ("parallel", "record", "scratch", "stage")

@@ -42,7 +42,7 @@ def test_a_failure_is_not_kept():
 
 def test_the_kernel_cache_survives_damage_edits_and_no_folder(tmp_path, monkeypatch):
     def write_helper(value):
-        text = f"from headrace.core.jit import jit\n@jit\ndef helper(): return {value}\n"
+        text = f"from headrace.jit.decorators import jit\n@jit\ndef helper(): return {value}\n"
         (tmp_path / "helper.py").write_text(text)
 
     def result_and_hits():

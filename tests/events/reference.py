@@ -3,7 +3,7 @@
 import numpy as np
 
 from headrace.events import generate
-from headrace.events.records import EVENT
+from headrace.events.formats.events import EVENT
 
 
 def made_up(count=600, sensor=(34, 30), duration=50_000, start=0, seed=0):

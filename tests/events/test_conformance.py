@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.events.datasets import DATASETS
-from headrace.events.pixels import Frames, write_rows
+from headrace.events.datasets.named import DATASETS
+from headrace.events.sample.augmentation import Frames, write_rows
 from tests.events.reference import table
 
 PLACES = {

@@ -5,11 +5,13 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.events import downloads, encode, generate
-from headrace.events.datasets import DATASETS
-from headrace.events.detect import recognise
-from headrace.events.gestures import read_gestures, read_trials
-from headrace.io.download import Archive
+from headrace.datasets.download import Archive
+from headrace.events import generate
+from headrace.events.datasets import downloads
+from headrace.events.datasets.gestures import read_gestures, read_trials
+from headrace.events.datasets.named import DATASETS
+from headrace.events.tools import encode
+from headrace.events.tools.detect import recognise
 from tests.events.reference import events_of, made_up
 
 PUBLIC = [name for name in DATASETS if name != "folder"]

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import headrace as hr
-from headrace.events import encode, reading
-from headrace.events.formats import aedat4, base
-from headrace.events.formats.lz4 import NO_ROOM, decompress_frame
+from headrace.events.formats import aedat4, base, reading
+from headrace.events.tools import encode
+from headrace.formats.codecs.lz4 import NO_ROOM, decompress_frame
 from tests.events.reference import events_of, made_up
 
 SENSOR = (128, 100)

@@ -9,7 +9,10 @@ from PIL import Image
 
 import headrace as hr
 from headrace import events as ev
-from headrace.events import encode, generate, picture, pixels, reading
+from headrace.events import generate
+from headrace.events.formats import reading
+from headrace.events.sample import augmentation
+from headrace.events.tools import encode, plot
 from headrace.testing import check_source
 from tests.events.reference import augmented, events_of, resized, table
 
@@ -73,7 +76,7 @@ def test_resize_and_augmentation(root, size):
 def test_writing_past_the_cache_changes_nothing(root, size, time_first, monkeypatch):
     source = opened(root, size=size, time_first=time_first)
     expected = batches(source)[0][0]["frames"]
-    monkeypatch.setattr(pixels, "STREAMING_BYTES", 0)
+    monkeypatch.setattr(augmentation, "STREAMING_BYTES", 0)
     assert batches(source)[0][0]["frames"].tobytes() == expected.tobytes()
 
 
@@ -244,10 +247,10 @@ def test_bad_options_are_refused_at_open(root, options):
 def test_demo_and_pictures(root, tmp_path):
     source = generate.demo(tmp_path)
     assert source.summary()["samples a class"] == "4 to 4"
-    picture.draw(source, [0, 7], figure := Figure())
+    plot.draw(source, [0, 7], figure := Figure())
     assert [len(figure.axes), figure.axes[10].get_ylabel()] == [20, "sample 7\narm roll"]
     for options in ({"representation": "events"}, {"representation": "voxels", "layout": "CTHW"}):
-        picture.draw(opened(root, n_time_bins=2, **options), [0], figure := Figure())
+        plot.draw(opened(root, n_time_bins=2, **options), [0], figure := Figure())
         assert figure.axes[0].images[0].get_array().min() < 0.5
-    picture.animate(opened(root, n_time_bins=2), [0], file := io.BytesIO())
+    plot.animate(opened(root, n_time_bins=2), [0], file := io.BytesIO())
     assert Image.open(file).n_frames == 2

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from headrace.images import generate, jpeg
+from headrace.images import generate
+from headrace.images.formats import jpeg
 
 SAMPLINGS = ["4:4:4", "4:2:2", "4:2:0"]
 

@@ -11,7 +11,7 @@ from PIL import Image, ImageFile
 
 import headrace as hr
 from headrace.images import generate
-from headrace.images.decode import Picture
+from headrace.images.formats.decode import Picture
 
 PIXELS = generate.photographs(np.array([4]), (70, 90), np.random.default_rng(0))[0]
 IMAGE = Image.fromarray(PIXELS)

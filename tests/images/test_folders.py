@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import headrace as hr
-from headrace.images import folders
+from headrace.images.formats import folders
 
 
 def make(root, *names):

@@ -12,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import headrace as hr
-from headrace.images import generate, idx
-from headrace.images.pickles import read_pickle
+from headrace.images import generate
+from headrace.images.formats import idx
+from headrace.images.formats.pickles import read_pickle
 
 ROWS = np.random.default_rng(0).integers(0, 256, (2, 3072), np.uint8)
 changes = st.dictionaries(st.integers(0, 10**6), st.integers(0, 255), min_size=1, max_size=4)

@@ -13,8 +13,10 @@ from PIL import Image, ImageOps
 
 import headrace as hr
 from headrace import images
-from headrace.images import detect, downloads, generate, picture
+from headrace.images import generate
 from headrace.images import source as source_module
+from headrace.images.datasets import downloads
+from headrace.images.tools import detect, plot
 from tests.images import reference
 
 DATASETS = ["mnist", "fashionmnist", "cifar10", "cifar100", "caltech101", "imagenet"]
@@ -312,7 +314,7 @@ def test_recognise_leaves_other_data_alone(root, tmp_path):
 @pytest.mark.parametrize("options", [{}, {"layout": "HWC", "time_steps": 2}, {"dtype": "uint8"}])
 def test_the_picture_undoes_normalising(root, options):
     source, figure = images.open(root, dataset="cifar10", **options), Figure()
-    picture.draw(source, [0, 5], figure)
+    plot.draw(source, [0, 5], figure)
     levels = images.open(root, dataset="cifar10", normalize=False, layout="HWC")[5]
     assert np.allclose(figure.axes[1].images[0].get_array(), levels["image"], atol=1e-5)
     assert figure.axes[1].get_title() == f"5: {source.classes[levels['label']]}"

@@ -8,8 +8,8 @@ from PIL import Image
 
 import headrace as hr
 from headrace import images
-from headrace.images.autoaugment import MAGNITUDES
-from headrace.images.policies import POLICIES
+from headrace.images.transforms.autoaugment import MAGNITUDES
+from headrace.images.transforms.policies import POLICIES
 from tests.images import reference
 from tests.images.reference import noise, operations, run
 

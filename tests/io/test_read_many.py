@@ -3,7 +3,7 @@ import os
 import numpy as np
 import pytest
 
-from headrace.core.errors import DataError
+from headrace.base.errors import DataError
 from headrace.io import pread
 from headrace.io.files import File
 

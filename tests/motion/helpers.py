@@ -1,6 +1,8 @@
 import numpy as np
 
-from headrace.motion import encode, generate, shapes
+from headrace.motion import generate
+from headrace.motion.sample import shapes
+from headrace.motion.tools import encode
 
 MARK = np.uint32(255)
 

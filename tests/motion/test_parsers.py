@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 import headrace as hr
 from headrace.core.field import empty_rows
 from headrace.core.request import shared_context
-from headrace.motion import encode, generate, scene
-from headrace.motion.encode import double, message, number, single
+from headrace.motion import generate
+from headrace.motion.formats import scene
+from headrace.motion.formats.records import parse_scene
 from headrace.motion.options import Options
-from headrace.motion.records import parse_scene
-from headrace.motion.samples import SampleMaker
+from headrace.motion.sample.fields import SampleMaker
+from headrace.motion.tools import encode
+from headrace.motion.tools.encode import double, message, number, single
 from tests.motion.helpers import small_features, write_examples
 
 FEATURES = small_features()

@@ -12,9 +12,10 @@ import pytest
 
 import headrace as hr
 from headrace.cli.main import main
-from headrace.io.tfrecord import RecordFile
-from headrace.motion import generate, prerender
+from headrace.formats.records.tfrecord import RecordFile
+from headrace.motion import generate
 from headrace.motion.options import Options
+from headrace.motion.tools import prerender
 from tests.motion.helpers import small_features, write_examples
 
 

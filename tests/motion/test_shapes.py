@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.motion.shapes import Canvas
-from headrace.motion.stamps import NO_SHAPE, new_stamps, shape_of, stamp_box
+from headrace.motion.sample.shapes import Canvas
+from headrace.motion.sample.stamps import NO_SHAPE, new_stamps, shape_of, stamp_box
 from tests.motion import reference
 from tests.motion.helpers import MARK, box_picture, polyline_picture
 

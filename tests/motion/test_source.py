@@ -5,10 +5,10 @@ import pytest
 from matplotlib.figure import Figure
 
 import headrace as hr
-from headrace.io.tfrecord import RecordFile
+from headrace.formats.records.tfrecord import RecordFile
 from headrace.motion import generate
-from headrace.motion.detect import recognise
-from headrace.motion.picture import draw
+from headrace.motion.tools.detect import recognise
+from headrace.motion.tools.plot import draw
 from headrace.testing import check_source
 from tests.motion import reference
 from tests.motion.helpers import small_features, write_examples

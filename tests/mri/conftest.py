@@ -1,6 +1,6 @@
 import pytest
 
-from headrace.mri import volume
+from headrace.mri.voxels import volume
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.mri.annotations import read_annotations
+from headrace.mri.formats.annotations import read_annotations
 from tests.mri.reference import assert_close
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from headrace.core.buffers import aligned_bytes
-from headrace.mri import joining, kernels
-from headrace.mri.kernels import Scaling
+from headrace.mri.voxels import joining, kernels
+from headrace.mri.voxels.kernels import Scaling
 
 ORDERS = list(itertools.permutations(range(3)))
 

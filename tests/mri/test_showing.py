@@ -1,14 +1,15 @@
 from matplotlib.figure import Figure
 
 import headrace as hr
-from headrace.mri import detect, generate, picture
+from headrace.mri import generate
+from headrace.mri.tools import detect, plot
 
 
 def test_the_demo_has_every_tissue_and_can_be_drawn(tmp_path):
     source = generate.demo(tmp_path)
     assert set(source[0]["mask"].flat) == set(range(5))
     figure = Figure()
-    picture.draw(source, [0, 2], figure)
+    plot.draw(source, [0, 2], figure)
     assert [len(panel.images) for panel in figure.axes] == [2] * 6
     assert figure.axes[0].patches
 
@@ -16,7 +17,7 @@ def test_the_demo_has_every_tissue_and_can_be_drawn(tmp_path):
 def test_a_patch_with_no_labels_can_be_drawn(tmp_path):
     path = generate.write_nifti(tmp_path / "a.nii", generate.knee((16, 16, 8)).echoes[0])
     figure = Figure()
-    picture.draw(hr.mri.open(path, patch=(8, 8, 1), layout="XYZC"), [0], figure)
+    plot.draw(hr.mri.open(path, patch=(8, 8, 1), layout="XYZC"), [0], figure)
     assert [len(panel.images) for panel in figure.axes] == [1] * 3
 
 

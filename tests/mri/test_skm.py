@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import headrace as hr
-from headrace.mri import survey, volume
+from headrace.mri.sample import survey
+from headrace.mri.voxels import volume
 from tests.mri.reference import (
     SHAPE,
     annotations,

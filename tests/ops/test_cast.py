@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from headrace.core.jit import jit
-from headrace.core.options import check_dtype
-from headrace.ops.bits import finish_streaming
+from headrace.base.checks import check_dtype
+from headrace.jit.decorators import jit
+from headrace.jit.intrinsics import finish_streaming
 from headrace.ops.cast import cast_into, stream_copy
 
 

@@ -16,8 +16,8 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from headrace.base.dtypes import as_dtype
 from headrace.cli.main import main as command
-from headrace.core.dtypes import as_dtype
 from headrace.motion.generate import write_scenes
 from headrace.weather.generate import write_fourcastnet
 from tests.preparation.support import Rows, assert_same_source, contents, stamps, wait_for

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import headrace as hr
 from headrace.core.random import uniforms
-from headrace.io import libdeflate, shard_index
+from headrace.formats.codecs import libdeflate
+from headrace.formats.shards import index as shard_index
 from headrace.preparation import manifest
 from tests.preparation.support import (
     Rows,

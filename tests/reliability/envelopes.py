@@ -8,7 +8,7 @@ import io
 import zipfile
 import zlib
 
-from headrace.io.tfrecord import framed
+from headrace.formats.records.tfrecord import framed
 
 # See docs/formats.md.
 _SHARD_MARK = b"headrace-shard-1 "

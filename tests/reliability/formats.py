@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import partial
 
 import headrace as hr
-from headrace.events import encode
 from headrace.events import generate as events
+from headrace.events.tools import encode
 from headrace.images import generate as images
 from headrace.mri import generate as mri
 from headrace.simulation import generate as simulation

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from headrace.core.storage import write_atomically
+from headrace.base.storage import write_atomically
 from tests.reliability.damage import damage
 from tests.reliability.formats import DATA_SETS, format_of
 

@@ -16,16 +16,17 @@ import numpy as np
 import simplejpeg
 
 import headrace as hr
-from headrace.events.formats.lz4 import decompress_frame
-from headrace.images import jpeg
-from headrace.io import inflate
-from headrace.io.hdf5_heaps import HeapChecking
+from headrace.formats.arrays.hdf5_heaps import HeapChecking
+from headrace.formats.codecs import inflate
+from headrace.formats.codecs.lz4 import decompress_frame
+from headrace.formats.records.protobuf import next_field
+from headrace.images.formats import jpeg
 from headrace.io.index import saved_index
-from headrace.io.protobuf import next_field
-from headrace.motion import encode, generate
-from headrace.motion.records import parse_scene
-from headrace.motion.scene import SceneError
-from headrace.weather.grib_sections import check_messages
+from headrace.motion import generate
+from headrace.motion.formats.records import parse_scene
+from headrace.motion.formats.scene import SceneError
+from headrace.motion.tools import encode
+from headrace.weather.formats.grib_sections import check_messages
 from tests.reliability.envelopes import envelope_of
 from tests.reliability.formats import DATA_SETS
 from tests.reliability.worker import read_everything

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.io.tfrecord import framed
+from headrace.formats.records.tfrecord import framed
 from tests.reliability.formats import DATA_SETS
 from tests.reliability.fuzz import ROOT
 from tests.reliability.test_findings import at

@@ -21,8 +21,8 @@ import dataclasses, hashlib, sys
 from pathlib import Path
 import numpy as np
 import headrace as hr
-from headrace.core.dtypes import as_dtype
-from headrace.ops.unpack import unpack_into
+from headrace.base.dtypes import as_dtype
+from headrace.ops.convert import unpack_into
 from tests.reliability.formats import DATA_SETS
 
 def show(arrays):

@@ -17,7 +17,7 @@ import deflate
 import numpy as np
 
 import headrace as hr
-from headrace.core.fingerprint import spread
+from headrace.base.fingerprint import spread
 from tests.reliability.formats import DATA_SETS
 
 MOST_ADDRESS_BYTES = 3 << 30
@@ -48,7 +48,7 @@ def read_everything(name, folder):
     domain = DATA_SETS[name].domain
     if domain != "prepared":
         with contextlib.suppress(hr.DataError):
-            importlib.import_module(f"headrace.{domain}.detect").recognise(str(folder))
+            importlib.import_module(f"headrace.{domain}.tools.detect").recognise(str(folder))
     with noting():
         source = DATA_SETS[name].open(folder)
         source.summary()

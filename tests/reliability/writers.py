@@ -8,12 +8,12 @@ import h5py
 import numpy as np
 
 import headrace as hr
-from headrace.events import encode
 from headrace.events import generate as events
-from headrace.events.records import COLUMNS
+from headrace.events.formats.events import COLUMNS
+from headrace.events.tools import encode
 from headrace.images import generate as images
-from headrace.motion import encode as motion_encode
 from headrace.motion import generate as motion
+from headrace.motion.tools import encode as motion_encode
 from headrace.mri import generate as mri
 from headrace.simulation import generate as simulation
 from headrace.weather import generate as weather

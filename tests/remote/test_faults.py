@@ -16,11 +16,11 @@ import zarr
 
 import headrace as hr
 from headrace.cli.main import main
+from headrace.formats.arrays.hdf5 import open_hdf5
+from headrace.formats.arrays.zarr import open_zarr
 from headrace.io import paths
 from headrace.io.files import File, read_file
-from headrace.io.hdf5 import open_hdf5
 from headrace.io.remote import client
-from headrace.io.zarr import open_zarr
 from tests.remote import servers
 from tests.remote.support import assert_same_batches, batches, write_bytes, write_fields
 

@@ -8,15 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import headrace as hr
+from headrace.base.machine import default_threads
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
-from headrace.core.machine import default_threads
 from headrace.core.request import Context
+from headrace.formats.arrays.hdf5 import open_hdf5
+from headrace.formats.arrays.netcdf3 import open_netcdf3
+from headrace.formats.arrays.npy import open_npy
+from headrace.formats.arrays.zarr import open_zarr
 from headrace.io.files import File
-from headrace.io.hdf5 import open_hdf5
-from headrace.io.netcdf3 import open_netcdf3
-from headrace.io.npy import open_npy
-from headrace.io.zarr import open_zarr
 from headrace.weather.generate import write_era5
 from tests.remote.support import assert_same_batches, batches, write_bytes, write_fields
 

@@ -7,9 +7,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import headrace as hr
-from headrace.io.splits import SPLITS
-from headrace.simulation import Padding, solver, splits
-from headrace.simulation.normalizer import BATCH_KINDS, KINDS
+from headrace.datasets.splits import SPLITS
+from headrace.simulation import Padding
+from headrace.simulation.formats import splits
+from headrace.simulation.sample.normalizer import BATCH_KINDS, KINDS
+from headrace.simulation.tools import solver
 from tests.simulation.reference import RAW, everything, joined, save_run
 
 CLOSE = {"rtol": 0, "atol": 2e-5}

@@ -14,8 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import headrace as hr
 from headrace.io.files import File
-from headrace.simulation import Normalizer, Padding, arranger, frames
-from headrace.simulation.normalizer import BATCH_KINDS, KINDS
+from headrace.simulation import Normalizer, Padding
+from headrace.simulation.sample import arranger, frames
+from headrace.simulation.sample.normalizer import BATCH_KINDS, KINDS
 from headrace.testing import check_source
 from tests.simulation import reference
 from tests.simulation.reference import RAW, everything, joined, random_run, save_run

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import headrace as hr
 from headrace.io.files import MOST_OPEN_FILES
-from headrace.simulation import detect, generate
+from headrace.simulation import generate
+from headrace.simulation.tools import detect
 from headrace.testing import check_source
 from tests.simulation import reference
 from tests.simulation.reference import RAW, everything, joined, random_run, random_states, save_run

@@ -7,8 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import headrace as hr
 from headrace.core.order import sample_keys
-from headrace.ops import symmetries
-from headrace.simulation import Symmetry, generate, picture, solver
+from headrace.grids import symmetries
+from headrace.simulation import Symmetry, generate
+from headrace.simulation.tools import plot, solver
 from headrace.testing import check_source
 from tests.simulation import reference
 from tests.simulation.reference import RAW, everything, random_run, save_run
@@ -134,7 +135,7 @@ def test_transform_keeps_the_contract_and_the_shape(tmp_path):
 
 def test_demo_is_drawn_with_arrows(tmp_path):
     figure = Figure()
-    picture.draw(generate.demo(tmp_path), [20, 200], figure)
+    plot.draw(generate.demo(tmp_path), [20, 200], figure)
     panels = [panel for panel in figure.axes if panel.images]
     assert [panel.get_title()[:5] for panel in panels] == ["input", "input", "label"] * 2
     assert all(
@@ -146,5 +147,5 @@ def test_demo_is_drawn_with_arrows(tmp_path):
 def test_lines_and_volumes_are_drawn(tmp_path, shape):
     np.save(tmp_path / "a.npy", np.random.default_rng(0).random(shape))
     figure = Figure()
-    picture.draw(hr.simulation.open(tmp_path, normalize="frame", layout="HWC"), [0], figure)
+    plot.draw(hr.simulation.open(tmp_path, normalize="frame", layout="HWC"), [0], figure)
     assert sum(bool(panel.get_title()) and panel.has_data() for panel in figure.axes) == 3

@@ -7,8 +7,8 @@ import pytest
 import headrace as hr
 from headrace.testing import check_source
 from headrace.weather import generate
-from headrace.weather.extras import sun_vector
-from headrace.weather.times import period
+from headrace.weather.formats.times import period
+from headrace.weather.sample.extras import sun_vector
 from tests.weather.data import LATITUDE, dataset, everything, stacked, steps
 
 MEAN, STD = (

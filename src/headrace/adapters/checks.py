@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from headrace.core.loader import Loader
+from headrace.loader.loader import Loader
 
 
 def check_loader(loader: object, framework: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from headrace.adapters.checks import already_imported, check_loader
-from headrace.core.loader import Loader
+from headrace.loader.loader import Loader
 
 
 def to_keras(loader: Loader) -> Any:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.dtypes import is_bfloat16
-from headrace.core.errors import import_extra
+from headrace.base.checks import check_choice, check_int
+from headrace.base.dtypes import is_bfloat16
+from headrace.base.errors import import_extra
+from headrace.base.types import Array, Arrays
 from headrace.core.field import Field, expanded_rows
-from headrace.core.options import check_choice, check_int
 from headrace.core.source import Source, read_rows
-from headrace.core.types import Array, Arrays
 
 _BLOCK_BYTES = 1 << 25
 _MOST_BLOCK_ROWS = 4096

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from headrace.adapters.checks import already_imported, check_loader
-from headrace.core.delivery import is_numeric
+from headrace.base.types import Array
 from headrace.core.field import Field
-from headrace.core.loader import Loader
-from headrace.core.types import Array
+from headrace.loader.delivery.base import is_numeric
+from headrace.loader.loader import Loader
 
 
 def to_tf_data(loader: Loader) -> Any:

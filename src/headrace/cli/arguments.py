@@ -128,7 +128,7 @@ def parse_with_options(
 
 
 def domain_module(domain: str, name: str) -> ModuleType:
-    """One of the modules that every domain has under the same name, such as "picture"."""
+    """One of the modules that every domain has under the same name, such as "tools.plot"."""
     return importlib.import_module(f"headrace.{domain}.{name}")
 
 

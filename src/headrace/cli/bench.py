@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from headrace.base.checks import check_int
 from headrace.cli.arguments import (
     DOMAINS,
     PREPARED,
@@ -14,8 +15,7 @@ from headrace.cli.arguments import (
 )
 from headrace.cli.device_step import DeviceStep
 from headrace.cli.throughput import measure
-from headrace.core.loader import Loader
-from headrace.core.options import check_int
+from headrace.loader.loader import Loader
 
 _SAMPLES = 200
 _SHUFFLES: dict[str, bool | str] = {"full": True, "block": "block", "none": False}

@@ -6,7 +6,7 @@ import argparse
 import contextlib
 from collections.abc import Iterator
 
-from headrace.core.errors import import_extra
+from headrace.base.errors import import_extra
 from headrace.preparation.executors import check_part, connected_ray
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from headrace.cli.arguments import DOMAINS, command_parser, domain_module, print_result
 from headrace.cli.pictures import default_indices, save_picture
 from headrace.cli.throughput import measure
-from headrace.core.loader import Loader
+from headrace.loader.loader import Loader
 
 _MARKER = ".headrace-demo"
 _STREAMED_BYTES = 1 << 30

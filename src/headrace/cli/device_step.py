@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from headrace.core.delivery import is_numeric
 from headrace.core.field import Spec
-from headrace.core.normalize import declared_statistics
+from headrace.loader.delivery.base import is_numeric
+from headrace.loader.delivery.normalize import declared_statistics
 
 
 @dataclasses.dataclass(frozen=True)

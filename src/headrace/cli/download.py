@@ -5,22 +5,24 @@ from __future__ import annotations
 import importlib.util
 from collections.abc import Sequence
 
+from headrace.base.checks import check_choice
 from headrace.cli.arguments import DOMAINS, command_parser, domain_module, print_result
-from headrace.core.options import check_choice
+from headrace.datasets.download import Archive, download
 from headrace.io import paths
-from headrace.io.download import Archive, download
 
 
 def main(argv: Sequence[str]) -> None:
     """Fetch, check and unpack a data set, or list the files that would be fetched."""
     parser = command_parser("download")
-    domains = [name for name in DOMAINS if importlib.util.find_spec(f"headrace.{name}.downloads")]
+    domains = [name for name in DOMAINS if importlib.util.find_spec(f"headrace.{name}.datasets")]
     parser.add_argument("domain", choices=domains, metavar="DOMAIN", help=", ".join(domains))
     parser.add_argument("path", nargs="?", metavar="PATH", help="the folder to fill")
     parser.add_argument("--dataset", help="the data set's name; --list shows the names")
     parser.add_argument("--list", action="store_true", help="show addresses and fetch nothing")
     arguments = parser.parse_args(argv)
-    known: dict[str, Sequence[Archive]] = domain_module(arguments.domain, "downloads").ARCHIVES
+    known: dict[str, Sequence[Archive]] = domain_module(
+        arguments.domain, "datasets.downloads"
+    ).ARCHIVES
     if arguments.dataset is not None:
         known = {arguments.dataset: known[check_choice("--dataset", arguments.dataset, known)]}
     if arguments.list:

@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import headrace
+from headrace.base.errors import DataError
+from headrace.base.progress import progress_bar
+from headrace.base.types import Arrays, Fingerprint
 from headrace.cli.arguments import (
     DOMAINS,
     PREPARED,
@@ -16,16 +19,13 @@ from headrace.cli.arguments import (
     parse_with_data,
     print_result,
 )
-from headrace.core.errors import DataError
 from headrace.core.field import Field, empty_rows
-from headrace.core.loader import Loader
-from headrace.core.progress import progress_bar
 from headrace.core.request import Request
 from headrace.core.source import Source
 from headrace.core.transform import Wrapper
-from headrace.core.types import Arrays, Fingerprint
-from headrace.events.detect import describe_recording
+from headrace.events.tools.detect import describe_recording
 from headrace.io import paths
+from headrace.loader.loader import Loader
 from headrace.preparation.manifest import is_prepared
 
 _MOST_UNOPENED_FILES = 1000
@@ -68,7 +68,7 @@ def _detect(path: str) -> tuple[str, dict[str, Any]]:
     if is_prepared(location):
         return PREPARED, {}
     for domain in headrace._DOMAINS:
-        options = domain_module(domain, "detect").recognise(location)
+        options = domain_module(domain, "tools.detect").recognise(location)
         if options is not None:
             return domain, options
     paths.find_files(location)  # Says so if there is nothing there.

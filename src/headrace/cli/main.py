@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Sequence
 
 import headrace
-from headrace.core.errors import DataError
+from headrace.base.errors import DataError
 
 COMMANDS = {
     "demo": "write a small data set, stream it and save a picture",

@@ -5,25 +5,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from headrace.base.errors import listing
+from headrace.base.fingerprint import spread
+from headrace.base.storage import write_atomically
 from headrace.cli.arguments import domain_module
-from headrace.core.errors import listing
-from headrace.core.fingerprint import spread
 from headrace.core.source import Source
-from headrace.core.storage import write_atomically
 
 _DOTS_AN_INCH = 110
 
 
 def default_indices(domain: str, source: Source) -> list[int]:
     """A few samples from all over the source."""
-    return spread(len(source), domain_module(domain, "picture").SAMPLES)
+    return spread(len(source), domain_module(domain, "tools.plot").SAMPLES)
 
 
 def save_picture(domain: str, source: Source, indices: Sequence[int], path: Path) -> None:
     """Draw the samples, in the format that the suffix of `path` names."""
     from matplotlib.figure import Figure
 
-    picture = domain_module(domain, "picture")
+    picture = domain_module(domain, "tools.plot")
     figure = Figure(layout="constrained")
     kind = path.suffix.lower().lstrip(".")
     if kind == "gif" and hasattr(picture, "animate"):

@@ -14,16 +14,16 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
+from headrace.base import machine
+from headrace.base.checks import check_int
+from headrace.base.progress import progress_bar
 from headrace.cli.arguments import add_open_flags, command_parser, parse_with_options, print_result
 from headrace.cli.clusters import add_cluster_flags, executor_at
-from headrace.core import machine
-from headrace.core.options import check_int
-from headrace.core.progress import progress_bar
+from headrace.formats.records.tfrecord import RecordFile
 from headrace.io import paths
-from headrace.io.tfrecord import RecordFile
-from headrace.motion import prerender
+from headrace.motion.formats.records import report_faults
 from headrace.motion.options import Options
-from headrace.motion.records import report_faults
+from headrace.motion.tools import prerender
 from headrace.preparation.executors import ahead, on_ray
 
 _Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]

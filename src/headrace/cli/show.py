@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from headrace.base.checks import check_int
 from headrace.cli.arguments import command_parser, parse_with_data, print_result
 from headrace.cli.pictures import default_indices, save_picture
-from headrace.core.options import check_int
 
 
 def main(argv: Sequence[str]) -> None:

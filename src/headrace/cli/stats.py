@@ -9,7 +9,7 @@ from typing import Any
 
 from headrace.cli.arguments import command_parser, parse_with_data, print_result
 from headrace.cli.clusters import add_cluster_flags, executor_at
-from headrace.io.statistics import Statistics
+from headrace.formats.statistics import Statistics
 from headrace.preparation.statistics import statistics
 
 # What gives raw values besides `augment=False`. FourCastNet indexes its statistics by position in

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.progress import progress_bar
 from headrace.cli.device_step import DeviceStep
-from headrace.core.loader import Loader
-from headrace.core.progress import progress_bar
-from headrace.core.report import Report
+from headrace.loader.loader import Loader
+from headrace.loader.report import Report
 
 _MEMCPY_BYTES = 1 << 28  # Well beyond any processor's cache.
 _BLOCK_BYTES = 512

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from headrace.core.locks import ForkSafeLock
-from headrace.core.types import Array, DType
+from headrace.base.locks import ForkSafeLock
+from headrace.base.types import Array, DType
 
 ALIGNMENT = 64
 

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar, cast
 
-from headrace.core.locks import ForkSafeLock
+from headrace.base.locks import ForkSafeLock
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")

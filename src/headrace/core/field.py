@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from headrace.core.dtypes import as_dtype
-from headrace.core.types import Array, DType
+from headrace.base.dtypes import as_dtype
+from headrace.base.types import Array, DType
 
 Allocate: TypeAlias = Callable[[tuple[int, ...], DType], Array]
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.fingerprint import callable_name
+from headrace.base.types import Arrays, Fingerprint
 from headrace.core.field import Spec, empty_rows, expanded_rows
-from headrace.core.fingerprint import callable_name
+from headrace.core.python_samples import first_readable, infer_spec, store_sample
 from headrace.core.random import generator
 from headrace.core.request import Request
-from headrace.core.samples import first_readable, infer_spec, store_sample
 from headrace.core.source import Sample, Source
 from headrace.core.transform import Wrapper, stage_keys
-from headrace.core.types import Arrays, Fingerprint
 
 
 class Mapped(Wrapper):

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.jit import jit
+from headrace.base.types import Array
 from headrace.core.random import fold, make_key, scramble, uniform
-from headrace.core.types import Array
+from headrace.jit.decorators import jit
 
 # Each use of (seed, epoch) has its own stream, so that no two are correlated.
 _KEYS, _SHUFFLE, _GROUPS, _WINDOWS, _DRAWS = range(5)

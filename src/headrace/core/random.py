@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.jit import jit
-from headrace.core.types import Array
+from headrace.base.types import Array
+from headrace.jit.decorators import jit
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 _MULTIPLIER_1 = 0xBF58476D1CE4E5B9

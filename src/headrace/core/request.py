@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 import numpy.typing as npt
 
+from headrace.base.types import Array, Arrays
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
 from headrace.core.timings import Stage, Timings
-from headrace.core.types import Array, Arrays
 
 T = TypeVar("T")
 R = TypeVar("R")

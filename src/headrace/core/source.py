@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import numpy.typing as npt
 
-from headrace.core.errors import DataError, listing
+from headrace.base.errors import DataError, listing
+from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Spec, empty_rows, expanded_rows, padded_rows
 from headrace.core.order import Groups, sample_keys
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request, shared_context
-from headrace.core.types import Array, Arrays, Fingerprint
 
 if TYPE_CHECKING:
     from headrace.core.transform import Transform

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 
-from headrace.core.locks import ForkSafeLock
+from headrace.base.locks import ForkSafeLock
 
 
 class Timings:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.errors import listing
+from headrace.base.errors import listing
+from headrace.base.fingerprint import options_of, plain
+from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Spec, empty_rows, expanded_rows
-from headrace.core.fingerprint import options_of, plain
 from headrace.core.order import Groups
 from headrace.core.random import fold_keys
 from headrace.core.request import Request
 from headrace.core.source import Derived, Source
-from headrace.core.types import Array, Arrays, Fingerprint
 
 # Far above the slots from which a source makes its own draws.
 _FIRST_STREAM = 1 << 40

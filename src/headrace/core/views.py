@@ -9,13 +9,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import numpy.typing as npt
 
+from headrace.base.checks import check_int
+from headrace.base.fingerprint import digest_arrays
+from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Spec, empty_rows
-from headrace.core.fingerprint import digest_arrays
-from headrace.core.options import check_int
 from headrace.core.order import Groups
 from headrace.core.request import Request
 from headrace.core.source import Derived, Source
-from headrace.core.types import Array, Arrays, Fingerprint
 
 # Samples this large are worth a call each; smaller ones are read together and then moved.
 _IN_PLACE_BYTES = 1 << 17

@@ -1,8 +1,8 @@
 """Event cameras: recordings in every common format, and five data sets as frames."""
 
-from headrace.events.frames import to_frames, to_voxel_grid
+from headrace.events.formats.reading import read, read_pieces
 from headrace.events.opening import open
-from headrace.events.reading import read, read_pieces
+from headrace.events.sample.frames import to_frames, to_voxel_grid
 from headrace.events.transforms.base import EventTransform
 from headrace.events.transforms.fixed import (
     CenterCrop,

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from headrace.base.types import Array, PathLike
 from headrace.core.source import Source
-from headrace.core.types import Array, PathLike
-from headrace.events import encode
-from headrace.events.datasets import DATASETS
-from headrace.events.gestures import LAST_TRAINING_USER
+from headrace.events.datasets.gestures import LAST_TRAINING_USER
+from headrace.events.datasets.named import DATASETS
+from headrace.events.formats.events import EVENT
 from headrace.events.opening import open as open_events
-from headrace.events.records import EVENT
+from headrace.events.tools import encode
 
 _NOISE_SHARE = 0.08
 _PAUSE_MICROSECONDS = 500_000

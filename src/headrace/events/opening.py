@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from headrace.core.options import (
+from headrace.base.checks import (
     check_choice,
     check_dtype,
     check_functions,
@@ -20,24 +20,24 @@ from headrace.core.options import (
     check_number,
     check_switches,
 )
-from headrace.core.types import Array, PathLike
-from headrace.events import downloads
-from headrace.events.datasets import DATASETS
+from headrace.base.types import Array, PathLike
+from headrace.datasets.classes import label_table
+from headrace.datasets.named import find_dataset
+from headrace.datasets.splits import SPLITS
+from headrace.events.datasets import downloads
+from headrace.events.datasets.layouts import Listing, find_listing
+from headrace.events.datasets.named import DATASETS
+from headrace.events.datasets.splits import SPLIT_RULES, choose_files, choose_split
 from headrace.events.formats.aedat2 import CHIPS
-from headrace.events.frames import MOST_FRAME_VALUES, check_sensor, declared_sensor
-from headrace.events.layouts import Listing, find_listing
-from headrace.events.pipeline import Pipeline
-from headrace.events.pixels import STEPS, Augmentation
-from headrace.events.reading import Naming, open_decoder
-from headrace.events.records import LARGEST_SENSOR_SIDE, Sensor
-from headrace.events.slicing import Slicing
+from headrace.events.formats.events import LARGEST_SENSOR_SIDE, Sensor
+from headrace.events.formats.reading import Naming, open_decoder
+from headrace.events.sample.augmentation import STEPS, Augmentation
+from headrace.events.sample.frames import MOST_FRAME_VALUES, check_sensor, declared_sensor
+from headrace.events.sample.pipeline import Pipeline
+from headrace.events.sample.slicing import Slicing
 from headrace.events.source import LAYOUTS, EventSource, Output
-from headrace.events.splits import SPLIT_RULES, choose_files, choose_split
 from headrace.events.transforms.base import EventTransform, as_transforms
 from headrace.io import paths
-from headrace.io.classes import label_table
-from headrace.io.datasets import find_dataset
-from headrace.io.splits import SPLITS
 
 _DEFAULT_TIME_BINS = 10
 _ANY_SENSOR = Sensor(LARGEST_SENSOR_SIDE, LARGEST_SENSOR_SIDE)

@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.fingerprint import options_of
+from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field, empty_rows
-from headrace.core.fingerprint import options_of
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
-from headrace.core.types import Array, Arrays, Fingerprint
-from headrace.events.layouts import Listing, Recording
-from headrace.events.pipeline import Pipeline
-from headrace.events.pixels import Augmentation, Frames
-from headrace.events.reading import Naming
-from headrace.events.records import EVENT, Sensor
-from headrace.events.resizing import resize
-from headrace.events.slicing import Slicing
+from headrace.events.datasets.layouts import Listing, Recording
+from headrace.events.formats.events import EVENT, Sensor
+from headrace.events.formats.reading import Naming
+from headrace.events.sample.augmentation import Augmentation, Frames
+from headrace.events.sample.pipeline import Pipeline
+from headrace.events.sample.resizing import resize
+from headrace.events.sample.slicing import Slicing
 from headrace.events.source import EventSource, Output
 from headrace.events.transforms.base import Function
+from headrace.formats.shards.table import StoredTable
 from headrace.io.paths import listed_file
-from headrace.io.tables import StoredTable
 
 # A recording takes about as long to decode as this much takes to store, however small its frames.
 _LEAST_ROW_BYTES = 1 << 16

@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.errors import listing
+from headrace.base.errors import listing
+from headrace.base.fingerprint import digest_repr, options_of, plain
+from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field, field_in_layout
-from headrace.core.fingerprint import digest_repr, options_of, plain
+from headrace.core.python_samples import first_readable
 from headrace.core.random import fold_keys
 from headrace.core.recipe import Recipe
 from headrace.core.request import Context, Request, shared_context
-from headrace.core.samples import first_readable
 from headrace.core.source import Source
-from headrace.core.types import Array, Arrays, Fingerprint
-from headrace.events.datasets import DATASETS
-from headrace.events.frames import empty_frames
-from headrace.events.layouts import Listing
-from headrace.events.pipeline import Pipeline
-from headrace.events.pixels import Augmentation, Frames, write_rows
-from headrace.events.reading import Naming
-from headrace.events.records import COLUMNS, checked
-from headrace.io.classes import class_facts
+from headrace.datasets.classes import class_facts
+from headrace.events.datasets.layouts import Listing
+from headrace.events.datasets.named import DATASETS
+from headrace.events.formats.events import COLUMNS, checked
+from headrace.events.formats.reading import Naming
+from headrace.events.sample.augmentation import Augmentation, Frames, write_rows
+from headrace.events.sample.frames import empty_frames
+from headrace.events.sample.pipeline import Pipeline
 from headrace.io.files import probe_files
 
 LAYOUTS = ("TCHW", "THWC", "CTHW")

@@ -1,10 +1,10 @@
 """Pictures: MNIST, CIFAR, Caltech101, ImageNet and class folders, and their transforms."""
 
-from headrace.images.autoaugment import AutoAugment
-from headrace.images.decode import read
-from headrace.images.levels import ColorJitter, Normalize
+from headrace.images.formats.decode import read
 from headrace.images.opening import open
-from headrace.images.spatial import (
+from headrace.images.transforms.autoaugment import AutoAugment
+from headrace.images.transforms.colour import ColorJitter, Normalize
+from headrace.images.transforms.spatial import (
     CenterCrop,
     Cutout,
     Pad,

@@ -14,10 +14,11 @@ from pathlib import Path
 
 import numpy as np
 
-from headrace.core.errors import import_extra
+from headrace.base.errors import import_extra
+from headrace.base.types import Array
 from headrace.core.source import Source
-from headrace.core.types import Array
-from headrace.images import cifar, opening
+from headrace.images import opening
+from headrace.images.formats import cifar
 
 SHAPES = ("bar", "column", "cross", "diamond", "disc", "frame", "ring", "square", "star", "wedge")
 # ImageNet's commonest sizes, as (height, width).

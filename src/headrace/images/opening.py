@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from headrace.core.errors import listing
-from headrace.core.options import (
+from headrace.base.checks import (
     FLOAT_DTYPES,
     GRID_LAYOUTS,
     check_choice,
@@ -21,12 +20,15 @@ from headrace.core.options import (
     check_switches,
     refuse_given,
 )
+from headrace.base.errors import listing
+from headrace.base.types import DType, PathLike
 from headrace.core.source import Source
 from headrace.core.transform import Transform
-from headrace.core.types import DType, PathLike
-from headrace.images import cifar, downloads, idx
-from headrace.images.base import check_size, form_of
-from headrace.images.datasets import (
+from headrace.datasets.classes import label_table
+from headrace.datasets.named import find_dataset
+from headrace.datasets.splits import is_training
+from headrace.images.datasets import downloads
+from headrace.images.datasets.named import (
     CIFARS,
     DATASETS,
     IDX_CLASSES,
@@ -34,15 +36,14 @@ from headrace.images.datasets import (
     default_chain,
     folders_with,
 )
-from headrace.images.levels import Normalize, Relayout
-from headrace.images.singly import Pictures, Singly, Step, count_single_steps
+from headrace.images.datasets.splits import open_split
+from headrace.images.formats import cifar, idx
+from headrace.images.formats.in_memory import StoredPictures
+from headrace.images.sample.per_image import Pictures, Singly, Step, count_single_steps
 from headrace.images.source import ImageSource, Relabel
-from headrace.images.splits import open_split
-from headrace.images.stored import StoredPictures
+from headrace.images.transforms.base import check_size, form_of
+from headrace.images.transforms.colour import Normalize, Relayout
 from headrace.io import paths
-from headrace.io.classes import label_table
-from headrace.io.datasets import find_dataset
-from headrace.io.splits import is_training
 
 
 def open(

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
-from headrace.core.types import Array, Arrays, Fingerprint
-from headrace.images.decode import Picture
-from headrace.images.folders import PictureFiles
-from headrace.images.levels import Relayout
-from headrace.images.singly import Pictures, Singly, _Callables, _Stage
+from headrace.formats.shards.table import StoredTable
+from headrace.images.formats.decode import Picture
+from headrace.images.formats.folders import PictureFiles
+from headrace.images.sample.per_image import Pictures, Singly, _Callables, _Stage
 from headrace.images.source import ImageSource, Relabel
+from headrace.images.transforms.colour import Relayout
 from headrace.io.paths import listed_file
-from headrace.io.tables import StoredTable
 
 
 def recipe(source: Singly) -> Recipe | Table:

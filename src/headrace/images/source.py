@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 
+from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field, Spec
 from headrace.core.recipe import Recipe
 from headrace.core.request import Request
 from headrace.core.source import Source
 from headrace.core.transform import Transform, Wrapper
-from headrace.core.types import Array, Arrays, Fingerprint
-from headrace.images.fused import Fused
-from headrace.io.classes import class_facts
+from headrace.datasets.classes import class_facts
+from headrace.images.sample.fused import Fused
 
 # A chain runs on about this many pixel values at a time, which then stay in the processor's cache.
 _VALUES_AT_ONCE = 1 << 21

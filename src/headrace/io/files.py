@@ -12,10 +12,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from headrace.core.errors import DataError, damaged
-from headrace.core.fingerprint import spread
-from headrace.core.locks import ForkSafeLock
-from headrace.core.types import Array, Fingerprint, PathLike
+from headrace.base.errors import DataError, damaged
+from headrace.base.fingerprint import spread
+from headrace.base.locks import ForkSafeLock
+from headrace.base.types import Array, Fingerprint, PathLike
 from headrace.io.mapping import map_range
 from headrace.io.remote.addresses import is_remote
 

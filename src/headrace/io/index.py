@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from headrace.core.fingerprint import digest_repr
-from headrace.core.storage import cache_folder, write_atomically
-from headrace.core.types import Arrays
+from headrace.base.fingerprint import digest_repr
+from headrace.base.storage import cache_folder, write_atomically
+from headrace.base.types import Arrays
 
 _DIGITS = 32
 

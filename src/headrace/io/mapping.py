@@ -8,7 +8,7 @@ import os
 
 import numpy as np
 
-from headrace.core.types import Array
+from headrace.base.types import Array
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t

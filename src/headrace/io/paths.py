@@ -13,8 +13,8 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from headrace.core.errors import DataError, listing
-from headrace.core.types import PathLike
+from headrace.base.errors import DataError, listing
+from headrace.base.types import PathLike
 from headrace.io.files import File, missing_file, reading
 from headrace.io.remote import client, folders
 from headrace.io.remote.addresses import Url, given_url, is_remote

@@ -6,8 +6,8 @@ import os
 
 from numba import types
 
-from headrace.core.jit import jit
-from headrace.core.types import Array
+from headrace.base.types import Array
+from headrace.jit.decorators import jit
 
 _FLAGS = os.O_RDONLY | os.O_CLOEXEC
 _FROM_END = os.SEEK_END

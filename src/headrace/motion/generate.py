@@ -9,12 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
+from headrace.base.types import Array, PathLike
 from headrace.core.source import Source
-from headrace.core.types import Array, PathLike
-from headrace.io.tfrecord import framed
-from headrace.motion import encode, opening, scene
-from headrace.motion.encode import double, message, number, single
-from headrace.motion.scene import AGENTS, NOW
+from headrace.formats.records.tfrecord import framed
+from headrace.motion import opening
+from headrace.motion.formats import scene
+from headrace.motion.formats.scene import AGENTS, NOW
+from headrace.motion.tools import encode
+from headrace.motion.tools.encode import double, message, number, single
 
 _STEPS = scene.HISTORY_STEPS + scene.FUTURE_STEPS
 _STEP_SECONDS = 0.1

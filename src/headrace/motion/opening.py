@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy.typing as npt
 
-from headrace.core.options import check_choice
+from headrace.base.checks import check_choice
 from headrace.io.paths import Paths, find_files
 from headrace.motion.options import METRES_PER_PIXEL, SIZE, Options
 from headrace.motion.source import MotionSource

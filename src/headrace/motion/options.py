@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.options import (
+from headrace.base.checks import (
     FLOAT_DTYPES,
     check_choice,
     check_dtype,
@@ -16,8 +16,8 @@ from headrace.core.options import (
     check_number,
     check_switches,
 )
-from headrace.core.types import Array
-from headrace.motion.scene import AGENT_TYPES
+from headrace.base.types import Array
+from headrace.motion.formats.scene import AGENT_TYPES
 
 MODES = ("predict", "all")
 LAYOUTS = ("HWC", "CHW", "CWH")

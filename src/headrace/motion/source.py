@@ -8,20 +8,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from headrace.core.fingerprint import plain
+from headrace.base.fingerprint import plain
+from headrace.base.progress import progress_bar
+from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.order import Groups
-from headrace.core.progress import progress_bar
 from headrace.core.recipe import Table
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
-from headrace.core.types import Array, Arrays, Fingerprint
+from headrace.formats.records.tfrecord import RecordFile
 from headrace.io.files import fingerprint_files
 from headrace.io.paths import open_each
-from headrace.io.tfrecord import RecordFile
+from headrace.motion.formats.records import Targets, read_scene, report_faults
+from headrace.motion.formats.scene import AGENT_TYPES, Scene
 from headrace.motion.options import Options
-from headrace.motion.records import Targets, read_scene, report_faults
-from headrace.motion.samples import SampleMaker
-from headrace.motion.scene import AGENT_TYPES, Scene
+from headrace.motion.sample.fields import SampleMaker
 
 # Waymo's ids have up to 16 characters. A common width lets sources be joined.
 _USUAL_ID_LENGTH = 16

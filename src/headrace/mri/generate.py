@@ -11,11 +11,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from headrace.core.errors import import_extra
+from headrace.base.errors import import_extra
+from headrace.base.types import Array
 from headrace.core.source import Source
-from headrace.core.types import Array
-from headrace.mri import opening, skm
-from headrace.mri.joining import TISSUES
+from headrace.mri import opening
+from headrace.mri.formats import skm
+from headrace.mri.voxels.joining import TISSUES
 
 SPACING = (0.3125, 0.3125, 0.8)
 SAGITTAL = np.array([[0, 0, 0.8, -60], [0, -0.3125, 0, 80], [-0.3125, 0, 0, 80], [0, 0, 0, 1]])

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from headrace.core.errors import MismatchError, no_such
-from headrace.core.options import check_choice, check_switches
-from headrace.core.types import Array, PathLike
+from headrace.base.checks import check_choice, check_switches
+from headrace.base.errors import MismatchError, no_such
+from headrace.base.types import Array, PathLike
 from headrace.io import paths
-from headrace.mri import dicom, nifti, pairs, skm
-from headrace.mri.annotations import read_annotations
+from headrace.mri.formats import dicom, nifti, pairs, skm
+from headrace.mri.formats.annotations import read_annotations
 from headrace.mri.options import checked_options
 from headrace.mri.source import MriSource
 

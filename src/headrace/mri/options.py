@@ -6,7 +6,7 @@ import dataclasses
 import math
 from typing import Any
 
-from headrace.core.options import (
+from headrace.base.checks import (
     check_choice,
     check_dtype,
     check_int,
@@ -15,8 +15,8 @@ from headrace.core.options import (
     check_switches,
     refuse_given,
 )
-from headrace.mri.survey import NORMALIZATIONS
-from headrace.mri.volume import MOST_VOXELS
+from headrace.mri.sample.survey import NORMALIZATIONS
+from headrace.mri.voxels.volume import MOST_VOXELS
 
 STORED_AXES = "XYZ"
 

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.types import Array, Arrays, DType, Fingerprint
 from headrace.core.field import Field
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
-from headrace.core.types import Array, Arrays, DType, Fingerprint
-from headrace.io.arrays import Box, StoredArray, box_shape, relative
-from headrace.io.tables import StoredTable
+from headrace.formats.arrays.base import Box, StoredArray, box_shape, relative
+from headrace.formats.shards.table import StoredTable
+from headrace.mri.formats.scan import Scan
 from headrace.mri.options import Options
-from headrace.mri.scan import Scan
+from headrace.mri.sample.survey import Survey
 from headrace.mri.source import MriSource
-from headrace.mri.survey import Survey
-from headrace.mri.volume import Flags, RootSumOfSquares, Volume
+from headrace.mri.voxels.volume import Flags, RootSumOfSquares, Volume
 
 _BRICK_SIDE = 32
 

@@ -8,21 +8,22 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from headrace.core.errors import DataError, MismatchError, listing
+from headrace.base.errors import DataError, MismatchError, listing
+from headrace.base.fingerprint import digest_arrays, digest_repr, plain
+from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field, field_in_layout
-from headrace.core.fingerprint import digest_arrays, digest_repr, plain
 from headrace.core.order import Groups
 from headrace.core.random import uniforms
 from headrace.core.recipe import Recipe
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
-from headrace.core.types import Array, Arrays, Fingerprint
 from headrace.io.files import fingerprint_files
-from headrace.mri import boxes, patches
+from headrace.mri.formats.scan import Scan
 from headrace.mri.options import STORED_AXES, Options
-from headrace.mri.scan import Scan
-from headrace.mri.survey import Survey
-from headrace.mri.window import Frame, Window
+from headrace.mri.sample import patches
+from headrace.mri.sample.survey import Survey
+from headrace.mri.sample.window import Frame, Window
+from headrace.mri.voxels import boxes
 from headrace.ops.geometry import draw_flips
 
 # The first slot of each draw. Corners and mirroring take one for each axis.

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.tensors import as_numpy
+from headrace.base.types import Array
 from headrace.core.source import Source
-from headrace.core.tensors import as_numpy
-from headrace.core.types import Array
 from headrace.mri.source import MriSource
 
 

@@ -12,10 +12,10 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from headrace.core.dtypes import is_bfloat16
-from headrace.core.jit import jit
-from headrace.core.types import Array
-from headrace.ops.bits import LINE_BYTES, bits_of, float_of, stream_line
+from headrace.base.dtypes import is_bfloat16
+from headrace.base.types import Array
+from headrace.jit.decorators import jit
+from headrace.jit.intrinsics import LINE_BYTES, bits_of, float_of, stream_line
 
 
 def storage(out: Array) -> Array:

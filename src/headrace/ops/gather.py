@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 from numba import types
 
-from headrace.core.jit import helper, lean_jit
-from headrace.core.types import Array
-from headrace.ops.bits import LINE_BYTES, copy_line, prefetch_later
+from headrace.base.types import Array
+from headrace.jit.decorators import helper, lean_jit
+from headrace.jit.intrinsics import LINE_BYTES, copy_line, prefetch_later
 
 memcpy = types.ExternalFunction("memcpy", types.uintp(types.uintp, types.uintp, types.uintp))
 """In a kernel: (target, source, size), by address."""
 
 # Copying less than this takes a few microseconds, which is not worth giving up the GIL for.
-# The bound is far below that of `ops.brief`, since mapped rows may have to come from the disk.
+# The bound is far below that of `jit.brief`, since mapped rows may have to come from the disk.
 _BRIEF_BYTES = 1 << 16
 # In longer rows, the processor's own fetching ahead does as well.
 _SHORT_ROW_BYTES = 1 << 13

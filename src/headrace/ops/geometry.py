@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.jit import jit
+from headrace.base.types import Array
 from headrace.core.random import integers, uniforms
-from headrace.core.types import Array
+from headrace.jit.decorators import jit
 
 OUTSIDE = -1
 FRACTION_BITS = 16

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from headrace.core.jit import jit
-from headrace.core.types import Array
+from headrace.base.types import Array
+from headrace.jit.decorators import jit
 
 # The output of this many cells stays in the first-level cache while each channel is added to it.
 _CELLS = 64

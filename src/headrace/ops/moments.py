@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from headrace.core.jit import jit
-from headrace.core.types import Array
+from headrace.base.types import Array
+from headrace.jit.decorators import jit
 
 COUNT, MEAN, SQUARES, LOWEST, HIGHEST = range(5)
 """The last axis of a moments array. SQUARES is the sum of squared distances from the mean."""

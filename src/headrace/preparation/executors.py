@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar
 
-from headrace.core import machine
-from headrace.core.errors import import_extra
-from headrace.core.options import check_choice, check_int
+from headrace.base import machine
+from headrace.base.checks import check_choice, check_int
+from headrace.base.errors import import_extra
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -16,8 +16,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from headrace.core.storage import PARTIAL_SUFFIX, write_atomically
-from headrace.core.types import PathLike
+from headrace.base.storage import PARTIAL_SUFFIX, write_atomically
+from headrace.base.types import PathLike
 from headrace.io import paths
 
 _FOLDER_LOCK = ".prepare.lock"

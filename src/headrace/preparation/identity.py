@@ -20,12 +20,12 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.fingerprint import plain
+from headrace.base.fingerprint import plain
+from headrace.base.types import Array
+from headrace.core.from_python import ArraySource, DatasetSource
 from headrace.core.recipe import Recipe, Table
 from headrace.core.source import Source
 from headrace.core.transform import Transform
-from headrace.core.types import Array
-from headrace.core.wrap import ArraySource, DatasetSource
 from headrace.io.files import File
 from headrace.io.remote import folders as remote_folders
 from headrace.io.remote.addresses import Url

@@ -14,17 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.dtypes import as_dtype
-from headrace.core.errors import DataError, listing
-from headrace.core.fingerprint import plain
+from headrace.base.dtypes import as_dtype
+from headrace.base.errors import DataError, listing
+from headrace.base.fingerprint import plain
+from headrace.base.types import Array
 from headrace.core.recipe import Recipe, Table
 from headrace.core.source import Source
-from headrace.core.types import Array
+from headrace.formats.arrays.npy import is_foreign
+from headrace.formats.shards.shard import Layout
+from headrace.formats.shards.table import StoredTable
 from headrace.io import paths
 from headrace.io.files import read_file
-from headrace.io.npy import is_foreign
-from headrace.io.shards import Layout
-from headrace.io.tables import StoredTable
 from headrace.preparation import folder as folders
 from headrace.preparation.recipes import kind_of, maker, recipe_of
 from headrace.preparation.shards import lay_out

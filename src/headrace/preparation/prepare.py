@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import overload
 
-from headrace.core.options import check_int, check_switches
-from headrace.core.progress import progress_bar
+from headrace.base.checks import check_int, check_switches
+from headrace.base.progress import progress_bar
+from headrace.base.types import PathLike
 from headrace.core.source import Source
-from headrace.core.types import PathLike
 from headrace.io import paths
 from headrace.preparation import executors
 from headrace.preparation import folder as folders

@@ -6,15 +6,15 @@ from collections.abc import Collection
 
 import numpy as np
 
-from headrace.core import machine
+from headrace.base import machine
+from headrace.base.errors import DataError
+from headrace.base.types import Arrays
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
-from headrace.core.errors import DataError
 from headrace.core.field import empty_rows
 from headrace.core.order import sample_keys
 from headrace.core.request import Context, Request
 from headrace.core.source import Source, name_sample
-from headrace.core.types import Arrays
 
 _MOST_CACHE_BYTES = 1 << 30
 # A few ranges for each thread are in memory at once: read, queued and being used.

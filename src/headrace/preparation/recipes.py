@@ -14,9 +14,9 @@ from headrace.core.recipe import Recipe, Table
 from headrace.core.source import Source
 from headrace.core.transform import Fixed, Transformed
 from headrace.core.views import Concat, Mix, Subset
-from headrace.io.shards import Layout
-from headrace.io.statistics import Statistics
-from headrace.ops.symmetries import Symmetry
+from headrace.formats.shards.shard import Layout
+from headrace.formats.statistics import Statistics
+from headrace.grids.symmetries import Symmetry
 from headrace.preparation.source import Prepared
 
 

@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 
 import headrace
-from headrace.core.errors import DataError
+from headrace.base.errors import DataError
+from headrace.base.fingerprint import spread
+from headrace.base.types import Array, Arrays
 from headrace.core.field import Field
-from headrace.core.fingerprint import spread
 from headrace.core.recipe import Table
 from headrace.core.request import Context
 from headrace.core.source import Source, read_rows
-from headrace.core.types import Array, Arrays
+from headrace.formats.shards.shard import Block, Layout, Shard, ShardWriter
 from headrace.io.files import File
-from headrace.io.shards import Block, Layout, Shard, ShardWriter
 from headrace.preparation import folder, identity
 from headrace.preparation.executors import on_threads
 from headrace.preparation.reading import affordable_threads, pass_context, read_range

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from headrace.core.fingerprint import plain
+from headrace.base.fingerprint import plain
+from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.order import Groups
 from headrace.core.recipe import Table
 from headrace.core.request import Request
 from headrace.core.source import Measured, Source
 from headrace.core.transform import Wrapper
-from headrace.core.types import Array, Arrays, Fingerprint
 
 
 class Prepared(Wrapper):

@@ -16,15 +16,15 @@ from typing import overload
 
 import numpy as np
 
-from headrace.core.errors import DataError, listing
+from headrace.base.checks import check_choice, check_int
+from headrace.base.errors import DataError, listing
+from headrace.base.progress import progress_bar
+from headrace.base.types import Array, Arrays, PathLike
 from headrace.core.field import Field, expanded_rows
-from headrace.core.jit import jit
-from headrace.core.options import check_choice, check_int
-from headrace.core.progress import progress_bar
 from headrace.core.request import Context
 from headrace.core.source import Measured, Source
-from headrace.core.types import Array, Arrays, PathLike
-from headrace.io.statistics import Statistics, statistics_of
+from headrace.formats.statistics import Statistics, statistics_of
+from headrace.jit.decorators import jit
 from headrace.ops import moments
 from headrace.preparation import executors, identity
 from headrace.preparation import folder as folders

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.storage import write_atomically
+from headrace.base.types import Array, PathLike
 from headrace.core.source import Source
-from headrace.core.storage import write_atomically
-from headrace.core.types import Array, PathLike
-from headrace.simulation import opening, solver
-from headrace.simulation.formats import DROPS_PREFIX, FRAMES_PREFIX
+from headrace.simulation import opening
+from headrace.simulation.formats.layouts import DROPS_PREFIX, FRAMES_PREFIX
+from headrace.simulation.tools import solver
 
 # SmartFlow's cells: 90 across a basin of width 2. Other sizes change the basin, not the cells.
 SPACING = 2 / 90

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from headrace.core.errors import MismatchError, listing, warn
-from headrace.core.field import Field
-from headrace.core.options import (
+from headrace.base.checks import (
     FLOAT_DTYPES,
     check_choice,
     check_dtype,
@@ -18,19 +16,22 @@ from headrace.core.options import (
     check_number,
     check_switches,
 )
-from headrace.core.types import PathLike
+from headrace.base.errors import MismatchError, listing, warn
+from headrace.base.types import PathLike
+from headrace.core.field import Field
+from headrace.datasets.splits import SPLITS
+from headrace.formats.statistics import Statistics
+from headrace.grids.symmetries import check_codes, check_rate
 from headrace.io.paths import Paths
-from headrace.io.splits import SPLITS
-from headrace.io.statistics import Statistics
-from headrace.ops.symmetries import check_codes, check_rate
-from headrace.simulation import channels, formats
-from headrace.simulation.frames import Frames
-from headrace.simulation.normalizer import KINDS, TRAINED_KINDS, Normalizer
-from headrace.simulation.padding import Padding, check_boundary
-from headrace.simulation.runs import WALL, Grid, check_alike
+from headrace.simulation.formats import layouts
+from headrace.simulation.formats.runs import WALL, Grid, check_alike
+from headrace.simulation.formats.splits import Span, Splitter, split_files
+from headrace.simulation.sample import channels
+from headrace.simulation.sample.frames import Frames
+from headrace.simulation.sample.normalizer import KINDS, TRAINED_KINDS, Normalizer
+from headrace.simulation.sample.padding import Padding, check_boundary
+from headrace.simulation.sample.training_statistics import Training
 from headrace.simulation.source import Options, SimulationSource
-from headrace.simulation.splits import Span, Splitter, split_files
-from headrace.simulation.training import Training
 
 MOST_EXAMPLE_STEPS = 1 << 16
 _MOST_STRIDE = 1 << 28
@@ -105,7 +106,7 @@ def open(
     asked = check_codes("symmetries", symmetries)
     dtype = check_dtype(dtype, (*FLOAT_DTYPES, "float64")).name
     if stored_layout is not None:
-        formats.layout_roles(stored_layout)
+        layouts.layout_roles(stored_layout)
     splitter = Splitter(
         ratio=check_number("split_ratio", split_ratio, 0, 1),
         by=check_choice("split_by", split_by, (None, "time", "trajectory")),
@@ -129,7 +130,7 @@ def open(
     padding = Padding(width, len(chosen), channels.negated_channels(frame), sides, layout)
 
     if augment is None:
-        augment = split == "train" and run.format == formats.MATTFLOW
+        augment = split == "train" and run.format == layouts.MATTFLOW
     codes = _usable_codes(asked, frame, grid, sides) if augment else (0,)
     if augment and known is None and len(run.names) >= len(grid.axes):
         warn(

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
-from headrace.core.types import Array, Arrays, Fingerprint
-from headrace.io.statistics import Statistics
-from headrace.io.tables import StoredTable
-from headrace.simulation.frames import Frames
+from headrace.formats.shards.table import StoredTable
+from headrace.formats.statistics import Statistics
+from headrace.simulation.sample.frames import Frames
+from headrace.simulation.sample.training_statistics import Training
 from headrace.simulation.source import Options, SimulationSource
-from headrace.simulation.training import Training
 
 
 def recipe(source: SimulationSource) -> Recipe:

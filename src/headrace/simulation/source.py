@@ -8,24 +8,25 @@ import functools
 
 import numpy as np
 
-from headrace.core.errors import DataError, listing
+from headrace.base.errors import DataError, listing
+from headrace.base.fingerprint import plain
+from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field
-from headrace.core.fingerprint import plain
 from headrace.core.order import Groups
 from headrace.core.recipe import Recipe
 from headrace.core.request import Request
 from headrace.core.source import Measured, Source
-from headrace.core.types import Array, Arrays, Fingerprint
-from headrace.io.statistics import Statistics
-from headrace.io.windows import Windows
-from headrace.ops import moments, symmetries
-from headrace.simulation.arranger import Arranger
-from headrace.simulation.channels import joined_vectors
-from headrace.simulation.frames import Frames, pieces
-from headrace.simulation.normalizer import BATCH_KINDS, FRAME_KINDS, Normalizer
-from headrace.simulation.padding import Padding
-from headrace.simulation.runs import TIME
-from headrace.simulation.training import Training
+from headrace.formats.statistics import Statistics
+from headrace.grids import symmetries
+from headrace.grids.windows import Windows
+from headrace.ops import moments
+from headrace.simulation.formats.runs import TIME
+from headrace.simulation.sample.arranger import Arranger
+from headrace.simulation.sample.channels import joined_vectors
+from headrace.simulation.sample.frames import Frames, pieces
+from headrace.simulation.sample.normalizer import BATCH_KINDS, FRAME_KINDS, Normalizer
+from headrace.simulation.sample.padding import Padding
+from headrace.simulation.sample.training_statistics import Training
 
 _UNCHANGED = (0.0, 1.0)
 

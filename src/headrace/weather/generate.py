@@ -11,13 +11,13 @@ from typing import Any
 import h5py
 import numpy as np
 
-from headrace.core.errors import import_extra
+from headrace.base.errors import import_extra
+from headrace.base.types import Array
 from headrace.core.source import Source
-from headrace.core.types import Array
-from headrace.io.statistics import Statistics
-from headrace.weather.channels import COSMO_VARIABLES
+from headrace.formats.statistics import Statistics
+from headrace.weather.formats.single_array import FOURCASTNET_CHANNELS
+from headrace.weather.index.channels import COSMO_VARIABLES
 from headrace.weather.opening import open as open_weather
-from headrace.weather.stacks import FOURCASTNET_CHANNELS
 
 # A plausible mean and deviation, in SI units, for each of FourCastNet's channels.
 _CLIMATE = np.array(

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from headrace.core.errors import DataError, MismatchError, listing, warn
-from headrace.core.options import (
+from headrace.base.checks import (
     FLOAT_DTYPES,
     GRID_LAYOUTS,
     check_choice,
@@ -22,23 +21,24 @@ from headrace.core.options import (
     check_number,
     check_switches,
 )
-from headrace.core.types import Array, PathLike
-from headrace.io.statistics import Statistics
-from headrace.weather import extras
-from headrace.weather.archive import Archive
-from headrace.weather.area import Area, choose_area, positions
-from headrace.weather.channels import Catalogue
-from headrace.weather.draws import Augmentation
-from headrace.weather.formats import Reading, find_inputs, refuse_mixed_splits
-from headrace.weather.frames import Frames
-from headrace.weather.grid import Grid
-from headrace.weather.packed import require_packed
-from headrace.weather.precipitation import precipitation_track
-from headrace.weather.scores import channel_scores
+from headrace.base.errors import DataError, MismatchError, listing, warn
+from headrace.base.types import Array, PathLike
+from headrace.formats.statistics import Statistics
+from headrace.weather.formats.find import Reading, find_inputs, refuse_mixed_splits
+from headrace.weather.formats.grid import Grid
+from headrace.weather.index.archive import Archive
+from headrace.weather.index.channels import Catalogue
+from headrace.weather.index.timeline import Timeline, Timing
+from headrace.weather.index.tracks import find_tracks
+from headrace.weather.sample import extras
+from headrace.weather.sample.area import Area, choose_area, positions
+from headrace.weather.sample.augmentation import Augmentation
+from headrace.weather.sample.fields import Stack
+from headrace.weather.sample.frames import Frames
+from headrace.weather.sample.normalization import channel_scores
+from headrace.weather.sample.packed import require_packed
+from headrace.weather.sample.precipitation import precipitation_track
 from headrace.weather.source import Output, WeatherSource
-from headrace.weather.stack import Stack
-from headrace.weather.timeline import Timeline, Timing
-from headrace.weather.tracks import find_tracks
 
 MOST_SAMPLE_BYTES = 1 << 35
 

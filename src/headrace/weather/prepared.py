@@ -9,27 +9,27 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.fingerprint import digest_arrays
+from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field
-from headrace.core.fingerprint import digest_arrays
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request, shared_context
 from headrace.core.source import Measured, Source
-from headrace.core.types import Array, Arrays, Fingerprint
+from headrace.formats.arrays.zarr import open_zarr
+from headrace.formats.shards.table import StoredTable
+from headrace.grids.windows import Windows
 from headrace.io import paths
 from headrace.io.files import File
-from headrace.io.tables import StoredTable
-from headrace.io.windows import Windows
-from headrace.io.zarr import open_zarr
-from headrace.weather.area import Area
-from headrace.weather.channels import full_label
-from headrace.weather.draws import Augmentation
-from headrace.weather.frames import Frames, Job, Target, write_decoded
-from headrace.weather.grid import Grid
-from headrace.weather.packed import packed_scores, write_packed
+from headrace.weather.formats.grid import Grid
+from headrace.weather.index.channels import full_label
+from headrace.weather.index.timeline import Timeline
+from headrace.weather.sample.area import Area
+from headrace.weather.sample.augmentation import Augmentation
+from headrace.weather.sample.fields import Stack
+from headrace.weather.sample.frames import Frames, Job, Target, write_decoded
+from headrace.weather.sample.packed import packed_scores, write_packed
+from headrace.weather.sample.raw_steps import RawSteps
 from headrace.weather.source import Output, WeatherSource
-from headrace.weather.stack import Stack
-from headrace.weather.steps import RawSteps
-from headrace.weather.timeline import Timeline
 
 
 def recipe(source: WeatherSource) -> Recipe:

@@ -9,26 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.errors import listing
+from headrace.base.errors import listing
+from headrace.base.fingerprint import digest_arrays, plain
+from headrace.base.types import Array, Arrays, DType, Fingerprint
 from headrace.core.field import Field
-from headrace.core.fingerprint import digest_arrays, plain
 from headrace.core.order import Groups
 from headrace.core.recipe import Recipe
 from headrace.core.request import Context, Request
 from headrace.core.source import Measured, Source
-from headrace.core.types import Array, Arrays, DType, Fingerprint
-from headrace.io.windows import Windows
-from headrace.ops.bits import STREAMING_BYTES
+from headrace.grids.windows import Windows
+from headrace.jit.intrinsics import STREAMING_BYTES
 from headrace.ops.cast import cast_into
 from headrace.ops.interleave import channels_last
-from headrace.weather.area import Area
-from headrace.weather.draws import Augmentation
-from headrace.weather.grid import Grid
-from headrace.weather.packed import packed_scores, write_packed
-from headrace.weather.stack import Stack
-from headrace.weather.steps import RawSteps
-from headrace.weather.timeline import Timeline
-from headrace.weather.times import to_date
+from headrace.weather.formats.grid import Grid
+from headrace.weather.formats.times import to_date
+from headrace.weather.index.timeline import Timeline
+from headrace.weather.sample.area import Area
+from headrace.weather.sample.augmentation import Augmentation
+from headrace.weather.sample.fields import Stack
+from headrace.weather.sample.packed import packed_scores, write_packed
+from headrace.weather.sample.raw_steps import RawSteps
 
 
 @dataclasses.dataclass(frozen=True)

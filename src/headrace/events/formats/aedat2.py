@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from headrace.core.jit import lean_jit
-from headrace.core.types import Array
+from headrace.base.types import Array
 from headrace.events.formats.base import (
     Content,
     RecordDecoder,
@@ -15,9 +14,10 @@ from headrace.events.formats.base import (
     text_header,
     unwrap,
 )
-from headrace.events.records import EventBuffer, place_of, put, time_of
-from headrace.ops.bits import byte_swapped
-from headrace.ops.words import read_i64
+from headrace.events.formats.events import EventBuffer, place_of, put, time_of
+from headrace.jit.decorators import lean_jit
+from headrace.jit.intrinsics import byte_swapped
+from headrace.jit.words import read_i64
 
 _RECORD_BYTES = 8
 _TIME = 1  # In the cursor.

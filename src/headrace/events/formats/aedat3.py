@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from headrace.core.errors import DataError
-from headrace.core.jit import lean_jit
-from headrace.core.types import Array
+from headrace.base.errors import DataError
+from headrace.base.types import Array
 from headrace.events.formats.base import MOST_PACKET_BYTES, OFFSET, Content, Decoder, text_header
-from headrace.events.records import EventBuffer, put
-from headrace.ops.words import read_i32, read_u16, read_u32
+from headrace.events.formats.events import EventBuffer, put
+from headrace.jit.decorators import lean_jit
+from headrace.jit.words import read_i32, read_u16, read_u32
 
 POLARITY_PACKET = 1
 

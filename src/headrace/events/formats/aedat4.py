@@ -7,10 +7,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from headrace.core.errors import DataError, import_extra
-from headrace.core.jit import lean_jit
-from headrace.core.types import Array
-from headrace.events.formats import lz4
+from headrace.base.errors import DataError, import_extra
+from headrace.base.types import Array
 from headrace.events.formats.base import (
     MOST_HEADER_BYTES,
     MOST_PACKET_BYTES,
@@ -18,9 +16,11 @@ from headrace.events.formats.base import (
     Content,
     Decoder,
 )
-from headrace.events.formats.lz4 import DAMAGED, NO_ROOM
-from headrace.events.records import EVENT, EventBuffer, new_bytes, put
-from headrace.ops.words import read_i32, read_i64, read_u16, read_u32
+from headrace.events.formats.events import EVENT, EventBuffer, new_bytes, put
+from headrace.formats.codecs import lz4
+from headrace.formats.codecs.lz4 import DAMAGED, NO_ROOM
+from headrace.jit.decorators import lean_jit
+from headrace.jit.words import read_i32, read_i64, read_u16, read_u32
 
 MAGIC = b"#!AER-DAT4.0\r\n"
 COMPRESSIONS = {0: "none", 1: "lz4", 2: "lz4", 3: "zstd", 4: "zstd"}

@@ -10,19 +10,19 @@ import zipfile
 import deflate
 import numpy as np
 
-from headrace.core.errors import DataError, listing
-from headrace.core.jit import lean_jit
-from headrace.core.types import Array
+from headrace.base.errors import DataError, listing
+from headrace.base.types import Array
 from headrace.events.formats.base import OFFSET, Content, Decoder
-from headrace.events.records import (
+from headrace.events.formats.events import (
     COLUMNS,
     LARGEST_COORDINATE,
     EventBuffer,
     put,
     write_columns,
 )
-from headrace.io import npy
-from headrace.ops.words import float64_at
+from headrace.formats.arrays import npy
+from headrace.jit.decorators import lean_jit
+from headrace.jit.words import float64_at
 
 _MOST_NPY_HEADER_BYTES = 10_240
 _ROW_BYTES = 32

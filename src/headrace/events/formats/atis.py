@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.jit import lean_jit
-from headrace.core.types import Array
+from headrace.base.types import Array
 from headrace.events.formats.base import Content, RecordDecoder
-from headrace.events.records import EventBuffer, place_of, put, time_of
-from headrace.ops.brief import holds_gil_when_brief
-from headrace.ops.words import unsigned
+from headrace.events.formats.events import EventBuffer, place_of, put, time_of
+from headrace.jit.brief import holds_gil_when_brief
+from headrace.jit.decorators import lean_jit
+from headrace.jit.words import unsigned
 
 RECORD_BYTES = 5
 OVERFLOW_ROW = 240

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.errors import DataError, damaged, warn
-from headrace.core.jit import lean_jit
-from headrace.core.types import Array
-from headrace.events.records import Allocate, EventBuffer, new_bytes
+from headrace.base.errors import DataError, damaged, warn
+from headrace.base.types import Array
+from headrace.events.formats.events import Allocate, EventBuffer, new_bytes
 from headrace.io.files import SMALL_FILE_BYTES, File, read_file
+from headrace.jit.decorators import lean_jit
 
 CURSOR_LENGTH = 8
 OFFSET = 0

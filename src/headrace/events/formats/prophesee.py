@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from headrace.core.errors import DataError
-from headrace.core.jit import lean_jit
-from headrace.core.types import Array
+from headrace.base.errors import DataError
+from headrace.base.types import Array
 from headrace.events.formats.base import (
     Content,
     Decoder,
@@ -17,10 +16,11 @@ from headrace.events.formats.base import (
     text_header,
     unwrap,
 )
-from headrace.events.records import LARGEST_COORDINATE, EventBuffer, put
-from headrace.ops.bits import trailing_zeros
-from headrace.ops.brief import holds_gil_when_brief
-from headrace.ops.words import read_i64, read_u16, read_u32
+from headrace.events.formats.events import LARGEST_COORDINATE, EventBuffer, put
+from headrace.jit.brief import holds_gil_when_brief
+from headrace.jit.decorators import lean_jit
+from headrace.jit.intrinsics import trailing_zeros
+from headrace.jit.words import read_i64, read_u16, read_u32
 
 MARK = b"% "
 

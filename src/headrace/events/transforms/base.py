@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from headrace.core.fingerprint import callable_name, options_of, plain
-from headrace.core.options import check_ints
-from headrace.core.types import Array, Fingerprint
-from headrace.events.frames import check_sensor, enclosing_sensor
-from headrace.events.records import Sensor, as_events, checked, copied
+from headrace.base.checks import check_ints
+from headrace.base.fingerprint import callable_name, options_of, plain
+from headrace.base.types import Array, Fingerprint
+from headrace.events.formats.events import Sensor, as_events, checked, copied
+from headrace.events.sample.frames import check_sensor, enclosing_sensor
 
 
 class EventTransform(abc.ABC):

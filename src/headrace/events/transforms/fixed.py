@@ -8,11 +8,11 @@ from typing import ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from headrace.core.jit import lean_jit
-from headrace.core.options import check_number
-from headrace.core.types import Array
-from headrace.events.records import Sensor, copied, place_of, time_of, words_of
+from headrace.base.checks import check_number
+from headrace.base.types import Array
+from headrace.events.formats.events import Sensor, copied, place_of, time_of, words_of
 from headrace.events.transforms.base import EventTransform, check_window, cropped, moved
+from headrace.jit.decorators import lean_jit
 
 _FIRST_SACCADE_END = 100_000
 _SACCADE_MICROSECONDS = 105_000

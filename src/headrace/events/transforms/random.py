@@ -8,9 +8,9 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from headrace.core.options import check_choice, check_number
-from headrace.core.types import Array
-from headrace.events.records import Sensor, copied, sorted_by_time
+from headrace.base.checks import check_choice, check_number
+from headrace.base.types import Array
+from headrace.events.formats.events import Sensor, copied, sorted_by_time
 from headrace.events.transforms.base import EventTransform, check_window, cropped, moved, window
 
 # The columns whose ranges a `Sensor` gives, in its order.

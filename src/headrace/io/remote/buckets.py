@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 from typing import Any
 
-from headrace.core.errors import import_extra
+from headrace.base.errors import import_extra
 from headrace.io.remote.addresses import Url
 from headrace.io.remote.s3_shortcut import Shortcut, s3_reply
 from headrace.io.remote.settings import Settings

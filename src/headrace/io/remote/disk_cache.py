@@ -12,8 +12,8 @@ from pathlib import Path
 
 import deflate
 
-from headrace.core.fingerprint import digest_repr
-from headrace.core.storage import write_atomically
+from headrace.base.fingerprint import digest_repr
+from headrace.base.storage import write_atomically
 
 _LAYOUT = "blocks-1"
 _CHECKSUM = struct.Struct("<I")

@@ -13,8 +13,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, cast
 
+from headrace.base.types import Array
 from headrace.core.cache import Cache
-from headrace.core.types import Array
 from headrace.io.files import File, too_large
 from headrace.io.remote import client, ranges
 from headrace.io.remote.addresses import Url, opened_at, to_url

@@ -8,8 +8,8 @@ import hashlib
 import re
 from collections.abc import Iterator
 
+from headrace.base.errors import DataError
 from headrace.core.cache import Cache
-from headrace.core.errors import DataError
 from headrace.io.files import File, MissingFileError
 from headrace.io.remote import client
 from headrace.io.remote.addresses import Url, opened_at, to_url

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from headrace.core.types import Array
+from headrace.base.types import Array
 
 Span = tuple[int, int]
 """A start and a stop, in bytes."""

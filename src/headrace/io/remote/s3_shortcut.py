@@ -16,7 +16,7 @@ from typing import Any
 
 import deflate
 
-from headrace.core.errors import import_extra
+from headrace.base.errors import import_extra
 from headrace.io.remote.faults import ReplyError
 from headrace.io.remote.store import Reply, range_header, reply_of
 

@@ -8,9 +8,9 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from headrace.core import storage
-from headrace.core.options import check_int, check_number
-from headrace.core.types import PathLike
+from headrace.base import storage
+from headrace.base.checks import check_int, check_number
+from headrace.base.types import PathLike
 
 SCHEMES = ("s3://", "gs://", "https://", "http://")
 

@@ -6,7 +6,7 @@ import abc
 import re
 from typing import Any, NamedTuple
 
-from headrace.core.errors import import_extra
+from headrace.base.errors import import_extra
 from headrace.io.remote.addresses import Url
 from headrace.io.remote.faults import ReplyError
 from headrace.io.remote.settings import Settings

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.locks import ForkSafeLock
-from headrace.core.types import Array
+from headrace.base.locks import ForkSafeLock
+from headrace.base.types import Array
 from headrace.io.files import File
 
 

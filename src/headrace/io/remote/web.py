@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator
 from http import HTTPStatus
 from typing import Any
 
-from headrace.core.errors import import_extra
+from headrace.base.errors import import_extra
 from headrace.io.remote.addresses import Url
 from headrace.io.remote.faults import RemoteError, ReplyError
 from headrace.io.remote.settings import Settings

@@ -1,0 +1,1 @@
+"""Errors, option checks, types, fingerprints and locks, which every other layer uses."""

@@ -1,0 +1,141 @@
+"""Sources over what users already have: arrays, and data sets written for other loaders."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from headrace.base.errors import DataError
+from headrace.base.fingerprint import digest_arrays, spread
+from headrace.base.types import Array, Arrays, Fingerprint
+from headrace.core.field import Field, Spec
+from headrace.core.python_samples import first_readable, infer_spec, store_sample
+from headrace.core.request import Request
+from headrace.core.source import Sample, Source
+
+# An array can be a memory map of terabytes; beyond this only evenly spaced rows are digested.
+_DIGESTED_BYTES = 1 << 26
+
+
+class ArraySource(Source):
+    """What `from_arrays` returns."""
+
+    def __init__(self, arrays: Mapping[str, Any]) -> None:
+        if not isinstance(arrays, Mapping) or not arrays:
+            raise ValueError('from_arrays takes a dict of one or more arrays: {"x": array}.')
+        self._arrays: Arrays = {}
+        self.spec = spec = {}
+        for name, values in arrays.items():
+            self._arrays[name], spec[name] = _column(name, values)
+        lengths = {name: len(array) for name, array in self._arrays.items()}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"The arrays must have equal lengths; got {lengths}.")
+        self._length = max(lengths.values())
+
+    def __len__(self) -> int:
+        return self._length
+
+    def read(self, request: Request, out: Arrays) -> None:
+        for name, rows in out.items():
+            array = self._arrays[name]
+            if array.flags.c_contiguous and array.dtype.isnative and array.flags.aligned:
+                # The default mode would check the indices and go through a temporary copy.
+                array.take(request.indices, 0, rows, "clip")
+            else:
+                rows[...] = array[request.indices]  # `take` would first copy the whole array.
+
+    def fingerprint(self) -> Fingerprint:
+        return {"arrays": {name: self._digest(name) for name in self._arrays}}
+
+    def _digest(self, name: str) -> str:
+        array, field = self._arrays[name], self.spec[name]
+        if field.variable_axis is not None:
+            return digest_arrays(array[spread(len(array), 4096)])
+        if array.nbytes > _DIGESTED_BYTES:
+            array = array[spread(len(array), min(4096, max(2, _DIGESTED_BYTES // field.nbytes)))]
+        return digest_arrays([array])
+
+
+class DatasetSource(Source):
+    """What `from_dataset` returns."""
+
+    def __init__(self, dataset: Any, spec: Spec | None) -> None:
+        if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+            raise ValueError(
+                f"from_dataset needs len() and indexing, which {type(dataset).__name__} lacks."
+            )
+        self.dataset = dataset
+        self._length = len(dataset)
+        self._names = list(spec or ())
+        self.spec = dict(spec or infer_spec(first_readable(self._get, self._length), {}))
+
+    def __len__(self) -> int:
+        return self._length
+
+    def read(self, request: Request, out: Arrays) -> None:
+        for row, index in enumerate(request.indices.tolist()):
+            store_sample(self._get(index), self.spec, out, row)
+
+    def fingerprint(self) -> Fingerprint:
+        # Not its values: a data set that augments gives other ones on each call.
+        return {"dataset": type(self.dataset).__qualname__}
+
+    def _get(self, index: int) -> Sample:
+        try:
+            item = self.dataset[index]
+        except (OSError, EOFError) as error:
+            raise DataError(str(error), getattr(error, "filename", None)) from error
+        if isinstance(item, Mapping):
+            return dict(item)
+        values = item if isinstance(item, tuple) else (item,)
+        default = ["x", "y", *(f"item{position}" for position in range(2, len(values)))]
+        names = self._names or getattr(item, "_fields", default)
+        return dict(zip(names, values, strict=False))
+
+
+def from_arrays(arrays: Mapping[str, npt.ArrayLike]) -> Source:
+    """A source whose sample i is row i of each array. Nothing is copied, so memory maps work.
+
+    A list of arrays that differ in length along one axis becomes a field with a variable axis.
+    """
+    return ArraySource(arrays)
+
+
+def from_dataset(dataset: Any, *, spec: Spec | None = None) -> Source:
+    """A source over anything with `len` and indexing, such as a PyTorch `Dataset`.
+
+    An item is a dict, a tuple (its fields are named `x`, `y`, `item2`, ..., or as in `spec`) or
+    one array (`x`). The fields are learnt from the first item unless `spec` gives them. The data
+    set is indexed from several threads; pass `threads=0` to the loader if it cannot bear that.
+    An `OSError` or `EOFError` from it counts as bad data.
+    """
+    return DatasetSource(dataset, spec)
+
+
+def _column(name: str, values: Any) -> tuple[Array, Field]:
+    """One argument of `from_arrays` as an array with a row for each sample, and its field."""
+    is_objects = isinstance(values, np.ndarray) and values.dtype == object
+    if is_objects or isinstance(values, list | tuple):
+        values = list(values)
+        if len({np.shape(row) for row in values}) > 1:
+            return _ragged_column(name, [np.asarray(row) for row in values])
+    array = np.asarray(values)
+    if array.ndim == 0:
+        raise ValueError(f"{name!r} needs a row for each sample, but is a single value.")
+    return array, Field(array.shape[1:], array.dtype)
+
+
+def _ragged_column(name: str, rows: list[Array]) -> tuple[Array, Field]:
+    sizes = [set(axis) for axis in zip(*(row.shape for row in rows), strict=False)]
+    if len({row.ndim for row in rows}) > 1 or sum(len(axis) > 1 for axis in sizes) > 1:
+        raise ValueError(f"The arrays of {name!r} may differ in length along one axis only.")
+    # An empty list is float64 to NumPy, which says nothing about the others.
+    dtype = np.result_type(*({row.dtype for row in rows if row.size} or {rows[0].dtype}))
+    field = Field([min(axis) if len(axis) == 1 else None for axis in sizes], dtype)
+    column = np.empty(len(rows), object)
+    for position, row in enumerate(rows):
+        column[position] = row.astype(field.dtype, copy=False)
+    return column, field

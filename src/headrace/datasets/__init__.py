@@ -1,0 +1,1 @@
+"""Named data sets, class folders, splits and downloads."""

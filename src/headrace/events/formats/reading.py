@@ -1,0 +1,197 @@
+"""Reading one recording: whole, in pieces, or by time range."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from headrace.base.checks import check_choice, check_int
+from headrace.base.errors import DataError
+from headrace.base.types import Array, Arrays, PathLike
+from headrace.events.formats import aedat4, prophesee
+from headrace.events.formats.aedat2 import CHIPS, Aedat2Decoder
+from headrace.events.formats.aedat3 import Aedat3Decoder
+from headrace.events.formats.arrays import NpyDecoder, NpzDecoder
+from headrace.events.formats.atis import AtisDecoder
+from headrace.events.formats.base import CURSOR_LENGTH, OFFSET, Content, Decoder
+from headrace.events.formats.events import EVENT, Allocate, EventBuffer, new_bytes, words_of
+from headrace.formats.arrays import npy
+from headrace.io import paths
+from headrace.io.index import saved_index
+
+SUFFIXES = (".bin", ".dat", ".raw", ".aedat", ".aedat4", ".npy", ".npz")
+
+# Smaller pieces stay in the processor's cache, but each gives up the GIL twice.
+_PIECE_BYTES = 1 << 21
+_INDEXED_BYTES = 1 << 18
+_SPARE_EVENTS = 256
+_AEDAT = b"#!AER-DAT"
+_ZIP = b"PK\x03\x04"
+_EARLIEST, _LATEST = -(2**63), 2**63 - 1
+
+
+def read(
+    path: PathLike,
+    *,
+    start_time: int | None = None,
+    end_time: int | None = None,
+    chip: str | None = None,
+) -> Array:
+    """A recording's events in file order, with the stored clock and coordinates.
+
+    Returns a structured array (N,): `t` (int64 microseconds), `x` and `y` (int16) and `p` (int32;
+    1 is ON and 0 is OFF).
+
+    Args:
+        start_time, end_time: Keep the events with start_time <= t < end_time. The first such read
+            of a file passes through it once and saves a small index; later ones read only their
+            own part.
+        chip: "dvs128" or "davis", for an AEDAT 2.0 file whose header names the wrong one or none.
+    """
+    decoder = open_decoder(paths.resolve(path), chip)
+    if start_time is None and end_time is None:
+        return read_all(decoder)
+    start = _EARLIEST if start_time is None else check_int("start_time", start_time)
+    end = _LATEST if end_time is None else check_int("end_time", end_time, start)
+    return read_range(decoder, time_index(decoder, chip), start, end)
+
+
+def read_pieces(
+    path: PathLike, *, count: int = 1_000_000, chip: str | None = None
+) -> Iterator[Array]:
+    """A recording's events, `count` at a time and then the rest, in bounded memory.
+
+    Joined, the pieces equal `read(path, chip=chip)`.
+    """
+    return _regrouped(open_decoder(paths.resolve(path), chip), check_int("count", count, 1))
+
+
+def open_decoder(path: str, chip: str | None = None, whole: bytes | None = None) -> Decoder:
+    """The decoder for a file's format, which has read the header. `whole` is as in `Content`."""
+    if chip is not None:
+        check_choice("chip", chip, CHIPS)
+    content = Content(path, whole)
+    head = content.head(32)
+    if head.startswith(_AEDAT):
+        return _aedat_decoder(content, head, chip)
+    if path.lower().endswith(".bin"):  # It has no header, so it may begin like anything else.
+        return AtisDecoder(content)
+    if head.startswith(prophesee.MARK):
+        return prophesee.prophesee_decoder(content)
+    if head.startswith(npy.MAGIC):
+        return NpyDecoder(content)
+    if head.startswith(_ZIP):
+        return NpzDecoder(content)
+    found = f"It starts with {head[:16]!r}" if head else "The file is empty"
+    raise DataError(
+        f"{found}, so it is not a recording in a known format: AEDAT 2.0, 3.1 or 4, Prophesee "
+        ".dat or .raw, ATIS .bin, .npy or .npz.",
+        path,
+    )
+
+
+def read_all(decoder: Decoder, allocate: Allocate = new_bytes) -> Array:
+    """Every event, in memory from `allocate`."""
+    buffer = _buffer_for(decoder, decoder.end - decoder.start, allocate)
+    _decode(decoder, decoder.new_cursor(), decoder.end, buffer)
+    return buffer.events()
+
+
+def time_index(decoder: Decoder, chip: str | None) -> Arrays:
+    """For each piece of a file that has events: its cursor, its end, and its range of times."""
+
+    def build() -> Arrays:
+        rows = [
+            [*before, stop, events["t"].min(), events["t"].max()]
+            for before, stop, events in _pieces(decoder, _INDEXED_BYTES)
+            if len(events)
+        ]
+        table = np.array(rows, np.int64).reshape(-1, CURSOR_LENGTH + 3)
+        stops, first, last = table[:, CURSOR_LENGTH:].T
+        return {"cursors": table[:, :CURSOR_LENGTH], "stops": stops, "first": first, "last": last}
+
+    file = decoder.content.file
+    return (
+        build() if file is None else saved_index("events-1", file.path, (file.stamp, chip), build)
+    )
+
+
+def read_range(
+    decoder: Decoder, index: Arrays, start: int, end: int, allocate: Allocate = new_bytes
+) -> Array:
+    """The events with start <= t < end, from only those pieces of the file that have some."""
+    pieces = np.flatnonzero((index["last"] >= start) & (index["first"] < end))
+    if not len(pieces):
+        return np.empty(0, EVENT)
+    cursors, stops = index["cursors"], index["stops"]
+    buffer = _buffer_for(decoder, int((stops - cursors[:, OFFSET])[pieces].sum()), allocate)
+    for run in np.split(pieces, np.flatnonzero(np.diff(pieces) > 1) + 1):
+        _decode(decoder, cursors[run[0]].copy(), int(stops[run[-1]]), buffer)
+    events = buffer.events()
+    inside = (events["t"] >= start) & (events["t"] < end)
+    first, count = int(inside.argmax()), np.count_nonzero(inside)
+    span = slice(first, first + count)
+    return events[span] if inside[span].all() else events.compress(inside)
+
+
+class Naming:
+    """A context manager that makes each `DataError` without a file name this one."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, DataError) and error.path is None:
+            error.path = self._path
+
+
+def _aedat_decoder(content: Content, head: bytes, chip: str | None) -> Decoder:
+    version = head[len(_AEDAT) :].partition(b"\n")[0].strip().decode("latin-1")
+    if version == "2.0":
+        return Aedat2Decoder(content, chip)
+    if version == "3.1":
+        return Aedat3Decoder(content)
+    if head.startswith(aedat4.MAGIC):
+        return aedat4.Aedat4Decoder(content)
+    raise DataError(
+        f"This is AEDAT version {version!r}; only 2.0, 3.1 and 4.0 are read. Convert it.",
+        content.path,
+    )
+
+
+def _buffer_for(decoder: Decoder, size: int, allocate: Allocate) -> EventBuffer:
+    return EventBuffer(size // decoder.bytes_per_event + _SPARE_EVENTS, allocate)
+
+
+def _decode(decoder: Decoder, cursor: Array, stop: int, buffer: EventBuffer) -> None:
+    with Naming(decoder.content.path):
+        while (offset := int(cursor[OFFSET])) < stop:
+            decoder.step(cursor, min(offset + _PIECE_BYTES, stop), buffer)
+
+
+def _pieces(decoder: Decoder, size: int) -> Iterator[tuple[Array, int, Array]]:
+    """Each piece's first cursor, its end and its events, which the next piece overwrites."""
+    cursor = decoder.new_cursor()
+    buffer = _buffer_for(decoder, size, new_bytes)
+    while (offset := int(cursor[OFFSET])) < decoder.end:
+        before, buffer.count = cursor.copy(), 0
+        with Naming(decoder.content.path):
+            decoder.step(cursor, min(offset + size, decoder.end), buffer)
+        yield before, int(cursor[OFFSET]), buffer.events()
+
+
+def _regrouped(decoder: Decoder, count: int) -> Iterator[Array]:
+    waiting: list[Array] = []
+    missing = count
+    for _, _, events in _pieces(decoder, _PIECE_BYTES):
+        while len(events) >= missing:
+            yield np.concatenate([*waiting, words_of(events[:missing])]).view(EVENT)
+            waiting, events, missing = [], events[missing:], count
+        waiting.append(words_of(events).copy())
+        missing -= len(events)
+    if missing < count:
+        yield np.concatenate(waiting).view(EVENT)

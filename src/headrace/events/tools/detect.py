@@ -1,0 +1,81 @@
+"""Telling whether a folder holds event-camera data, and which."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from headrace.base.errors import DataError, DataWarning
+from headrace.events.datasets.layouts import find_listing
+from headrace.events.formats.reading import SUFFIXES, read_pieces
+from headrace.io import paths
+
+# Class names alone do not tell: gestures have digits too, and anyone may record cats.
+_FILE_NAMES = {
+    "nmnist": r"/\d/\d{5}\.\w+",
+    "ncaltech101": r"/image_\d{4}\.\w+",
+    "ncars": r"/obj_\d+_td\.\w+",
+    "cifar10dvs": r"/cifar10_[a-z]+_\d+\.\w+",
+    "dvsgesture": r"/user\d\d_[^/]+(/\d+\.npy)?",
+}
+# The deepest layout is DVS/DVSGesture/DVSGesture/ibmGestureTrain/<trial>/<label>.npy.
+_DEEPEST = 5
+_FOLDERS_TRIED = 4
+_EVENTS_TRIED = 1000
+
+
+def recognise(path: str) -> dict[str, Any] | None:
+    """The keywords with which `open` opens `path`, or None if it holds no labelled recordings."""
+    if not paths.is_folder(path):
+        return None
+    example = next(filter(_is_recording, _some_files(path, _DEEPEST)), None)
+    if example is None:
+        return None
+    named = [name for name, pattern in _FILE_NAMES.items() if re.search(f"{pattern}$", example)]
+    for dataset in (*named, "folder"):
+        if found := find_listing(path, dataset):
+            trains = any(recording.trains is not False for recording in found.recordings)
+            return {"dataset": dataset} if trains else {"dataset": dataset, "split": "test"}
+    return None
+
+
+def describe_recording(path: str) -> dict[str, str] | None:
+    """Facts about one recording, which is no data set, by title; None if `path` is not one."""
+    if not (paths.is_file(path) and path.lower().endswith(SUFFIXES) and _is_recording(path)):
+        return None
+    count = on = 0
+    extremes = []
+    for piece in read_pieces(path):
+        count, on = count + len(piece), on + int(np.count_nonzero(piece["p"]))
+        extremes += [[int(find(piece[name])) for name in "txy"] for find in (np.min, np.max)]
+    (start, left, top), (end, right, bottom) = np.min(extremes, 0), np.max(extremes, 0)
+    return {
+        "events": f"{count:,}, {on / count:.0%} of them ON",
+        "time": f"{start:,} to {end:,} µs ({(end - start) / 1e6:.3f} s)",
+        "pixels": f"x {left} to {right}, y {top} to {bottom}",
+    }
+
+
+def _some_files(folder: str, depth: int) -> Iterator[str]:
+    """The first file with a recording's suffix in each of a few folders."""
+    entries = paths.list_folder(folder)
+    files = (e.path for e in entries if not e.is_folder and e.name.lower().endswith(SUFFIXES))
+    yield from itertools.islice(files, 1)
+    for entry in [e for e in entries if e.is_folder][: _FOLDERS_TRIED if depth else 0]:
+        yield from _some_files(entry.path, depth - 1)
+
+
+def _is_recording(path: str) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            events = next(read_pieces(path, count=_EVENTS_TRIED), None)
+    except DataError:
+        return False
+    # Any bytes decode as ATIS events, but not to times that rise.
+    steps = np.diff(events["t"]) if events is not None else np.zeros(0)
+    return bool(np.count_nonzero(steps > 0) > 10 * np.count_nonzero(steps < 0))

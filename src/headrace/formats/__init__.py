@@ -1,0 +1,1 @@
+"""What the bytes of files mean, for the formats that several domains share."""

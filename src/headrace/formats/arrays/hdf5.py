@@ -1,0 +1,358 @@
+"""HDF5 and NetCDF-4 files.
+
+h5py holds one global lock through every read, so it is used only to learn where the values lie.
+They are then read and decoded outside it, unless the layout or a filter is one that only it knows.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import importlib
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import h5py
+import numpy as np
+
+from headrace.base.errors import DataError, damaged
+from headrace.base.locks import ForkSafeLock
+from headrace.base.types import Array
+from headrace.core.request import Context
+from headrace.formats.arrays.base import (
+    Box,
+    ChunkedArray,
+    Container,
+    ContiguousArray,
+    StoredArray,
+    c_strides,
+    relative,
+)
+from headrace.formats.arrays.hdf5_chunk_tree import ChunkTreeStream
+from headrace.formats.arrays.hdf5_heaps import HeapChecking
+from headrace.formats.codecs import chunks
+from headrace.io.files import File
+from headrace.io.index import saved_index
+from headrace.io.remote.addresses import is_remote
+from headrace.io.remote.stream import collector_paused
+
+MOST_CHUNKS = 1 << 26
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_DEFLATE, _SHUFFLE, _FLETCHER32, _LZF = 1, 2, 3, 32000
+_BOOKKEEPING = {"DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS", "CLASS", "NAME"}
+_BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+_LIBRARY_BLOCK_BYTES = 1 << 22
+_DEEPEST_GROUP = 16
+
+
+def is_hdf5(file: File) -> bool:
+    """Whether the file has HDF5's signature, at its start or after a user block."""
+    offset = 0
+    while offset + len(_SIGNATURE) <= file.size:
+        if file.read(offset, len(_SIGNATURE)).tobytes() == _SIGNATURE:
+            return True
+        offset = max(512, 2 * offset)
+    return False
+
+
+def open_hdf5(file: File, *, mapped: bool = True) -> Container:
+    """Describe every array and group of a file, and close it again.
+
+    Text in attributes and arrays comes as `str`.
+    """
+    container = Container({}, {}, [file])
+    with h5py_file(file) as root:
+        _describe_group(root, "", file, mapped, container)
+    return container
+
+
+@contextlib.contextmanager
+def h5py_file(file: File, *, by_name: bool = False, stream: Any = None) -> Iterator[Any]:
+    """The file in h5py, whose many kinds of error become `DataError`.
+
+    A file object spares HDF5's file locks, which fail on many cluster file systems. Only
+    `by_name` can follow references to other files. `stream` stands in for `file.open()`.
+    """
+    if by_name and is_remote(file.path):
+        raise DataError("Virtual and external arrays are read only from a local copy.", file.path)
+    try:
+        with (
+            collector_paused() if is_remote(file.path) else contextlib.nullcontext(),
+            stream or file.open() as opened,
+            h5py.File(file.path if by_name else HeapChecking(opened, file.size), "r") as root,
+        ):
+            yield root
+    except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:
+        fault = "is cut short" if "truncated" in str(error) else "is damaged or is not HDF5"
+        raise damaged(f"The file {fault} ({error})", file.path) from error
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class _Hdf5Chunks(ChunkedArray):
+    """Chunks under filters that are decoded here. Their places are listed at the first read."""
+
+    file: File
+    inner_path: str
+    filters: tuple[tuple[int, tuple[int, ...]], ...]
+    mapped: bool
+    _table: Array | None = None
+    _lock: ForkSafeLock = dataclasses.field(default_factory=ForkSafeLock)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (count := math.prod(self._grid())) > MOST_CHUNKS:
+            raise self.error(f"has {count:,} chunks; the limit is {MOST_CHUNKS:,}.")
+
+    def _grid(self) -> list[int]:
+        """How many chunks lie along each axis."""
+        return [-(-size // chunk) for size, chunk in zip(self.shape, self.chunks, strict=True)]
+
+    def view(self, part: Box, context: Context, *, keep: bool = True) -> Array:
+        position = self.position_of(part)
+        offset = 0 if self.filters or is_remote(self.path) else int(self._places()[position][0])
+        if not offset:
+            return super().view(part, context, keep=keep)
+        # With nothing to decode, the page cache is all the cache that is needed.
+        chunk = ContiguousArray(
+            path=self.path,
+            name=self.name,
+            shape=self.chunks,
+            dtype=self.dtype,
+            file=self.file,
+            offset=offset,
+            mapped=self.mapped,
+        )
+        return chunk.view(relative(part, self.chunk_box(position)), context)
+
+    def load(self, position: tuple[int, ...], context: Context) -> Array | None:
+        offset, size, skipped = self._places()[position].tolist()
+        if offset == 0:
+            return None
+        return self._decode(self.file.read(offset, size), skipped, position, context)
+
+    def load_many(
+        self, positions: Sequence[tuple[int, ...]], context: Context
+    ) -> list[Array | None]:
+        places = [self._places()[position].tolist() for position in positions]
+        stored = self.file.read_ranges([(offset, offset + size) for offset, size, _ in places])
+        if self.filters and self.filters[-1][0] == _DEFLATE:
+            self._inflate_together(stored, places, context)
+        return [
+            self._decode(data, skipped, position, context) if offset else None
+            for position, (offset, _, skipped), data in zip(positions, places, stored, strict=True)
+        ]
+
+    def _inflate_together(
+        self, stored: list[Array], places: list[list[int]], context: Context
+    ) -> None:
+        """Undo the last filter where that succeeds, and mark it as skipped there."""
+        last = 1 << len(self.filters) - 1
+        rows = [row for row, (at, _, skipped) in enumerate(places) if at and not skipped & last]
+        with context.stage("decompress"):
+            inflated = chunks.inflate_many([stored[row] for row in rows], self._most_bytes)
+        for row, data in zip(rows, inflated, strict=True):
+            if data is not None:
+                stored[row] = data
+                places[row][2] |= last
+
+    @property
+    def _most_bytes(self) -> int:
+        """A checksum under the compression makes the inflated chunk a little longer."""
+        return self.chunk_bytes + 4 * len(self.filters)
+
+    def _decode(
+        self, data: Array, skipped: int, position: tuple[int, ...], context: Context
+    ) -> Array:
+        try:
+            with context.stage("decompress"):
+                for order, (kind, settings) in reversed(list(enumerate(self.filters))):
+                    if not skipped >> order & 1:
+                        data = _undo_filter(kind, settings, data, self._most_bytes)
+            if len(data) != self.chunk_bytes:
+                raise chunks.CodecError(f"it has {len(data)} bytes, not {self.chunk_bytes}")
+        except chunks.CodecError as error:
+            raise self.damaged(position, error) from error
+        return data.view(self.dtype).reshape(self.chunks)
+
+    def _places(self) -> Array:
+        """int64 (*chunk grid, 3): each chunk's offset (0 if absent), size and skipped filters."""
+        if self._table is None:
+            with self._lock:
+                if self._table is None:
+                    self._table = self._saved() if is_remote(self.path) else self._list_chunks()
+        return self._table
+
+    def _saved(self) -> Array:
+        """HDF5 scatters the list over the file, so fetching it takes many requests."""
+        name, stamp = f"{self.path}:{self.inner_path}", self.file.stamp
+        return saved_index("hdf5-1", name, stamp, lambda: {"table": self._list_chunks()})["table"]
+
+    def _list_chunks(self) -> Array:
+        grid = self._grid()
+        table = np.zeros((*grid, 3), np.int64)
+
+        def note(chunk: Any) -> None:
+            position = tuple(o // n for o, n in zip(chunk.chunk_offset, self.chunks, strict=True))
+            if all(index < count for index, count in zip(position, grid, strict=True)):
+                table[position] = chunk.byte_offset, chunk.size, chunk.filter_mask
+
+        stream = ChunkTreeStream(self.file, len(self.shape)) if is_remote(self.path) else None
+        with h5py_file(self.file, stream=stream) as root:
+            root[self.inner_path].id.chunk_iter(note)
+        return table
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class _ThroughH5py(ChunkedArray):
+    """Values that only the library can read: slower, and one thread at a time."""
+
+    file: File
+    inner_path: str
+    by_name: bool
+
+    def load(self, position: tuple[int, ...], context: Context) -> Array:
+        with contextlib.suppress(ImportError):
+            importlib.import_module("hdf5plugin")  # Registers Blosc, Zstandard and others.
+        with context.stage("h5py"), h5py_file(self.file, by_name=self.by_name) as root:
+            dataset = root[self.inner_path]
+            for kind, _ in _filters(dataset):
+                if not h5py.h5z.filter_avail(kind):
+                    raise self.error(f"needs HDF5 filter {kind}. Install the package hdf5plugin.")
+            if h5py.check_string_dtype(dataset.dtype):
+                dataset = dataset.asstr(errors="replace")
+            return np.asarray(dataset[self.chunk_box(position)], self.dtype)
+
+
+def _undo_filter(kind: int, settings: tuple[int, ...], data: Array, most: int) -> Array:
+    if kind == _DEFLATE:
+        return chunks.inflate(data, most)
+    if kind == _SHUFFLE:
+        return chunks.unshuffle(data, settings[0] if settings else 1)
+    return (
+        chunks.strip_fletcher32(data) if kind == _FLETCHER32 else chunks.lzf_decompress(data, most)
+    )
+
+
+def _describe_group(group: Any, prefix: str, file: File, mapped: bool, found: Container) -> None:
+    if prefix.count("/") > _DEEPEST_GROUP:
+        raise DataError(f"Its groups nest over {_DEEPEST_GROUP} deep, or in a circle.", file.path)
+    found.attrs[prefix.rstrip("/")] = _attributes(group)
+    for name in group:
+        link = group.get(name, getlink=True)
+        if isinstance(link, h5py.ExternalLink):
+            other = File(os.path.join(os.path.dirname(file.path), link.filename))
+            found.files.append(other)
+            with h5py_file(other) as root:
+                _describe(root[link.path], prefix + name, other, mapped, found)
+        elif not isinstance(link, h5py.SoftLink) or link.path in group:
+            _describe(group[name], prefix + name, file, mapped, found)
+
+
+def _describe(item: Any, name: str, file: File, mapped: bool, found: Container) -> None:
+    if isinstance(item, h5py.Group):
+        _describe_group(item, name + "/", file, mapped, found)
+    elif _holds_values(item):
+        found.arrays[name] = _describe_array(item, name, file, mapped)
+
+
+def _holds_values(item: Any) -> bool:
+    is_array = isinstance(item, h5py.Dataset) and item.shape is not None
+    return is_array and _BARE_DIMENSION not in str(item.attrs.get("NAME", ""))
+
+
+def _describe_array(dataset: Any, name: str, file: File, mapped: bool) -> StoredArray:
+    dtype = np.dtype(object) if h5py.check_string_dtype(dataset.dtype) else dataset.dtype
+    common: dict[str, Any] = {
+        "path": file.path,
+        "name": name,
+        "shape": dataset.shape,
+        "dtype": dtype,
+        "dims": _dimension_names(dataset),
+        "attrs": _attributes(dataset),
+        "file": file,
+    }
+    elsewhere = bool(dataset.is_virtual or dataset.external)
+    is_plain = dtype.kind in "biuf" and not elsewhere and _has_standard_bits(dataset)
+    if is_plain and dataset.chunks is None and dataset.id.get_storage_size():
+        offset = dataset.id.get_offset()
+        if offset is not None:
+            return ContiguousArray(**common, offset=offset, mapped=mapped)
+    if dataset.is_virtual:
+        _require_virtual_sources(dataset, file)
+    common.update(inner_path=dataset.name, identity=(file.stamp, dataset.name))
+    filters = _filters(dataset)
+    is_known = all(kind in (_DEFLATE, _SHUFFLE, _FLETCHER32, _LZF) for kind, _ in filters)
+    # HDF5's releases disagree on whether a chunk's offset counts the user block.
+    can_list = hasattr(dataset.id, "chunk_iter") and not dataset.file.userblock_size
+    if is_plain and dataset.chunks and is_known and can_list:
+        return _Hdf5Chunks(
+            **common, chunks=dataset.chunks, fill=dataset.fillvalue, filters=filters, mapped=mapped
+        )
+    blocks = dataset.chunks or _blocks(dataset.shape, dtype.itemsize)
+    return _ThroughH5py(**common, chunks=blocks, by_name=elsewhere)
+
+
+def _require_virtual_sources(dataset: Any, file: File) -> None:
+    """HDF5 would read the parts of a virtual array whose file is missing as the fill value."""
+    for name in {source.file_name for source in dataset.virtual_sources()} - {"."}:
+        File(os.path.join(os.path.dirname(file.path), name))
+
+
+def _has_standard_bits(dataset: Any) -> bool:
+    """HDF5 also has types such as 12-bit integers, which h5py converts as it reads."""
+    stored = dataset.id.get_type()
+    if stored.get_class() == h5py.h5t.ENUM:
+        return bool(stored.get_size() == dataset.dtype.itemsize)
+    if dataset.dtype.itemsize == 1:
+        return stored.get_class() == h5py.h5t.INTEGER and bool(stored.get_precision() == 8)
+    return bool(stored == h5py.h5t.py_create(dataset.dtype))
+
+
+def _filters(dataset: Any) -> tuple[tuple[int, tuple[int, ...]], ...]:
+    plist = dataset.id.get_create_plist()
+    listed = (plist.get_filter(order) for order in range(plist.get_nfilters()))
+    return tuple((kind, tuple(settings)) for kind, _, settings, _ in listed)
+
+
+def _blocks(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    """Slabs of a few megabytes, for an array that has no chunks of its own."""
+    strides = c_strides(shape, itemsize)
+    return tuple(
+        max(1, min(size, _LIBRARY_BLOCK_BYTES // max(stride, 1)))
+        for size, stride in zip(shape, strides, strict=True)
+    )
+
+
+def _dimension_names(dataset: Any) -> tuple[str, ...]:
+    """From attached dimension scales, as NetCDF-4 writes them, or else from labels."""
+    if dataset.ndim == 1 and dataset.attrs.get("CLASS") == b"DIMENSION_SCALE":
+        return (dataset.name.rpartition("/")[2],)
+    if "DIMENSION_LIST" not in dataset.attrs and "DIMENSION_LABELS" not in dataset.attrs:
+        return ()
+    return tuple(
+        (axis[0].name or "").rpartition("/")[2] if len(axis) else axis.label
+        for axis in dataset.dims
+    )
+
+
+def _attributes(item: Any) -> Mapping[str, Any]:
+    attributes = {}
+    for name in item.attrs:
+        if name not in _BOOKKEEPING:
+            with contextlib.suppress(TypeError):  # A type that NumPy cannot represent.
+                attributes[name] = _plain_attribute(item.attrs[name])
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _plain_attribute(value: Any) -> Any:
+    """Text as `str`; None for empty values and references, which cannot leave the file."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OS":
+        items = [_plain_attribute(item) for item in value.ravel()]
+        return np.array(items, str) if all(isinstance(item, str) for item in items) else None
+    is_plain = isinstance(value, str | np.generic | np.ndarray)
+    return value if is_plain and not np.asarray(value).dtype.hasobject else None

@@ -1,0 +1,302 @@
+"""Zarr 2 and 3 stores. Chunks are found here and decoded by numcodecs, with no event loop."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import json
+import math
+import operator
+import struct
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.base.errors import DataError, import_extra
+from headrace.base.types import Array, DType
+from headrace.core.request import Context
+from headrace.formats.arrays.base import ChunkedArray, Container, StoredArray
+from headrace.formats.arrays.zarr_codecs import Pipeline
+from headrace.formats.codecs.chunks import CodecError
+from headrace.io import paths
+from headrace.io.files import File, MissingFileError, read_file
+from headrace.io.remote.client import concurrently
+
+_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+_MOST_METADATA_BYTES = 1 << 26
+_ABSENT = 2**64 - 1
+
+
+def is_zarr(path: str) -> bool:
+    """Whether a folder is a Zarr group or array."""
+    return any(paths.is_file(paths.join(path, marker)) for marker in _MARKERS)
+
+
+def open_zarr(path: str) -> Container:
+    """Describe the arrays of numbers at the top of a store. Nothing in it is unpickled."""
+    import_extra("numcodecs", "zarr")
+    container = Container({}, {}, [])
+    _describe(path, "", container)
+    if not container.arrays:
+        for name in _members(path):
+            if is_zarr(paths.join(path, name)):
+                _describe(paths.join(path, name), name, container)
+    return container
+
+
+def _members(path: str) -> list[str]:
+    """The folders in a group. Where a web server does not list them, its metadata must."""
+    if paths.is_folder(path):
+        return [entry.name for entry in paths.list_folder(path) if entry.is_folder]
+    try:
+        if paths.is_file(paths.join(path, "zarr.json")):
+            listed = _read_json(paths.join(path, "zarr.json"))["consolidated_metadata"]
+        else:
+            listed = _read_json(paths.join(path, ".zmetadata"))
+        return sorted({key.partition("/")[0] for key in listed["metadata"] if key[0] != "."})
+    except (MissingFileError, ValueError, LookupError, TypeError, AttributeError):
+        raise DataError(
+            "The server does not list this store's arrays. Run zarr.consolidate_metadata on it.",
+            path,
+        ) from None
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class _ZarrArray(ChunkedArray):
+    """One file for each chunk.
+
+    Attributes:
+        key_prefix, key_separator: How a chunk's position is spelt as a file name.
+    """
+
+    metadata: File
+    folder: str
+    pipeline: Pipeline
+    key_prefix: tuple[str, ...]
+    key_separator: str
+
+    def load(self, position: tuple[int, ...], context: Context) -> Array | None:
+        path = self._path_of(position)
+        try:
+            data = read_file(path, 2 * self.chunk_bytes + (1 << 20))
+        except MissingFileError:
+            self._require_store()
+            return None
+        return self._decode(np.frombuffer(data, np.uint8), path, position, context)
+
+    def _require_store(self) -> None:
+        """If the whole store is gone, its chunks are not just absent."""
+        File(self.metadata.path)
+
+    def _decode(self, data: Array, path: str, position: tuple[int, ...], context: Context) -> Array:
+        try:
+            with context.stage("decompress"):
+                return self.pipeline.decode(data, self.chunks, self.dtype)
+        except CodecError as error:
+            raise self.damaged(position, error, path) from error
+
+    def _path_of(self, position: tuple[int, ...]) -> str:
+        key = self.key_separator.join([*self.key_prefix, *map(str, position)])
+        return paths.join(self.folder, key or "0")
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class _ShardedArray(_ZarrArray):
+    """Several chunks in each file, with an index of where they lie.
+
+    Attributes:
+        per_shard: Chunks along each axis of a shard.
+    """
+
+    per_shard: tuple[int, ...]
+    index_pipeline: Pipeline
+    index_dtype: DType
+    index_at_end: bool
+
+    def load(self, position: tuple[int, ...], context: Context) -> Array | None:
+        return self._load_from_shard([position], context).get(position)
+
+    def load_many(
+        self, positions: Sequence[tuple[int, ...]], context: Context
+    ) -> list[Array | None]:
+        by_shard: dict[tuple[int, ...], list[tuple[int, ...]]] = {}
+        for position in positions:
+            by_shard.setdefault(self._shard_of(position), []).append(position)
+        groups = list(by_shard.values())
+        found: dict[tuple[int, ...], Array] = {}
+        for chunks in concurrently(lambda group: self._load_from_shard(group, context), groups):
+            found |= chunks
+        return [found.get(position) for position in positions]
+
+    def _shard_of(self, position: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(map(operator.floordiv, position, self.per_shard))
+
+    def _load_from_shard(
+        self, positions: Sequence[tuple[int, ...]], context: Context
+    ) -> dict[tuple[int, ...], Array]:
+        """Those of one shard's chunks that were written."""
+        shard = self._shard_of(positions[0])
+        key = (self.identity, "shard", shard)
+        spans = {}
+        try:
+            file, index = context.cache.get(key, lambda: self._read_index(shard, positions[0]))
+            for position in positions:
+                offset, size = index[tuple(map(operator.mod, position, self.per_shard))].tolist()
+                if not offset == size == _ABSENT:
+                    spans[position] = (offset, offset + size)
+        except MissingFileError:
+            self._require_store()
+            return {}
+        return {
+            position: self._decode(data, file.path, position, context)
+            for position, data in zip(spans, file.read_ranges(list(spans.values())), strict=True)
+        }
+
+    def _read_index(self, shard: tuple[int, ...], position: tuple[int, ...]) -> tuple[File, Array]:
+        file = File(self._path_of(shard))
+        shape = (*self.per_shard, 2)
+        size = 8 * math.prod(shape) + self.index_pipeline.checksum_bytes
+        file.require(0, size, "index")
+        data = file.read(file.size - size if self.index_at_end else 0, size)
+        try:
+            return file, self.index_pipeline.decode(data, shape, self.index_dtype)
+        except CodecError as error:
+            raise self.damaged(position, f"in its shard's index, {error}", file.path) from error
+
+
+def _describe(folder: str, name: str, container: Container) -> None:
+    marker = next(m for m in _MARKERS if paths.is_file(paths.join(folder, m)))
+    file = File(paths.join(folder, marker))
+    container.files.append(file)
+    try:
+        metadata = _read_json(file.path)
+        attrs = metadata.get("attributes") or {}
+        if marker != "zarr.json" and paths.is_file(paths.join(folder, ".zattrs")):
+            container.files.append(File(paths.join(folder, ".zattrs")))
+            attrs = _read_json(container.files[-1].path)
+        if "shape" not in metadata:
+            container.attrs[name] = dict(attrs)
+            return
+        name = name or "data"
+        # Chunks can be rewritten without a trace in the metadata, so each opening caches its own.
+        common = {"path": folder, "name": name, "identity": uuid.uuid4(), "metadata": file}
+        common.update(folder=folder, shape=_sizes(metadata["shape"]))
+        describe = _version_3 if marker == "zarr.json" else _version_2
+        if (array := describe(metadata, dict(attrs), common)) is not None:
+            container.arrays[name] = array
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        struct.error,
+    ) as error:
+        raise DataError(
+            f"The Zarr metadata is damaged or unsupported ({error!r}). Write the store again.",
+            file.path,
+        ) from error
+
+
+def _version_2(metadata: Any, attrs: dict[str, Any], common: Any) -> StoredArray | None:
+    if not isinstance(metadata["dtype"], str) or np.dtype(metadata["dtype"]).kind not in "biufMU":
+        return None
+    dtype = np.dtype(metadata["dtype"])
+    fill = metadata.get("fill_value")
+    if fill is not None and dtype.kind in "iuf":
+        attrs.setdefault("_FillValue", _fill_value(fill, dtype))
+    return _ZarrArray(
+        **common,
+        dtype=dtype,
+        dims=_dims(attrs.pop("_ARRAY_DIMENSIONS", None), common["shape"]),
+        attrs=attrs,
+        chunks=_sizes(metadata["chunks"]),
+        fill=_fill_value(fill, dtype),
+        pipeline=Pipeline.of_version_2(metadata),
+        key_prefix=(),
+        key_separator=_separator(metadata.get("dimension_separator") or "."),
+    )
+
+
+def _version_3(metadata: Any, attrs: dict[str, Any], common: Any) -> StoredArray | None:
+    dtype = _data_type(metadata["data_type"])
+    if dtype is None:
+        return None
+    if metadata.get("storage_transformers") or metadata["chunk_grid"]["name"] != "regular":
+        raise ValueError("only regular chunk grids without storage transformers are read")
+    if isinstance(attrs.get("_FillValue"), str) and dtype.kind == "f":
+        (attrs["_FillValue"],) = struct.unpack("<d", base64.b64decode(attrs["_FillValue"]))
+    keys = metadata["chunk_key_encoding"]
+    is_default = keys["name"] == "default"
+    separator = keys.get("configuration", {}).get("separator", "/" if is_default else ".")
+    common.update(
+        dims=_dims(metadata.get("dimension_names"), common["shape"]),
+        attrs=attrs,
+        fill=_fill_value(metadata["fill_value"], dtype),
+        key_prefix=("c",) * is_default,
+        key_separator=_separator(separator),
+    )
+    outer = _sizes(metadata["chunk_grid"]["configuration"]["chunk_shape"])
+    codecs = metadata["codecs"]
+    if [codec["name"] for codec in codecs] != ["sharding_indexed"]:
+        pipeline, dtype = Pipeline.of_version_3(codecs, dtype)
+        return _ZarrArray(**common, dtype=dtype, chunks=outer, pipeline=pipeline)
+    sharding = codecs[0]["configuration"]
+    chunks = _sizes(sharding["chunk_shape"])
+    pipeline, dtype = Pipeline.of_version_3(sharding["codecs"], dtype)
+    index_pipeline, index_dtype = Pipeline.of_version_3(sharding["index_codecs"], np.dtype("u8"))
+    if any(shard % chunk or not shard for shard, chunk in zip(outer, chunks, strict=True)):
+        raise ValueError(f"chunks of {chunks} do not fill shards of {outer}")
+    return _ShardedArray(
+        **common,
+        dtype=dtype,
+        chunks=chunks,
+        pipeline=pipeline,
+        per_shard=tuple(shard // chunk for shard, chunk in zip(outer, chunks, strict=True)),
+        index_pipeline=index_pipeline,
+        index_dtype=index_dtype,
+        index_at_end=sharding.get("index_location", "end") == "end",
+    )
+
+
+def _data_type(described: Any) -> DType | None:
+    if isinstance(described, dict) and described["name"] == "numpy.datetime64":
+        settings = described["configuration"]
+        return np.dtype(f"M8[{settings['scale_factor']}{settings['unit']}]")
+    is_number = str(described).startswith(("bool", "int", "uint", "float"))
+    return np.dtype(described) if is_number else None
+
+
+def _fill_value(value: Any, dtype: DType) -> Any:
+    if value is None:
+        return np.nan if dtype.kind == "f" else np.zeros((), dtype)
+    if dtype.kind == "f" and isinstance(value, str) and value.startswith("0x"):
+        return np.frombuffer(bytes.fromhex(value[2:]), dtype.newbyteorder(">"))[0]
+    return np.array(float(value) if dtype.kind == "f" else value, dtype)[()]
+
+
+def _dims(names: Any, shape: tuple[int, ...]) -> tuple[str, ...]:
+    if names and len(names) != len(shape):
+        raise ValueError(f"the shape {shape} has the axis names {names}")
+    return tuple(str(name or "") for name in names or ())
+
+
+def _separator(text: Any) -> str:
+    if text not in ("/", "."):
+        raise ValueError(f"unknown separator {text!r}")
+    return str(text)
+
+
+def _sizes(values: Any) -> tuple[int, ...]:
+    if not all(isinstance(value, int) and value >= 0 for value in values):
+        raise ValueError(f"{values} is not a shape")
+    return tuple(values)
+
+
+def _read_json(path: str) -> Any:
+    try:
+        return json.loads(read_file(path, _MOST_METADATA_BYTES))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None

@@ -1,0 +1,1 @@
+"""Decompression and checksums."""

@@ -1,0 +1,1 @@
+"""Arrays with named axes: reading them, time windows and symmetries."""

@@ -1,0 +1,179 @@
+"""Any ordinary picture file as 8-bit RGB."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import numpy as np
+
+from headrace.base.errors import DataError, damaged, import_extra
+from headrace.base.types import Array, PathLike
+from headrace.images.formats import jpeg
+from headrace.images.formats.jpeg_region.region import Region
+from headrace.io import paths
+from headrace.io.files import read_file
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+MOST_PIXELS = 80_000_000
+MOST_FILE_BYTES = 1 << 30
+
+# Pillow knows many more, some of which run other programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF")
+_ORIENTATION_TAG = 0x0112
+_UNDO_ORIENTATION = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_90",
+    7: "TRANSVERSE",
+    8: "ROTATE_270",
+}
+
+
+def read(path: PathLike) -> Array:
+    """A picture file as uint8 (height, width, 3), whatever its format, depth or colour space.
+
+    Alpha is dropped, 16-bit values keep their high byte, and EXIF orientation and ICC profiles
+    are ignored. A damaged file, or one of more than 80 million pixels, raises `DataError`.
+    """
+    return Picture.from_file(paths.resolve(path)).pixels()
+
+
+class Picture:
+    """A picture whose size is known, and which may not have been decoded yet.
+
+    Attributes:
+        size: Its height and width.
+    """
+
+    __slots__ = ("_content", "_path", "size")
+
+    def __init__(self, content: Array | jpeg.Jpeg, path: str = "") -> None:
+        self._content = content
+        self._path = path
+        if isinstance(content, jpeg.Jpeg):
+            self.size = content.height, content.width
+        else:
+            self.size = content.shape[0], content.shape[1]
+
+    @classmethod
+    def from_file(
+        cls, path: str, reduce_to: int | None = None, whole: bytes | None = None
+    ) -> Picture:
+        """Read a file. `reduce_to` lets a JPEG shrink while both sides stay that long.
+
+        `whole` is the file, if that has been read already.
+        """
+        data = read_file(path, MOST_FILE_BYTES) if whole is None else whole
+        if not data.startswith(jpeg.SIGNATURE):
+            return cls(_decode_with_pillow(data, path))
+        try:
+            parsed = jpeg.parse(data)
+        except ValueError as error:
+            raise _damaged(error, path) from None
+        _check_size(parsed.height, parsed.width, path)
+        return cls(
+            _decode_jpeg(parsed, path, parsed.height, reduce_to) if reduce_to else parsed, path
+        )
+
+    def pixels(self, region: Region | None = None) -> Array:
+        """C-contiguous uint8 (height, width, channels).
+
+        With a `region`, the rows below it may be absent, and other pixels may have any value.
+        """
+        content = self._content
+        if not isinstance(content, jpeg.Jpeg):
+            return content
+        if region is None:
+            return _decode_jpeg(content, self._path, content.height)
+        pixels = content.decode_region(region)
+        return _decode_jpeg(content, self._path, region[2]) if pixels is None else pixels
+
+
+def pixels_of(image: Any) -> Array:
+    """A Pillow image as a new uint8 (height, width, 3) array."""
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        high_bytes = (np.asarray(image) >> 8).astype(np.uint8)
+        return np.repeat(high_bytes[..., None], 3, axis=2)
+    if image.mode in ("I", "F"):
+        raise ValueError("its pixels are signed, 32-bit or floating-point numbers")
+    image.load()
+    image.info.pop("transparency", None)
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _decode_jpeg(parsed: jpeg.Jpeg, path: str, rows: int, least_side: int = 0) -> Array:
+    try:
+        pixels = parsed.decode(rows, least_side)
+    except ValueError as error:
+        raise _damaged(error, path) from None
+    return _decode_with_pillow(parsed.data, path) if pixels is None else pixels
+
+
+def _decode_with_pillow(data: bytes, path: str) -> Array:
+    if not data:
+        raise damaged("The file is empty", path)
+    pillow = import_extra("PIL.Image", "images")
+    forgives_cuts = import_extra("PIL.ImageFile", "images").LOAD_TRUNCATED_IMAGES
+    try:
+        image = pillow.open(_NoEarlyEnd(data) if forgives_cuts else io.BytesIO(data), "r", _FORMATS)
+        _check_size(image.height, image.width, path)
+        if image.format == "PNG":  # Only this reads the checksums and the end.
+            pillow.open(io.BytesIO(data), "r", ["PNG"]).verify()
+        elif image.format == "JPEG":  # Unlike `load`, this reports errors whatever is forgiven.
+            image = pillow.frombytes(image.mode, image.size, data, "jpeg", *image.tile[0][3])
+        elif image.format == "TIFF":  # Pillow turns these, alone of all formats, as it loads them.
+            if undo := _UNDO_ORIENTATION.get(image.getexif().get(_ORIENTATION_TAG)):
+                image = image.transpose(pillow.Transpose[undo])
+        elif image.format == "PPM" and image.tile[0][::3] == ("ppm", ("RGB", 65535)):
+            # Pillow would round these, one at a time in Python.
+            values = np.frombuffer(data, np.uint8, image.height * image.width * 6, image.tile[0][2])
+            return values[::2].reshape(image.height, image.width, 3).copy()
+        return pixels_of(image)
+    except (DataError, MemoryError):
+        raise
+    except pillow.DecompressionBombError:
+        raise _too_large("more", path) from None
+    except pillow.UnidentifiedImageError:
+        raise DataError(
+            f"This is not a picture in a known format ({', '.join(_FORMATS)}), or its header is "
+            f"damaged. It starts with {data[:12]!r}. Replace or remove it.",
+            path,
+        ) from None
+    except Exception as error:  # Pillow's decoders raise nearly every kind.
+        raise _damaged(error, path) from error
+
+
+class _NoEarlyEnd(io.BytesIO):
+    """Refuses to be read past its end, where a program has told Pillow to forgive cut files."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        if size and not data:
+            raise ValueError("it ends too soon")
+        return data
+
+
+def _check_size(height: int, width: int, path: str) -> None:
+    if height * width > MOST_PIXELS:
+        raise _too_large(f"{width:,} × {height:,}", path)
+    if height * width == 0:
+        raise _damaged("its header gives it no pixels", path)
+
+
+def _too_large(claim: str, path: str) -> DataError:
+    return DataError(
+        f"The limit for a picture is {MOST_PIXELS:,} pixels, and the header claims {claim}. "
+        "Shrink or remove the file.",
+        path,
+    )
+
+
+def _damaged(reason: object, path: str) -> DataError:
+    return DataError(
+        f"The picture is cut short, damaged or of an unusual kind: {str(reason).rstrip('.')}. "
+        "Replace or remove the file.",
+        path,
+    )

@@ -1,0 +1,149 @@
+"""Picture files in one folder for each class, with a compact, saved index."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from headrace.base.errors import DataError, listing
+from headrace.base.fingerprint import digest_arrays
+from headrace.base.progress import progress_bar
+from headrace.base.types import Array, Arrays, Fingerprint
+from headrace.core.request import Context
+from headrace.datasets.classes import class_files
+from headrace.images.formats.decode import SUFFIXES, Picture
+from headrace.io import paths
+from headrace.io.files import probe_files, read_small_files
+from headrace.io.index import saved_index
+
+# A folder that changed this shortly before it was listed may change again and keep its time.
+_CLOCK_TICK_NANOSECONDS = 50_000_000
+# Any file name survives this round trip.
+_ENCODING = ("utf-8", "surrogatepass")
+
+
+class PictureFiles:
+    """The pictures of one split, which may differ in size.
+
+    Args:
+        present: The classes that have a folder here, in order.
+        classes: All of the data set's classes. A label is a position in this list.
+        cache: Keep decoded pictures in the loader's memory cache.
+        reduce_to: As in `Picture.from_file`.
+    """
+
+    channels = 3
+    size = None
+
+    def __init__(
+        self,
+        folder: str,
+        present: Sequence[str],
+        classes: Sequence[str],
+        *,
+        cache: bool,
+        reduce_to: int | None,
+    ) -> None:
+        self.classes = list(classes)
+        self._folder = folder
+        self._reduce_to = reduce_to
+        # Each opening has its own entries, so that a replaced file is not served from a cache.
+        self._cache_key = uuid.uuid4().int if cache else None
+        index = saved_index(
+            "pictures-1",
+            folder,
+            list(present),
+            lambda: _list_pictures(folder, present),
+            is_current=lambda saved: _is_current(folder, saved),
+        )
+        self._names = index["names"].tobytes()
+        self._spans = np.lib.stride_tricks.sliding_window_view(index["edges"], 2)
+        self._digest = str(index["digest"])
+        label_of = {name: label for label, name in enumerate(classes)}
+        self._labels = np.repeat([label_of[name] for name in present], index["counts"])
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def keep(self, positions: Array) -> None:
+        """Leave out all other pictures."""
+        self._spans, self._labels = self._spans[positions], self._labels[positions]
+
+    def each(self, indices: Sequence[int], context: Context) -> Iterator[Picture]:
+        """Pictures in turn, which are decoded later unless they come from the cache."""
+        if self._cache_key is None:
+            files = [self.describe(index) for index in indices]
+            for path, whole in zip(files, read_small_files(files), strict=True):
+                yield Picture.from_file(path, self._reduce_to, whole)
+            return
+        for index in indices:
+            decode = functools.partial(self._decoded, index)
+            yield Picture(context.cache.get((self._cache_key, index), decode))
+
+    def _decoded(self, index: int) -> Array:
+        return Picture.from_file(self.describe(index), self._reduce_to).pixels()
+
+    def describe(self, index: int) -> str:
+        """A picture's path."""
+        start, stop = self._spans[index].tolist()
+        return f"{self._folder}/{self._names[start:stop].decode(*_ENCODING)}"
+
+    def labels(self) -> Array:
+        """int64 (len,)."""
+        return self._labels
+
+    def fingerprint(self) -> Fingerprint:
+        """Every name and label, and some bytes of a few files."""
+        return {
+            "names": self._digest,
+            "labels": digest_arrays([self._labels]),
+            "probed": probe_files(len(self), self.describe),
+            "reduce_to": self._reduce_to,
+        }
+
+
+def _list_pictures(folder: str, classes: Sequence[str]) -> Arrays:
+    """The paths below `folder`, joined into one run of bytes, and the stamps of their folders."""
+    listed_at = time.time_ns()
+    stamps, names, lengths = {}, [], []
+
+    def below(path: str) -> str:
+        return path[len(folder) :].lstrip("/")
+
+    def stamp(path: str) -> None:
+        stamps[below(path)] = paths.folder_stamp(path)
+
+    with progress_bar("Listing pictures", len(classes)) as advance:
+        for name in classes:
+            found = class_files(paths.join(folder, name), SUFFIXES, on_folder=stamp)
+            if not found:
+                raise DataError(
+                    f"This class has no file ending in {listing(SUFFIXES)}. Add pictures, or "
+                    "remove the folder.",
+                    paths.join(folder, name),
+                )
+            encoded = [below(path).encode(*_ENCODING) for path in found]
+            names.append(b"".join(encoded))
+            lengths.append(np.fromiter(map(len, encoded), np.int64))
+            advance(1)
+    joined = b"".join(names)
+    return {
+        "names": np.frombuffer(joined, np.uint8),
+        "edges": np.cumsum(np.concatenate([[0], *lengths])),
+        "counts": np.array([len(each) for each in lengths]),
+        "digest": np.array(hashlib.sha256(joined).hexdigest()[:16]),
+        "folders": np.array(list(stamps)),
+        "stamps": np.array(list(stamps.values())),
+        "listed_at": np.array(listed_at),
+    }
+
+
+def _is_current(folder: str, index: Arrays) -> bool:
+    stamps = [paths.folder_stamp(paths.join(folder, name)) for name in index["folders"].tolist()]
+    had_settled = abs(index["listed_at"] - index["stamps"]) > _CLOCK_TICK_NANOSECONDS
+    return bool(had_settled.all() and stamps == index["stamps"].tolist())

@@ -1,0 +1,281 @@
+"""The start of a chain, which takes pictures one at a time until they all have one size."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from headrace.base.errors import DataError, import_extra
+from headrace.base.fingerprint import callable_name
+from headrace.base.types import Array, Arrays, DType, Fingerprint
+from headrace.core.field import Field, Spec
+from headrace.core.python_samples import first_readable
+from headrace.core.random import fold_keys
+from headrace.core.recipe import Recipe, Table
+from headrace.core.request import Context, Request, shared_context
+from headrace.core.source import Source
+from headrace.core.transform import Fixed, Transform
+from headrace.images.formats.decode import Picture, pixels_of
+from headrace.images.formats.folders import PictureFiles
+from headrace.images.formats.in_memory import StoredPictures
+from headrace.images.transforms import resample
+from headrace.images.transforms.base import ByteTransform, Form, Size, check_size, form_of
+from headrace.images.transforms.spatial import Resampling, Window
+
+Step: TypeAlias = Transform | Callable[[Any], Any]
+Pictures: TypeAlias = StoredPictures | PictureFiles
+
+
+def count_single_steps(pictures: Pictures, steps: Sequence[Step]) -> int:
+    """How many of `steps` come before the pictures are of one size and done with Pillow."""
+    count = max((at + 1 for at, step in enumerate(steps) if callable(step)), default=0)
+    for step in steps[:count]:
+        if not (callable(step) or isinstance(_unfixed(step), ByteTransform)):
+            raise ValueError(f"{step!r} must come after every Pillow or torchvision callable.")
+    if count == 0 and pictures.size is not None:
+        return 0
+    for position in range(count, len(steps)):
+        action = _unfixed(steps[position])
+        if not isinstance(action, ByteTransform):
+            break
+        if action._fixed_size() is not None:
+            return position + 1
+    return count
+
+
+class Singly(Source):
+    """Pictures with `steps` applied to each by itself.
+
+    Args:
+        dtype: For results of the user's callables that are floats.
+        first_stream: Of each key, for the first step's draws: how many steps are behind it.
+    """
+
+    def __init__(
+        self, pictures: Pictures, steps: Sequence[Step], dtype: DType, first_stream: int = 0
+    ) -> None:
+        self.pictures = pictures
+        self.classes = pictures.classes
+        self._first_stream = first_stream
+        self._stages: list[_Stage | _Callables] = []
+        for step in steps:
+            if isinstance(step, Transform):
+                self._stages.append(_Stage(step, _unfixed(step)))
+            elif self._stages and isinstance(self._stages[-1], _Callables):
+                self._stages[-1].functions.append(step)
+            else:
+                self._stages.append(_Callables([step]))
+        self.spec = {"image": self._image_field(dtype), "label": Field((), np.int64)}
+
+    def __len__(self) -> int:
+        return len(self.pictures)
+
+    def read(self, request: Request, out: Arrays) -> None:
+        if "label" in out:
+            out["label"][...] = self.pictures.labels()[request.indices]
+        if "image" not in out:
+            return
+        streams = range(self._first_stream, self._first_stream + len(self._stages))
+        keys = [fold_keys(request.keys, stream) for stream in streams]
+        indices = request.indices.tolist()
+        pictures = self.pictures.each(indices, request.context)
+        for row, index in enumerate(indices):
+            target = out["image"][row, ...]
+            own_keys = [each[row : row + 1] for each in keys]
+            image = self._make(index, pictures, own_keys, request.context, target)
+            if image.shape != target.shape or (target.dtype == np.uint8 != image.dtype):
+                raise DataError(
+                    f"This picture comes out as {image.dtype}{image.shape}, but another as "
+                    f"{target.dtype}{target.shape}. Add a crop, or Resize((height, width)).",
+                    self.describe(index),
+                )
+            if image is not target:
+                target[...] = image
+
+    def fingerprint(self) -> Fingerprint:
+        steps = [stage.fingerprint() for stage in self._stages]
+        image = str(self.spec["image"])
+        return {"steps": steps, "image": image, "source": self.pictures.fingerprint()}
+
+    def describe(self, index: int) -> str:
+        return self.pictures.describe(index)
+
+    def labels(self) -> Array:
+        return self.pictures.labels()
+
+    def _recipe(self) -> Recipe | Table:
+        from headrace.images.prepared import recipe  # It builds on this module.
+
+        return recipe(self)
+
+    def _image_field(self, dtype: DType) -> Field:
+        stages = [stage for stage in self._stages if isinstance(stage, _Stage)]
+        if (
+            stages
+            and len(stages) == len(self._stages)
+            and (size := stages[-1].action._fixed_size())
+        ):
+            return Form("CHW", self.pictures.channels, size).field()
+        keys = [np.zeros(1, np.uint64)] * len(self._stages)
+
+        def make(index: int) -> Arrays:
+            context = shared_context()
+            pictures = self.pictures.each([index], context)
+            return {"image": self._make(index, pictures, keys, context, None)}
+
+        example = first_readable(make, len(self))["image"]
+        if example.dtype != np.uint8:
+            return Field(example.shape, dtype if example.dtype.kind == "f" else example.dtype)
+        form = form_of(example.shape)
+        return Field(example.shape, np.uint8) if form is None else form.field()
+
+    def _make(
+        self,
+        index: int,
+        pictures: Iterator[Picture],
+        keys: list[Array],
+        context: Context,
+        target: Array | None,
+    ) -> Array:
+        """The next picture through every stage; written straight to `target` if that is easy."""
+        with context.stage("decode"):
+            picture = next(pictures)
+        stages = self._stages
+        if stages and isinstance(stages[0], _Stage) and isinstance(stages[0].action, Resampling):
+            done, image = self._resize_first(index, picture, keys, context, target)
+        else:
+            with context.stage("decode"):
+                pixels = picture.pixels()
+            done, image = 0, Form("HWC", pixels.shape[2], picture.size).planes(pixels[None])[0]
+        for stage, stage_keys in zip(stages[done:], keys[done:], strict=True):
+            if isinstance(stage, _Callables):
+                image = stage.run(image, context)
+                continue
+            if image.dtype != np.uint8 or form_of(image.shape) is None:
+                raise ValueError(
+                    f"{stage.name} takes a picture of bytes, but the callable before it returned "
+                    f"{image.dtype}{image.shape}."
+                )
+            with context.stage(stage.name):
+                draws, size = self._draw(index, stage, stage_keys, image.shape[1:], context)
+                result = self._empty(index, len(image), size)
+                stage.action._run(image[None], draws, result[None])
+                image = result
+        return image
+
+    def _resize_first(
+        self,
+        index: int,
+        picture: Picture,
+        keys: list[Array],
+        context: Context,
+        target: Array | None,
+    ) -> tuple[int, Array]:
+        """Decode, resize and crop in one, computing only what the crop keeps.
+
+        Returns how many stages that covered, and their result.
+        """
+        first, second = self._stages[0], (*self._stages, None)[1]
+        assert isinstance(first, _Stage)
+        assert isinstance(first.action, Resampling)
+        with context.stage(first.name):
+            draws, size = self._draw(index, first, keys[0], picture.size, context)
+            box = tuple(first.action._boxes(draws, picture.size, 1)[0].tolist())
+            done, top, left, window = 1, 0, 0, size
+            if isinstance(second, _Stage) and isinstance(second.action, Window):
+                draws, cut = self._draw(index, second, keys[1], size, None)
+                y, x = (corner.item() for corner in second.action._corners(draws, size, 1))
+                if 0 <= y <= size[0] - cut[0] and 0 <= x <= size[1] - cut[1]:
+                    done, top, left, window = 2, y, x, cut
+                    second.record(draws, context)
+            region = resample.region_read(box, size, (top, left), window)
+            with context.stage("decode"):
+                pixels = picture.pixels(region)
+            channels = pixels.shape[2]
+            is_last = done == len(self._stages)
+            if target is None or not is_last or target.shape != (channels, *window):
+                target = self._empty(index, channels, window)
+            resample.resize(pixels, box, size, (top, left), target)
+        return done, target
+
+    def _draw(
+        self, index: int, stage: _Stage, keys: Array, size: Any, context: Context | None
+    ) -> tuple[Arrays, Size]:
+        """A stage's draws for a picture of `size`, and the size of its result."""
+        try:
+            size_after = stage.action._size_after(size)
+        except ValueError as error:
+            raise DataError(str(error), self.describe(index)) from None
+        draws = stage.step.draw(keys, _spec_of(size))
+        if context is not None:
+            stage.record(draws, context)
+        return draws, size_after
+
+    def _empty(self, index: int, channels: int, size: Size) -> Array:
+        try:
+            return np.empty((channels, *check_size(size)), np.uint8)
+        except ValueError as error:
+            raise DataError(str(error), self.describe(index)) from None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Stage:
+    """One of our transforms. `step` makes the draws, some perhaps fixed, that `action` applies."""
+
+    step: Transform
+    action: ByteTransform
+
+    def __post_init__(self) -> None:
+        self.step.outputs(_spec_of(self.action._fixed_size() or (1, 1)))
+
+    @property
+    def name(self) -> str:
+        return type(self.action).__name__
+
+    def record(self, draws: Arrays, context: Context) -> None:
+        if context.draws is not None:
+            context.record({f"{self.name}.{name}": values for name, values in draws.items()})
+
+    def fingerprint(self) -> Any:
+        return self.step.fingerprint()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Callables:
+    """The user's functions in a row. The first gets a Pillow image, and each other what it gave."""
+
+    functions: list[Callable[[Any], Any]]
+
+    def run(self, planes: Array, context: Context) -> Array:
+        pillow = import_extra("PIL.Image", "images")
+        value = pillow.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0))
+        for function in self.functions:
+            with context.stage(f"call {callable_name(function)}"):
+                value = function(value)
+        has_colour = isinstance(value, pillow.Image) and value.mode != "L"
+        array = pixels_of(value) if has_colour else np.asarray(value).copy()
+        axes = ("y", "x", "channel") if has_colour else ()
+        if array.dtype.kind not in "biuf":
+            raise ValueError(
+                f"{callable_name(self.functions[-1])} must return a Pillow image, an array or a "
+                f"tensor; it returned {type(value).__name__}."
+            )
+        form = form_of(array.shape, axes) if array.dtype == np.uint8 else None
+        return array if form is None else form.planes(array[None])[0]
+
+    def fingerprint(self) -> Any:
+        return [callable_name(function) for function in self.functions]
+
+
+def _unfixed(step: Any) -> Any:
+    return _unfixed(step.transform) if isinstance(step, Fixed) else step
+
+
+@functools.lru_cache(maxsize=4096)
+def _spec_of(size: Size) -> Spec:
+    """Draws depend on a picture's size, and not on its channels."""
+    return {"image": Form("HW", 1, size).field()}

@@ -1,0 +1,71 @@
+"""Kernels that change a picture's axis order or turn its bytes into floats."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from headrace.base.types import Array
+from headrace.jit.decorators import helper, inline_helper, jit
+from headrace.ops.cast import narrowed
+
+# 1 / 255 in two parts, which give every byte the bits that the far slower division would.
+_COARSE_STEP = np.float32(257 / 65536)
+_FINE_STEP = np.float32(1 / 255 - 257 / 65536)
+
+
+@jit
+def interleave(planes: Array, out: Array) -> None:
+    """uint8 (n, 3, pixels) to (n, pixels * 3)."""
+    for row in range(planes.shape[0]):
+        for pixel in range(planes.shape[2]):
+            for channel in range(3):
+                out[row, 3 * pixel + channel] = planes[row, channel, pixel]
+
+
+@jit
+def separate(interleaved: Array, out: Array) -> None:
+    """uint8 (n, pixels * 3) to (n, 3, pixels)."""
+    for row in range(out.shape[0]):
+        for pixel in range(out.shape[2]):
+            for channel in range(3):
+                out[row, channel, pixel] = interleaved[row, 3 * pixel + channel]
+
+
+@inline_helper
+def _normalized(level: Any, mean: Any, deviation: Any) -> Any:
+    value = np.float32(level)
+    return (value * _COARSE_STEP + value * _FINE_STEP - mean) / deviation
+
+
+@jit
+def normalize_each(planes: Array, means: Array, deviations: Array, out: Array) -> None:
+    """`normalize` for a batch."""
+    for row in range(planes.shape[0]):
+        normalize(planes[row], means, deviations, out[row])
+
+
+@helper
+def normalize(planes: Array, means: Array, deviations: Array, out: Array) -> None:
+    """uint8 (C, pixels) to floats of that shape. The statistics are float32, one a channel."""
+    for channel in range(planes.shape[0]):
+        mean, deviation = means[channel], deviations[channel]
+        for pixel in range(planes.shape[1]):
+            out[channel, pixel] = narrowed(
+                _normalized(planes[channel, pixel], mean, deviation), out
+            )
+
+
+@jit
+def normalize_interleaved(planes: Array, means: Array, deviations: Array, out: Array) -> None:
+    """`normalize_each` from uint8 (n, 3, pixels) to (n, pixels * 3)."""
+    mean, deviation = (means[0], means[1], means[2]), (deviations[0], deviations[1], deviations[2])
+    for row in range(planes.shape[0]):
+        for pixel in range(planes.shape[2]):
+            red = _normalized(planes[row, 0, pixel], mean[0], deviation[0])
+            green = _normalized(planes[row, 1, pixel], mean[1], deviation[1])
+            blue = _normalized(planes[row, 2, pixel], mean[2], deviation[2])
+            out[row, 3 * pixel] = narrowed(red, out)
+            out[row, 3 * pixel + 1] = narrowed(green, out)
+            out[row, 3 * pixel + 2] = narrowed(blue, out)

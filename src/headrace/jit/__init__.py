@@ -1,0 +1,1 @@
+"""Compiling kernels. No other package knows the insides of Numba and LLVM."""

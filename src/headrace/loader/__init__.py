@@ -1,0 +1,1 @@
+"""The loader: its cursor, batches, threads and saved state."""

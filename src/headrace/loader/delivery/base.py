@@ -1,0 +1,73 @@
+"""The last step of a batch: from NumPy arrays to the training framework's own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from headrace.base import machine
+from headrace.base.checks import check_choice
+from headrace.base.dtypes import is_bfloat16
+from headrace.base.types import Arrays, DType
+from headrace.core.buffers import Pool
+from headrace.core.field import Spec
+from headrace.loader.schedule import Schedule
+
+
+class Delivery:
+    """Hands batches over as NumPy arrays. Its methods are called on the consumer's thread.
+
+    Attributes:
+        sends_ahead: Whether `send_ahead` does anything.
+    """
+
+    sends_ahead = False
+
+    def rank_and_world_size(self) -> tuple[int, int]:
+        """This process's place among those that share the data."""
+        return machine.rank_and_world_size()
+
+    def adjusted(self, schedule: Schedule) -> Schedule:
+        """`schedule`, changed if need be so that each of its batches can be delivered."""
+        return schedule
+
+    def start(self) -> Pool:
+        """Get ready to deliver in this process. Returns a pool of the memory that suits it."""
+        return Pool(0)
+
+    def close(self) -> None:
+        """Let go of whatever was taken since `start`."""
+
+    def send_ahead(self, arrays: Arrays) -> None:
+        """Begin work on the batch that `convert` is likely to be given next."""
+
+    def convert(self, arrays: Arrays) -> dict[str, Any]:
+        """The batch as the consumer gets it. Text, dates and records stay NumPy arrays."""
+        return arrays
+
+    def normalized(self, values: Any, mean: Any, std: Any, dtype: DType) -> Any:
+        """`(values - mean) / std` in float32, then cast, computed where converted `values` lie."""
+        result = values - mean
+        result /= std
+        return result.astype(dtype, copy=False)
+
+
+def is_numeric(dtype: DType) -> bool:
+    """Whether frameworks have tensors of this dtype."""
+    return dtype.kind in "biufc" or is_bfloat16(dtype)
+
+
+def choose_delivery(framework: str, device: Any, spec: Spec) -> Delivery:
+    """The delivery for the loader's options of those names."""
+    from headrace.loader.delivery.jax import JaxDelivery
+    from headrace.loader.delivery.torch import torch_delivery
+
+    check_choice("framework", framework, ("numpy", "torch", "jax"))
+    if framework == "torch":
+        return torch_delivery(device)
+    if framework == "jax":
+        return JaxDelivery(device, spec)
+    if device is not None and str(device) != "cpu":
+        raise ValueError(
+            f"NumPy arrays cannot be on the device {device!r}. Add framework='torch' or 'jax'."
+        )
+    return Delivery()

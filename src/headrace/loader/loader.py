@@ -1,0 +1,352 @@
+"""The loader: the one object with state, which is a cursor into a pure sequence of batches."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy.typing as npt
+
+from headrace.base import machine
+from headrace.base.checks import check_choice, check_int, check_switches
+from headrace.base.errors import DataError
+from headrace.base.fingerprint import plain
+from headrace.base.types import Arrays, Fingerprint
+from headrace.core.buffers import Pool
+from headrace.core.cache import Cache
+from headrace.core.source import Source
+from headrace.loader.batches import BatchMaker, batch_names
+from headrace.loader.delivery.base import choose_delivery
+from headrace.loader.delivery.normalize import Normalize, choose_normalizer
+from headrace.loader.order_options import choose_order
+from headrace.loader.prefetch import Made, Prefetcher
+from headrace.loader.report import Report
+from headrace.loader.schedule import Cursor, Schedule
+from headrace.loader.state import restore_state, save_state
+from headrace.loader.trainer import Sampler, TrainerCount
+from headrace.loader.workers import ThreadedContext
+
+# Object stores answer in tens of milliseconds, however many requests are under way.
+_THREADS_FOR_REMOTE_FILES = 32
+
+_log = logging.getLogger("headrace")
+
+
+class Loader:
+    """Batches of a source. Each pass over the loader is the next epoch.
+
+    A batch is a dict of C-contiguous arrays: the source's fields, `index` (int64), `valid` (bool;
+    False for repeats that fill a last step and for substitutes), and `<name>_length` (int64) for
+    each field with a variable axis, which is zero-padded to the batch's longest.
+
+    Args:
+        batch_size: Samples in a batch on each rank.
+        shuffle: True for a new permutation each epoch, or "block" to keep samples that share a
+            read near each other.
+        drop_last: Leave out a last step that is not full.
+        seed: With the epoch, it fixes the order and every random draw.
+        weights: One for each sample, or "balanced" for equal odds of each class. An epoch is then
+            `len(source)` draws with replacement.
+        fields: Deliver a tuple of these entries, and compute no others.
+        threads: 0 reads on the calling thread; None takes this process's share of the cores, or
+            32 for remote files.
+        memory: Bytes for batches and caches; two batches are held even if that is more. None
+            takes this process's share of a quarter of the machine's memory, up to 16 GiB.
+        rank, world_size: By default found at first use, from torch.distributed, torchrun or srun.
+        on_error: "skip" replaces a damaged sample, marks it not valid and logs it.
+        max_skipped: With "skip", stop once an epoch has more damaged samples than this on one
+            rank. By default 1% of the source, and at least 100.
+        framework: "numpy", "torch" or "jax". On the CPU, tensors share the arrays' memory.
+        device: Where tensors are delivered: a PyTorch device such as "cuda", or a JAX device or
+            sharding.
+        normalize: `{field: (mean, std)}`. These fields travel as they are, such as in uint8, and
+            become `(value - mean) / std` on the device. Each statistic is a number, one for each
+            channel, or the name of a field. True takes the fields `<field>_mean` and `<field>_std`.
+        dtype: Of the fields in `normalize`: "float32" (the default), "float16" or "bfloat16".
+    """
+
+    # Lightning reads this attribute of anything that has a `sampler`.
+    batch_sampler = None
+
+    def __init__(
+        self,
+        source: Source,
+        batch_size: int,
+        *,
+        shuffle: bool | str = False,
+        drop_last: bool = False,
+        seed: int = 0,
+        weights: npt.ArrayLike | str | None = None,
+        fields: Sequence[str] | None = None,
+        threads: int | None = None,
+        memory: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        on_error: str = "raise",
+        max_skipped: int | None = None,
+        framework: str = "numpy",
+        device: Any = None,
+        normalize: Normalize = None,
+        dtype: Any = None,
+    ) -> None:
+        if not isinstance(source, Source):
+            raise ValueError(
+                f"The loader takes a Source, not {type(source).__name__}. Wrap arrays with "
+                "hr.from_arrays, and other data sets with hr.from_dataset."
+            )
+        if len(source) == 0:
+            raise ValueError("The source has no samples.")
+        if (rank is None) != (world_size is None) and world_size != 1:
+            raise ValueError("Give rank and world_size together, or neither.")
+        check_switches(drop_last=drop_last)
+        self.source = source
+        self.batch_size = check_int("batch_size", batch_size, 1)
+        self.drop_last = bool(drop_last)
+        self._order, self._order_identity = choose_order(source, shuffle, seed, weights)
+        self._names = batch_names(source, fields)
+        self._as_tuple = fields is not None
+        self._threads = None if threads is None else check_int("threads", threads, 0)
+        self._memory = None if memory is None else check_int("memory", _whole(memory), 0)
+        self._skip_errors = check_choice("on_error", on_error, ("raise", "skip")) == "skip"
+        default_budget = max(100, len(source) // 100)
+        self._max_skipped = check_int(
+            "max_skipped", default_budget if max_skipped is None else max_skipped, 0
+        )
+        self.framework = framework
+        self._delivery = choose_delivery(framework, device, source.spec)
+        self._normalizer = choose_normalizer(source.spec, self._names, normalize, dtype)
+        self._read_names = self._names + (self._normalizer.extra_names if self._normalizer else [])
+
+        place = (check_int("rank", rank or 0), check_int("world_size", _or_one(world_size), 1))
+        schedule = self._schedule_at(*place)
+        self._finds_rank = world_size is None
+        self._known_schedule = None if world_size is None else schedule
+        self._running: Prefetcher | None = None
+        self._cursor = Cursor(0, 0)
+        self._requested: Cursor | None = None
+        self._just_loaded = False
+        self._trainer_count = TrainerCount()
+        self._tally = _Tally()
+
+    def __len__(self) -> int:
+        """Steps in a whole epoch, equal on every rank."""
+        self._notice_other_ranks()
+        return self._schedule.steps
+
+    def __iter__(self) -> Iterator[Any]:
+        """The next epoch, or the rest of a loaded one. Nothing happens until the first batch."""
+        return self._pass(moves_cursor=True)
+
+    def _pass(self, *, moves_cursor: bool) -> Iterator[Any]:
+        cursor = self._begin_pass()
+        epoch, skipped, tally = cursor.epoch, 0, self._tally
+        asked = counted = time.perf_counter()
+        while cursor.epoch == epoch:
+            made = self._prefetcher.take(cursor)
+            skipped = self._count_skipped(made, skipped)
+            tally.count(made)
+            # No name may keep the batch while this generator is suspended.
+            handed = [self._present(made)]
+            del made
+            if self._delivery.sends_ahead:
+                self._send_ahead()
+            cursor = self._schedule.after(cursor)
+            if moves_cursor:
+                self._cursor = cursor
+            now = time.perf_counter()
+            tally.waited += now - asked
+            tally.seconds += now - counted
+            counted = now
+            yield handed.pop()
+            asked = time.perf_counter()
+        tally.seconds += asked - counted
+
+    def batch(self, epoch: int, step: int) -> Any:
+        """The batch at any step, made now on the calling thread. The cursor does not move."""
+        schedule = self._schedule
+        if not 0 <= check_int("step", step) < schedule.steps:
+            raise IndexError(f"There is no step {step} in an epoch of {schedule.steps}.")
+        cursor = Cursor(check_int("epoch", epoch, 0), int(step) * schedule.global_size)
+        made = self._prefetcher.make(cursor)
+        self._count_skipped(made, 0)
+        return self._present(made)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the batch that would be handed over next."""
+        return self._cursor.epoch
+
+    @property
+    def position(self) -> int:
+        """How many samples of `epoch` have been handed over, on all ranks together."""
+        return self._cursor.position
+
+    @property
+    def dataset(self) -> Source:
+        """The source, under the name that scripts written for PyTorch's loader use."""
+        return self.source
+
+    @property
+    def sampler(self) -> Sampler:
+        """For Lightning, and scripts that call `loader.sampler.set_epoch(epoch)`."""
+        return Sampler(self)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass this epoch. State that was just loaded outranks one such call."""
+        epoch = check_int("epoch", epoch, 0)
+        if self._just_loaded:
+            self._just_loaded = False
+        elif self._requested is None or self._requested.epoch != epoch:
+            self._requested = self._cursor = Cursor(epoch, 0)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the consumer is, as plain JSON values. Every rank's is the same."""
+        state = save_state(self._cursor, self._identity)
+        return {**state, **self._trainer_count.saved(self._cursor)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass go on from `state`. Raises `ValueError` if data or order differ."""
+        self._requested = self._cursor = restore_state(state, self._identity)
+        self._just_loaded = True
+        self._trainer_count = TrainerCount.restored(state, self._cursor)
+
+    def report(self) -> Report:
+        """Time in each stage, and how long the consumer waited."""
+        prefetcher = self._running or self._prefetcher
+        context = prefetcher.maker.context
+        return Report(
+            **vars(self._tally),
+            stages=context.timings.seconds(),
+            threads=prefetcher.threads,
+            pool_bytes=prefetcher.maker.pool.peak_bytes,
+            cache_bytes=context.cache.used_bytes,
+            cache_hits=context.cache.hits,
+            cache_misses=context.cache.misses,
+        )
+
+    def close(self) -> None:
+        """End the threads and free the pool and cache. Batches stay valid; a new pass restarts."""
+        if self._running is not None and self._running.process == os.getpid():
+            self._running.close()
+            self._delivery.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_running": None}
+
+    def _begin_pass(self) -> Cursor:
+        self._notice_other_ranks()
+        cursor = self._requested or self._cursor
+        if self._requested is None and cursor.position > 0:
+            cursor = Cursor(cursor.epoch + 1, 0)
+        self._requested, self._just_loaded = None, False
+        self._cursor = self._schedule.settled(cursor)
+        return self._cursor
+
+    def _present(self, made: Made) -> Any:
+        batch = self._delivery.convert(self._wanted(made))
+        if self._normalizer is not None:
+            self._normalizer.apply(batch, self._delivery)
+        return tuple(batch[name] for name in self._names) if self._as_tuple else batch
+
+    def _wanted(self, made: Made) -> Arrays:
+        if not self._as_tuple:
+            return made.arrays
+        return {name: made.arrays[name] for name in self._read_names}
+
+    def _send_ahead(self) -> None:
+        upcoming = self._prefetcher.upcoming()
+        if upcoming is not None:
+            self._delivery.send_ahead(self._wanted(upcoming))
+
+    def _count_skipped(self, made: Made, count: int) -> int:
+        # Counted on hand-over, so that the loader stops at the same step in every run.
+        for error in made.skipped:
+            count += 1
+            if count > self._max_skipped:
+                error.cause += (
+                    f" That makes {count} damaged samples in this epoch, more than "
+                    f"max_skipped={self._max_skipped}. Mend the data or raise max_skipped."
+                )
+                raise DataError(error.cause, error.path, error.sample)
+            _log.warning("Skipped a damaged sample. %s", error)
+        return count
+
+    @property
+    def _schedule(self) -> Schedule:
+        if self._known_schedule is None:
+            self._known_schedule = self._schedule_at(*self._delivery.rank_and_world_size())
+        return self._known_schedule
+
+    def _schedule_at(self, rank: int, world_size: int) -> Schedule:
+        schedule = Schedule(len(self.source), self.batch_size, self.drop_last, rank, world_size)
+        return self._delivery.adjusted(schedule)
+
+    def _notice_other_ranks(self) -> None:
+        # Scripts often take the length or a first batch before their trainer starts the ranks.
+        found_alone = self._finds_rank and self._schedule.world_size == 1
+        if found_alone and self._delivery.rank_and_world_size()[1] > 1:
+            self.close()
+            self._known_schedule = None
+
+    @property
+    def _prefetcher(self) -> Prefetcher:
+        running = self._running
+        if running is None or running.closed or running.process != os.getpid():
+            context = ThreadedContext(Cache(0), Pool(0))
+            pool = self._delivery.start()
+            maker = BatchMaker(
+                self.source,
+                self._order,
+                self._schedule,
+                self._read_names,
+                pool,
+                context,
+                self._skip_errors,
+            )
+            threads = machine.default_threads() if self._threads is None else self._threads
+            memory = machine.default_memory() if self._memory is None else self._memory
+            waiting = _THREADS_FOR_REMOTE_FILES if self._threads is None else 0
+            running = self._running = Prefetcher(maker, context, threads, memory, waiting)
+            running.stop_with(self)
+        return running
+
+    @functools.cached_property
+    def _identity(self) -> Fingerprint:
+        return {
+            "length": len(self.source),
+            **self._order_identity,
+            "data": plain(self.source.fingerprint()),
+        }
+
+
+class _Tally:
+    """What the consumer has been handed, for the report."""
+
+    def __init__(self) -> None:
+        self.batches = self.samples = self.bytes = self.skipped = 0
+        self.seconds = self.waited = 0.0
+
+    def count(self, made: Made) -> None:
+        self.batches += 1
+        self.samples += len(made.arrays["index"])
+        self.bytes += sum(array.nbytes for array in made.arrays.values())
+        self.skipped += len(made.skipped)
+
+
+def _whole(number: Any) -> Any:
+    """Lets a byte count be written as 4e9."""
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
+def _or_one(number: int | None) -> int:
+    return 1 if number is None else number

@@ -1,0 +1,1 @@
+"""What training never uses: detecting, plotting and writing files."""

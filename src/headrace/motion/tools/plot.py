@@ -1,0 +1,65 @@
+"""Pictures of samples: the raster as the network gets it, with the future path on top."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from headrace.base.types import Array
+from headrace.core.source import Source
+from headrace.motion.formats.scene import AGENT_TYPES, HISTORY_STEPS
+from headrace.motion.options import Options
+from headrace.motion.sample.paint import ROAD_CHANNELS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SAMPLES = 6
+
+_MOST_COLUMNS = 3
+_PANEL_INCHES = 4
+_TARGET, _OTHERS, _FUTURE = (0.95, 0.45, 0.0), (0.1, 0.4, 0.85), (0.75, 0.0, 0.75)
+_ROAD_STRENGTH = 0.6
+
+
+def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
+    """One panel a sample, seen from above in the target's frame. Older boxes are fainter."""
+    from matplotlib.lines import Line2D
+
+    options: Options = source.base._options  # type: ignore[attr-defined]
+    columns = min(len(indices), _MOST_COLUMNS)
+    rows = math.ceil(len(indices) / columns)
+    figure.set_size_inches(_PANEL_INCHES * columns, _PANEL_INCHES * rows + 0.5)
+    for panel, index in enumerate(indices):
+        _draw_sample(figure.add_subplot(rows, columns, panel + 1), source[index], options)
+    names = {"target": _TARGET, "other agents": _OTHERS, "future path": _FUTURE}
+    keys = [Line2D([], [], color=colour, linewidth=4, label=name) for name, colour in names.items()]
+    figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
+
+
+def _draw_sample(axes: Any, sample: dict[str, Any], options: Options) -> None:
+    raster = sample["raster"].transpose([options.layout.index(axis) for axis in "HWC"])
+    raster = raster.astype(np.float32) / (255 if raster.dtype == np.uint8 else 1)
+    (height, width), (row, column) = options.size, options.agent_position
+    edges = np.array([-column, width - column, -row, height - row]) - 0.5
+    left, right, bottom, top = edges * options.metres_per_pixel
+    # The target's left is towards higher rows, so row 0 goes at the bottom.
+    axes.imshow(_coloured(raster), origin="lower", extent=(left, right, bottom, top))
+    path = sample["gt_marginal"][sample["future_val_marginal"] > 0]
+    axes.plot(path[:, 0], path[:, 1], color=_FUTURE, linewidth=1.5)
+    kind = AGENT_TYPES[max(0, int(sample["self_type"][0]))]
+    axes.set_title(f"{kind} {sample['object_id']:.0f} in {sample['scenario_id']}", fontsize=10)
+    axes.set(xlim=(left, right), ylim=(bottom, top), xlabel="ahead (m)", ylabel="left (m)")
+
+
+def _coloured(raster: Array) -> Array:
+    picture: Array = 1 - _ROAD_STRENGTH * (1 - raster[..., :ROAD_CHANNELS])
+    target, others = np.split(raster[..., ROAD_CHANNELS:], 2, axis=-1)
+    recency = np.linspace(0.25, 1, HISTORY_STEPS)
+    for boxes, colour in ((others, _OTHERS), (target, _TARGET)):
+        cover = (boxes * recency).max(axis=-1, keepdims=True)
+        picture = (1 - cover) * picture + cover * colour
+    return picture.clip(0, 1)

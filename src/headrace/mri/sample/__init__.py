@@ -1,0 +1,1 @@
+"""From stored values to a row of the batch."""

@@ -1,0 +1,1 @@
+"""Reading and converting the voxels of a volume."""

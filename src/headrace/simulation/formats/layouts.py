@@ -1,0 +1,286 @@
+"""The file layouts: mattflow, any `.npy` of frames, The Well and PDEBench."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.base.errors import DataError, listing
+from headrace.base.types import Array
+from headrace.formats.arrays.base import Container, StoredArray
+from headrace.formats.arrays.npy import MAGIC, open_npy
+from headrace.io import paths
+from headrace.io.files import File
+from headrace.simulation.formats.runs import (
+    BOUNDARIES,
+    CHANNEL,
+    OPEN,
+    PERIODIC,
+    TIME,
+    TRAJECTORY,
+    WALL,
+    Grid,
+    Run,
+    Sides,
+    Variable,
+    Vector,
+    check_channel_count,
+    vectors_of,
+)
+
+MATTFLOW, NPY, WELL = "mattflow", "npy", "The Well"
+PDEBENCH_GROUPS, PDEBENCH_FIELDS = "PDEBench groups", "PDEBench fields"
+FRAMES_PREFIX, DROPS_PREFIX = "mattflow_data_", "drop_iters_list_"
+SHALLOW_WATER = ("h", "hu", "hv")
+
+_AXES = ("x", "y", "z")
+_ROLES = {"B": TRAJECTORY, "T": TIME, "C": CHANNEL, "X": "x", "Y": "y", "Z": "z"}
+_ROLES |= {"W": "x", "H": "y", "D": "z"}
+_USUAL_LAYOUTS = {2: "TX", 3: "TYX", 4: "TCYX", 5: "TCZYX"}
+# A last axis this short, after a second axis this long, is taken for the channels.
+_FEW_CHANNELS, _MANY_CELLS = 4, 9
+_PDEBENCH_VARIABLES = ("density", "pressure", "Vx", "Vy", "Vz", "tensor")
+
+
+def read_runs(path: str, stored_layout: str | None = None) -> list[Run]:
+    """The runs in one file, whose format is told by its contents."""
+    file = File(path)
+    if file.head(len(MAGIC)) == MAGIC or path.lower().endswith(".npy"):
+        return [_npy_run(file, stored_layout)]
+    from headrace.formats.arrays.hdf5 import (
+        open_hdf5,  # Spares runs of .npy files the import of h5py.
+    )
+
+    if stored_layout is not None:
+        raise ValueError(f"stored_layout is for .npy files only, and {path} is not one.")
+    container = open_hdf5(file, mapped=False)
+    if "spatial_dims" in container.attrs.get("dimensions", {}):
+        return [_well_run(container)]
+    if "x-coordinate" in container.arrays and container.arrays.keys() & set(_PDEBENCH_VARIABLES):
+        return [_pdebench_fields_run(container)]
+    groups = [name for name in container.attrs if f"{name}/data" in container.arrays]
+    if not groups:
+        raise DataError(
+            "This HDF5 file is laid out neither like The Well (dimensions/, t0_fields/) nor like "
+            "PDEBench (0000/data, or x-coordinate with density or tensor). It holds: "
+            f"{listing(container.arrays, 20)}.",
+            path,
+        )
+    return [_pdebench_group_run(container, name) for name in sorted(groups, key=paths.natural_key)]
+
+
+def layout_roles(letters: object) -> tuple[str, ...]:
+    """The role of each axis in a `stored_layout` such as "TCYX"."""
+    roles = [_ROLES.get(letter, "") for letter in letters] if isinstance(letters, str) else []
+    is_valid = "" not in roles and len(set(roles)) == len(roles) and {TIME, "x"} <= set(roles)
+    if not is_valid:
+        raise ValueError(
+            "stored_layout takes one letter an axis, such as 'TCYX': T (time) and X, and any of "
+            f"B (trajectory), C (channel), Y and Z; got {letters!r}."
+        )
+    return tuple(roles)
+
+
+def _npy_run(file: File, stored_layout: str | None) -> Run:
+    array = open_npy(file, mapped=False)
+    is_mattflow = file.name.startswith(FRAMES_PREFIX)
+    letters = stored_layout or ("TCYX" if is_mattflow else _usual_layout(array.shape))
+    if letters is None or len(letters) != len(array.shape):
+        raise DataError(
+            f"Its shape is {array.shape}, which does not fit the axes {letters or 'TCYX'} "
+            "(T time, C channel). Name its axes with stored_layout.",
+            file.path,
+        )
+    roles = layout_roles(letters)
+    sizes = dict(zip(roles, array.shape, strict=True))
+    axes = tuple(role for role in roles if role in _AXES)
+    shape = tuple(sizes[axis] for axis in axes)
+    channels = check_channel_count(sizes.get(CHANNEL, 1), file.path)
+    counts = sizes.get(TRAJECTORY, 1), sizes[TIME]
+    if not is_mattflow:
+        variable = Variable(array, roles, _numbered(channels))
+        return Run(NPY, (file,), *counts, Grid(axes, shape), (variable,), None)
+    if channels not in (1, len(SHALLOW_WATER)):
+        raise DataError(f"A mattflow run is (T, 3, H, W), but this is {array.shape}.", file.path)
+    drops_path = file.path.removesuffix(file.name) + file.name.replace(FRAMES_PREFIX, DROPS_PREFIX)
+    lists = [File(drops_path)] if paths.is_file(drops_path) else []
+    return Run(
+        MATTFLOW,
+        (file, *lists),
+        *counts,
+        Grid(axes, shape, ((WALL, WALL),) * len(axes)),
+        (Variable(array, roles, SHALLOW_WATER[:channels]),),
+        ({("x",): 1, ("y",): 2},) if channels > 1 else (),
+        drops=_read_drops(lists[0], sizes[TIME]) if lists else np.empty(0, np.int64),
+    )
+
+
+def _usual_layout(shape: tuple[int, ...]) -> str | None:
+    letters = _USUAL_LAYOUTS.get(len(shape))
+    if letters and "C" in letters and shape[-1] <= _FEW_CHANNELS and shape[1] >= _MANY_CELLS:
+        return letters.replace("C", "") + "C"
+    return letters
+
+
+def _read_drops(file: File, steps: int) -> Array:
+    array = open_npy(file, mapped=False)
+    if len(array.shape) == 1 and array.dtype.kind in "iuf":
+        drops = array.read()
+        if ((drops >= 0) & (drops == np.floor(drops))).all():
+            return np.unique(drops[drops < steps]).astype(np.int64)
+    raise DataError(
+        f"A list of drops holds frame numbers from 0 up, but this {array.dtype} array of shape "
+        f"{array.shape} does not. Save the list again, or remove it if there are no drops.",
+        file.path,
+    )
+
+
+def _pdebench_group_run(container: Container, group: str) -> Run:
+    array = container.arrays[f"{group}/data"]
+    if not 1 <= len(array.shape) - 2 <= len(_AXES):
+        raise array.error(f"has the shape {array.shape}; expected (time, x, y, channel).")
+    grid = _pdebench_grid(container, array.shape[1:-1], f"{group}/grid/", "")
+    names = _numbered(check_channel_count(array.shape[-1], array.path))
+    variable = Variable(array, (TIME, *grid.axes, CHANNEL), names)
+    return Run(
+        PDEBENCH_GROUPS,
+        tuple(container.files),
+        1,
+        array.shape[0],
+        grid,
+        (variable,),
+        None,
+        group=group,
+        times=container.arrays.get(f"{group}/grid/t"),
+    )
+
+
+def _pdebench_fields_run(container: Container) -> Run:
+    names = [name for name in _PDEBENCH_VARIABLES if name in container.arrays]
+    first = container.arrays[names[0]]
+    if not 1 <= len(first.shape) - 2 <= len(_AXES):
+        raise first.error(f"has the shape {first.shape}; expected (trajectory, time, x, y).")
+    grid = _pdebench_grid(container, first.shape[2:], "", "-coordinate")
+    roles = (TRAJECTORY, TIME, *grid.axes)
+    velocity: Vector = {(axis,): names.index(f"V{axis}") for axis in _AXES if f"V{axis}" in names}
+    return Run(
+        PDEBENCH_FIELDS,
+        tuple(container.files),
+        first.shape[0],
+        first.shape[1],
+        grid,
+        tuple(Variable(container.arrays[name], roles, (name,)) for name in names),
+        (velocity,) if velocity else None,
+        times=container.arrays.get("t-coordinate"),
+    )
+
+
+def _pdebench_grid(container: Container, shape: tuple[int, ...], prefix: str, suffix: str) -> Grid:
+    axes = _AXES[: len(shape)]
+    stored = [container.arrays.get(prefix + axis + suffix) for axis in axes]
+    # Its files do not record their boundaries, but some have them in their name.
+    is_periodic = PERIODIC in container.files[0].name.lower()
+    boundaries = ((PERIODIC, PERIODIC),) * len(axes) if is_periodic else None
+    return Grid(axes, shape, boundaries, _coordinates(stored, shape))
+
+
+def _well_run(container: Container) -> Run:
+    root = container.attrs[""]
+    axes = _names(container.attrs["dimensions"]["spatial_dims"])
+    path = container.files[0].path
+    if not 1 <= len(set(axes) - {TRAJECTORY, TIME, CHANNEL}) == len(axes) <= len(_AXES):
+        raise DataError(f"Expected 1 to 3 distinct spatial_dims; found {listing(axes)}.", path)
+    times, *stored = (_required(container, f"dimensions/{name}") for name in ("time", *axes))
+    shape = tuple((array.shape or (1,))[-1] for array in stored)
+    grid = Grid(
+        axes,
+        shape,
+        _well_boundaries(container, axes),
+        _coordinates(stored, shape),
+        is_cartesian=str(root.get("grid_type", "cartesian")).lower() == "cartesian",
+    )
+    variables = tuple(
+        _well_variable(_required(container, f"t{rank}_fields/{name}"), name, rank, axes)
+        for rank in range(3)
+        for name in _names(container.attrs.get(f"t{rank}_fields", {}).get("field_names", ()))
+    )
+    counted = [v.array for v in variables if TRAJECTORY in v.roles and v.array.shape]
+    count = counted[0].shape[0] if counted else 1
+    steps = (times.shape or (1,))[-1]
+    files = tuple(container.files)
+    return Run(WELL, files, count, steps, grid, variables, vectors_of(variables), times=times)
+
+
+def _well_variable(array: StoredArray, name: str, rank: int, axes: tuple[str, ...]) -> Variable:
+    flags = {TRAJECTORY: "sample_varying", TIME: "time_varying"}
+    leading = [role for role, flag in flags.items() if np.all(array.attrs.get(flag, True))]
+    present = list(axes)
+    if len(array.shape) < len(leading) + len(axes) + rank:
+        varying = np.ravel(array.attrs.get("dim_varying", [True] * len(axes)))
+        present = list(itertools.compress(axes, varying))
+    roles = (*leading, *present, *[CHANNEL] * rank)
+    if rank == 0:
+        return Variable(array, roles, (name,))
+    directions = tuple(itertools.product(axes, repeat=rank))
+    return Variable(array, roles, tuple(f"{name}_{''.join(d)}" for d in directions), directions)
+
+
+def _well_boundaries(container: Container, axes: tuple[str, ...]) -> tuple[Sides, ...] | None:
+    """A side is a wall if a mask covers all of it, of another kind if one touches it, or open."""
+    sides = {axis: [OPEN, OPEN] for axis in axes}
+    groups = [name for name in container.attrs if name.startswith("boundary_conditions/")]
+    for group in groups:
+        attrs: Mapping[str, Any] = container.attrs[group]
+        kind = str(attrs.get("bc_type", "")).lower()
+        dims = _names(attrs.get("associated_dims", ()))
+        mask = _required(container, f"{group}/mask")
+        is_mask = mask.dtype.kind in "biuf" and 0 not in mask.shape and len(mask.shape) >= len(dims)
+        if kind not in BOUNDARIES or not set(dims) <= set(axes) or not is_mask:
+            raise DataError(
+                f"{group!r} is {kind!r} along {listing(dims)}, with a mask of shape {mask.shape}. "
+                f"The kinds are {listing(BOUNDARIES)}, and the axes {listing(axes)}.",
+                mask.path,
+            )
+        covers = np.all if kind == WALL else np.any
+        for (position, axis), side in itertools.product(enumerate(dims), (0, -1)):
+            before = [slice(None)] * (len(mask.shape) - len(dims) + position)
+            if covers(mask.read(mask.box(*before, side))):
+                sides[axis][side] = kind
+    pairs = ((PERIODIC, PERIODIC) if PERIODIC in s else (s[0], s[1]) for s in sides.values())
+    return tuple(pairs) if groups else None
+
+
+def _coordinates(
+    stored: Sequence[StoredArray | None], shape: tuple[int, ...]
+) -> tuple[Array, ...] | None:
+    """The first trajectory's cell centres, if every axis has usable ones."""
+    found = []
+    for array, size in zip(stored, shape, strict=True):
+        if array is None or array.dtype.kind not in "iuf" or 0 in array.shape:
+            return None
+        if array.shape[-1:] != (size,):
+            return None
+        first = array.box(*[0] * (len(array.shape) - 1))
+        found.append(array.read(first).ravel().astype(np.float64))
+    return tuple(found) if all(np.isfinite(centres).all() for centres in found) else None
+
+
+def _required(container: Container, name: str) -> StoredArray:
+    if name not in container.arrays:
+        raise DataError(
+            f"It lacks {name!r}, which The Well's layout calls for. It holds: "
+            f"{listing(container.arrays)}.",
+            container.files[0].path,
+        )
+    return container.arrays[name]
+
+
+def _names(attribute: Any) -> tuple[str, ...]:
+    return tuple(str(name) for name in np.ravel(attribute))
+
+
+def _numbered(count: int) -> tuple[str, ...]:
+    return tuple(f"channel_{number}" for number in range(count))

@@ -1,0 +1,222 @@
+"""What every file format is reduced to: trajectories of frames, on a grid, with named channels."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from headrace.base.errors import DataError, listing
+from headrace.base.types import Array
+from headrace.formats.arrays.base import StoredArray
+from headrace.io.files import File
+
+TRAJECTORY, TIME, CHANNEL = "trajectory", "time", "channel"
+WALL, PERIODIC, OPEN = BOUNDARIES = ("wall", "periodic", "open")
+
+MOST_CHANNELS = 1024
+MOST_FRAME_VALUES = 1 << 30
+
+Vector: TypeAlias = dict[tuple[str, ...], int]
+Sides: TypeAlias = tuple[str, str]
+
+# Coordinates are usually float32, whose rounding shows in the widths of a fine grid's cells.
+_SPACING_TOLERANCE = 1e-2
+
+
+@dataclasses.dataclass(frozen=True)
+class Variable:
+    """A stored array, and what its axes mean.
+
+    Attributes:
+        roles: For each stored axis: TRAJECTORY, TIME, CHANNEL (twice for a tensor) or the name of
+            a grid axis. Values repeat along a grid axis that is one long or absent, and likewise
+            over time and trajectories if those are absent. The grid axes are in the grid's order.
+        names: Of its channels.
+        directions: Of each channel, if they are the components of one vector or tensor.
+    """
+
+    array: StoredArray
+    roles: tuple[str, ...]
+    names: tuple[str, ...]
+    directions: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def name(self) -> str:
+        """The array's name, without its group."""
+        return self.array.name.rpartition("/")[2]
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """The cells of a frame. Each attribute has one entry for each axis, in the stored order.
+
+    Attributes:
+        boundaries: The kind of the lower and the upper side, if the file tells.
+        coordinates: The cells' centres, if the file gives them.
+        is_cartesian: Only such a grid has symmetries.
+    """
+
+    axes: tuple[str, ...]
+    shape: tuple[int, ...]
+    boundaries: tuple[Sides, ...] | None = None
+    coordinates: tuple[Array, ...] | None = None
+    is_cartesian: bool = True
+
+    def __str__(self) -> str:
+        return " × ".join(f"{axis}={n}" for axis, n in zip(self.axes, self.shape, strict=True))
+
+    def spacing(self, axis: str) -> Array:
+        """The distances between neighbouring cells; ones if the file gives none."""
+        position = self.axes.index(axis)
+        if self.coordinates is None:
+            return np.ones(self.shape[position] - 1)
+        return np.diff(self.coordinates[position])
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """Equally long trajectories that share their stored arrays.
+
+    Attributes:
+        format: The file layout's name.
+        files: Those that identify it; the first holds the frames.
+        group: Where in the file it lies, if the file has several runs.
+        vectors: Which channels are components, or None if the file does not tell.
+        drops: The sorted frames in which something from outside first shows.
+        times: (steps or more,) or (trajectories, steps), if the file gives them.
+    """
+
+    format: str
+    files: tuple[File, ...]
+    trajectories: int
+    steps: int
+    grid: Grid
+    variables: tuple[Variable, ...]
+    vectors: tuple[Vector, ...] | None
+    group: str = ""
+    drops: Array = dataclasses.field(default_factory=lambda: np.empty(0, np.int64))
+    times: StoredArray | None = None
+
+    def __post_init__(self) -> None:
+        if not self.variables or 0 in self.grid.shape:
+            raise self.error(f"It holds no values: {len(self.names)} channels on {self.grid}.")
+        check_channel_count(len(self.names), self.path)
+        if len(self.names) * math.prod(self.grid.shape) > MOST_FRAME_VALUES:
+            raise self.error(
+                f"A frame of {len(self.names)} channels on {self.grid} is over the limit of "
+                f"{MOST_FRAME_VALUES:,} values."
+            )
+        for variable in self.variables:
+            self._check_variable(variable)
+
+    @property
+    def path(self) -> str:
+        """The file that holds the frames."""
+        return self.files[0].path
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of all its channels."""
+        return tuple(name for variable in self.variables for name in variable.names)
+
+    def error(self, cause: str) -> DataError:
+        """An error that names the file, and the group if there is one."""
+        return DataError(f"Group {self.group!r}: {cause}" if self.group else cause, self.path)
+
+    def _check_variable(self, variable: Variable) -> None:
+        array = variable.array
+        if array.dtype.kind not in "biuf":
+            raise array.error(f"holds {array.dtype}, but frames must be real numbers.")
+        allowed = {TRAJECTORY: [self.trajectories], TIME: [self.steps]}
+        allowed |= {axis: [n, 1] for axis, n in zip(self.grid.axes, self.grid.shape, strict=True)}
+        sizes = list(zip(variable.roles, array.shape, strict=False))
+        channels = math.prod(size for role, size in sizes if role == CHANNEL)
+        if (
+            len(variable.roles) != len(array.shape)
+            or channels != len(variable.names)
+            or any(size not in allowed[role] for role, size in sizes if role != CHANNEL)
+        ):
+            raise array.error(
+                f"has the shape {array.shape}, but its axes should be ({listing(variable.roles)}) "
+                f"for {self.trajectories} trajectories of {self.steps} frames, with "
+                f"{len(variable.names)} channel(s) on {self.grid}."
+            )
+
+
+def check_channel_count(count: int, path: str) -> int:
+    """Refuse more channels than the limit, before anything is made for each."""
+    if count == 0:
+        raise DataError("Its frames have no channels. Write the file again.", path)
+    if count > MOST_CHANNELS:
+        raise DataError(
+            f"It seems to have {count:,} channels; the limit is {MOST_CHANNELS:,}. If the axes of "
+            "a .npy file lie in another order, give it as stored_layout.",
+            path,
+        )
+    return count
+
+
+def vectors_of(variables: Sequence[Variable]) -> tuple[Vector, ...]:
+    """The channels of each variable that is a vector or a tensor."""
+    firsts = itertools.accumulate((len(variable.names) for variable in variables), initial=0)
+    return tuple(
+        {directions: first + offset for offset, directions in enumerate(variable.directions)}
+        for variable, first in zip(variables, firsts, strict=False)
+        if variable.directions
+    )
+
+
+def same_spacing(one: Array, other: Array) -> bool:
+    """Whether two rows of cell distances agree but for rounding."""
+    return one.shape == other.shape and np.allclose(one, other, _SPACING_TOLERANCE, 0)
+
+
+def check_alike(runs: Sequence[Run], *, boundaries: bool) -> None:
+    """Refuse runs whose frames cannot share a batch."""
+    first = runs[0]
+    for run in runs[1:]:
+        facts = {
+            "format": (run.format, first.format),
+            "grid": (str(run.grid), str(first.grid)),
+            "list of variables": (
+                listing(run.names, MOST_CHANNELS),
+                listing(first.names, MOST_CHANNELS),
+            ),
+        }
+        if boundaries:
+            facts["boundary"] = (str(run.grid.boundaries), str(first.grid.boundaries))
+        for name, (found, expected) in facts.items():
+            if found != expected:
+                advice = ", or give boundary" if name == "boundary" else ""
+                raise run.error(
+                    f"Its {name} is {found}, but that of {first.path} is {expected}. "
+                    f"Open them separately{advice}."
+                )
+        for axis in first.grid.axes:
+            if not same_spacing(run.grid.spacing(axis), first.grid.spacing(axis)):
+                raise run.error(
+                    f"Its grid has another spacing along {axis} than that of {first.path}. "
+                    "Open them separately."
+                )
+
+
+def check_times(run: Run, kept: range) -> None:
+    """Refuse a time that is found twice among the `kept` frames, as after a restart."""
+    times = run.times
+    if times is None or times.dtype.kind not in "iuf" or len(times.shape) not in (1, 2):
+        return
+    whole = [slice(None)] * (len(times.shape) - 1)
+    ordered = np.sort(times.read(times.box(*whole, slice(kept.start, kept.stop))))
+    # Times that are all equal are a placeholder, and say nothing about the frames.
+    repeats = (ordered[..., 1:] == ordered[..., :-1]) & (ordered[..., :1] != ordered[..., -1:])
+    if repeats.any():
+        raise times.error(
+            f"has the time {ordered[..., 1:][repeats][0]} twice, among {ordered.shape[-1]} times "
+            f"from {ordered.min()} to {ordered.max()}. Remove the repeated frames, or keep a range "
+            "without them with frames=(start, stop)."
+        )

@@ -1,0 +1,160 @@
+"""Times as int64 seconds since 1970-01-01, counted in the data's own calendar."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+import cftime
+import numpy as np
+
+from headrace.base.types import Array
+from headrace.formats.arrays.base import StoredArray
+
+HOUR = 3600
+DAY = 24 * HOUR
+
+_EPOCH = "seconds since 1970-01-01"
+_CALENDARS = {
+    "standard": "standard",
+    "gregorian": "standard",
+    "proleptic_gregorian": "proleptic_gregorian",
+    "noleap": "noleap",
+    "365_day": "noleap",
+    "all_leap": "all_leap",
+    "366_day": "all_leap",
+    "360_day": "360_day",
+    "julian": "julian",
+}
+_GREGORIAN_REFORM = -12_219_292_800  # 1582-10-15, from when the two Gregorian calendars agree.
+_UNITS = {"week": 7 * DAY, "day": DAY, "d": DAY, "hour": HOUR, "hr": HOUR, "h": HOUR}
+_UNITS |= {"minute": 60, "min": 60, "second": 1, "sec": 1, "s": 1}
+_FRACTIONS = {"millisecond": 10**3, "microsecond": 10**6, "nanosecond": 10**9}
+# Dates further than 200,000 years away are damage, and cftime cannot represent them.
+_FURTHEST = 200_000 * 365 * DAY
+_DATE = re.compile(r"(\d{1,6})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d))?)?)?)?)?")
+
+
+def is_time(array: StoredArray) -> bool:
+    """Whether an array holds dates."""
+    has_units = " since " in str(array.attrs.get("units", "")).lower()
+    return has_units or array.dtype.kind == "M" or array.name == "timestamp"
+
+
+def decode_times(array: StoredArray, values: Array) -> tuple[Array, str]:
+    """The seconds and the calendar of a time coordinate, which holds `values`."""
+    try:
+        if values.dtype.kind == "M":
+            nearest = np.timedelta64(500 * (values.dtype > np.dtype("M8[s]")), "ms")
+            seconds, calendar = (values + nearest).astype("M8[s]").view(np.int64), "standard"
+        else:
+            named = str(array.attrs.get("calendar", "standard")).strip().lower()
+            if named not in _CALENDARS:
+                raise ValueError(f"there is no calendar {named!r}")
+            calendar = _CALENDARS[named]
+            seconds = _seconds(values, str(array.attrs.get("units", _EPOCH)), calendar)
+        if not (np.abs(seconds.astype(np.float64)) < _FURTHEST).all():
+            raise ValueError("some are missing or out of range")
+    except (ValueError, TypeError, OverflowError) as error:
+        raise array.error(f"does not hold readable times: {error}. Mend the file.") from error
+    if calendar == "proleptic_gregorian" and (seconds >= _GREGORIAN_REFORM).all():
+        calendar = "standard"
+    return seconds.astype(np.int64), calendar
+
+
+def from_dates(dates: Array) -> tuple[Array, dict[str, str]]:
+    """cftime dates as numbers, and the attributes that describe those."""
+    calendar = dates.flat[0].calendar
+    return np.asarray(cftime.date2num(dates, _EPOCH, calendar)), {
+        "units": _EPOCH,
+        "calendar": calendar,
+    }
+
+
+def to_date(seconds: Any, calendar: str) -> Any:
+    """cftime dates for one time or an array of them."""
+    return cftime.num2date(seconds, _EPOCH, calendar)
+
+
+def format_time(seconds: int, calendar: str) -> str:
+    """ISO 8601."""
+    return str(to_date(int(seconds), calendar).isoformat())
+
+
+def format_duration(seconds: int) -> str:
+    """In the largest unit that divides it, such as "6h"."""
+    units = ((DAY, "d"), (HOUR, "h"), (60, "min"), (1, "s"))
+    return next(f"{seconds // size}{name}" for size, name in units if seconds % size == 0)
+
+
+def parse_duration(name: str, text: str) -> int:
+    """The seconds in an option such as "6h" or "1 day"."""
+    match = re.fullmatch(r"\s*([1-9]\d*)\s*([a-z]+?)s?\s*", text.lower())
+    if match is None or match[2] not in _UNITS:
+        raise ValueError(f"{name} takes a number of steps or a time such as '6h'; got {text!r}.")
+    return int(match[1]) * _UNITS[match[2]]
+
+
+def period(name: str, value: object, calendar: str) -> tuple[int, int]:
+    """The first and last second of a date as precise as it is written: "2016" is all that year."""
+    if getattr(value, "tzinfo", None) is not None:
+        value = (value - value.utcoffset()).replace(tzinfo=None)  # type: ignore[attr-defined]
+    text = value.isoformat() if hasattr(value, "isoformat") else str(value)
+    match = _DATE.fullmatch(re.sub(r"(\.\d+)?Z?$", "", text.strip()))
+    try:
+        if match is None:
+            raise ValueError("write it as '2016', '2016-03-01' or '2016-03-01T06:00'")
+        parts = [int(part) for part in match.groups() if part is not None]
+        first = _date_seconds(parts, calendar)
+    except ValueError as error:
+        raise ValueError(f"{name}={value!r} is not a {calendar} date: {error}.") from None
+    if len(parts) > 2:
+        return first, first + (DAY, HOUR, 60, 1)[len(parts) - 3] - 1
+    year, month = parts[0], 12 if len(parts) == 1 else parts[1]
+    return first, _date_seconds([year + month // 12, month % 12 + 1], calendar) - 1
+
+
+def month_numbers(seconds: Array, calendar: str) -> Array:
+    """Months since the year 0."""
+    return np.array([12 * date.year + date.month for date in to_date(seconds, calendar)], np.int64)
+
+
+def _date_seconds(parts: list[int], calendar: str) -> int:
+    date = cftime.datetime(*parts, *[1, 1][len(parts) - 1 :], calendar=calendar)
+    return int(cftime.date2num(date, _EPOCH, calendar))
+
+
+def _seconds(values: Array, units: str, calendar: str) -> Array:
+    if values.dtype.kind not in "iuf":
+        raise ValueError(f"they are {values.dtype}")
+    unit, origin = _parse_units(units, calendar)
+    if unit in _FRACTIONS:
+        per_second = _FRACTIONS[unit]
+        seconds: Array = (values.astype(np.int64) + per_second // 2) // per_second + origin
+        return seconds
+    length = 30 * DAY if unit == "month" else _UNITS[unit]
+    seconds = values.astype(np.float64) * length + origin
+    if values.dtype.kind == "f" and values.size and np.isfinite(values).all():
+        # float32 days are only good to some seconds, which would look like gaps.
+        error = float(np.spacing(np.abs(values).max())) * length
+        for grain in (HOUR, 900, 600, 60):
+            rounded: Array = np.rint(seconds / grain) * grain
+            if np.abs(rounded - seconds).max() <= error:
+                return rounded
+    return np.rint(seconds)
+
+
+@functools.lru_cache(maxsize=64)
+def _parse_units(units: str, calendar: str) -> tuple[str, int]:
+    words = re.fullmatch(r"\s*([a-z]+?)s?\s+since\s+(.*?)\s*", units, re.IGNORECASE)
+    unit = words[1].lower() if words else ""
+    known = unit in _UNITS or unit in _FRACTIONS or (unit, calendar) == ("month", "360_day")
+    if words is None or not known:
+        raise ValueError(
+            f"the units are {units!r}, not days, hours, minutes or seconds since a date"
+        )
+    # cftime reads "2000-01-01 06" as midnight.
+    date = re.sub(r"^(\S+-\d+[T ]\d\d?)$", r"\1:00", words[2])
+    origin = cftime.num2date(0, f"seconds since {date}", calendar)
+    return unit, round(cftime.date2num(origin, _EPOCH, calendar))

@@ -1,0 +1,1 @@
+"""Which file holds each channel at each time."""

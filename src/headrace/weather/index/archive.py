@@ -1,0 +1,180 @@
+"""Many files as one collection: which channels they hold, on which grid and at which times."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.base.errors import DataError
+from headrace.base.fingerprint import digest_arrays, spread
+from headrace.base.progress import progress_bar
+from headrace.base.types import Array, Fingerprint
+from headrace.core.cache import Cache
+from headrace.io.files import fingerprint_files
+from headrace.weather.formats.find import Input, Reading
+from headrace.weather.formats.grid import Grid
+from headrace.weather.formats.variable import Channel, Variable
+
+# Parsed headers kept at once. An archive of more files parses them again as they are needed.
+_HEADER_CACHE_BYTES = 1 << 27
+_BYTES_A_VARIABLE = 2000
+_BYTES_A_CHUNK = 24
+_FILES_WORTH_A_BAR = 50
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Holding:
+    """Channels that one input holds for the same steps: all that is kept about most files.
+
+    Attributes:
+        times: int64 seconds, or None without a time coordinate.
+        steps: None for channels that are constant in time.
+    """
+
+    input: int
+    channels: tuple[Channel, ...]
+    grid: Grid
+    steps: int | None
+    times: Array | None
+    calendar: str | None
+    absent: tuple[int, ...]
+
+
+class _Header:
+    """Where each channel lies in one input: its variable, and its index along the channel axis."""
+
+    def __init__(self, variables: list[Variable]) -> None:
+        self.variables = variables
+        self.places: dict[Channel, tuple[Variable, int]] = {}
+        for variable in variables:
+            for index, channel in enumerate(variable.channels):
+                if self.places.setdefault(channel, (variable, index)) != (variable, index):
+                    level = "" if channel.level is None else f" at level {channel.level:g}"
+                    raise DataError(
+                        f"It holds {channel.name!r}{level} twice. Split the file, or drop one.",
+                        variable.array.path,
+                    )
+        self.nbytes = sum(_BYTES_A_VARIABLE + _BYTES_A_CHUNK * _chunks(v) for v in variables)
+
+
+class Archive:
+    """The headers of all inputs, read once.
+
+    Attributes:
+        channels: Every channel, in the order in which they were met.
+        examples: For each channel, the first variable that holds it.
+    """
+
+    def __init__(self, inputs: Sequence[Input], reading: Reading) -> None:
+        self.inputs = list(inputs)
+        self.holdings: list[Holding] = []
+        self.examples: dict[Channel, Variable] = {}
+        self._reading = reading
+        self._headers = Cache(_HEADER_CACHE_BYTES)
+        self._problems: dict[Channel, DataError] = {}
+        self._grids: list[Grid] = []
+        self._channel_sets: dict[tuple[Channel, ...], tuple[Channel, ...]] = {}
+        show = len(inputs) >= _FILES_WORTH_A_BAR
+        with progress_bar("Reading headers", len(inputs), show=show) as advance:
+            for number in range(len(inputs)):
+                self._add(number)
+                advance(1)
+        self.channels = list(self.examples)
+        if not self.channels:
+            raise DataError("There is no array of numbers on a grid in it.", inputs[0].path)
+
+    def place(self, input: int, channel: Channel) -> tuple[Variable, int]:
+        """The variable that holds a channel in one input, and the channel's index in it."""
+        return self._header(input).places[channel]
+
+    def common_grid(self, channels: Iterable[Channel]) -> Grid:
+        """The grid that `channels` share in every input. Raises if one cannot be read."""
+        wanted = set(channels)
+        for channel in wanted & self._problems.keys():
+            raise self._problems[channel]
+        holdings = [h for h in self.holdings if not wanted.isdisjoint(h.channels)]
+        first = holdings[0]
+        for other in holdings:
+            if other.grid is not first.grid and not other.grid.matches(first.grid):
+                names = [next(c.name for c in h.channels if c in wanted) for h in (other, first)]
+                raise DataError(
+                    f"The grids differ: {names[0]!r} here is on {other.grid}, but {names[1]!r} in "
+                    f"{self.inputs[first.input].path} is on {first.grid}. Choose files and "
+                    "variables with the same cells in the same order.",
+                    self.inputs[other.input].path,
+                )
+        return first.grid
+
+    def fingerprint(self) -> Fingerprint:
+        """Identifies the inputs wherever they lie."""
+        files = [item.file for item in self.inputs if item.file is not None]
+        others = [number for number, item in enumerate(self.inputs) if item.file is None]
+        sampled = [self._some_values(others[position]) for position in spread(len(others), 4)]
+        return {"files": fingerprint_files(files), "stores": sampled}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_headers": Cache(_HEADER_CACHE_BYTES)}
+
+    def _header(self, input: int) -> _Header:
+        return self._headers.get(
+            input, lambda: _Header(self.inputs[input].variables(self._reading))
+        )
+
+    def _add(self, input: int) -> None:
+        alike: dict[Any, list[Variable]] = {}
+        for variable in self._header(input).variables:
+            times = None if variable.times is None else variable.times.tobytes()
+            key = (variable.grid, times, variable.steps, variable.is_constant, variable.absent)
+            alike.setdefault(key, []).append(variable)
+            for channel in variable.channels:
+                self.examples.setdefault(channel, variable)
+                if variable.problem is not None:
+                    self._problems.setdefault(channel, variable.array.error(variable.problem))
+        for variables in alike.values():
+            first = variables[0]
+            channels = tuple(channel for variable in variables for channel in variable.channels)
+            self.holdings.append(
+                Holding(
+                    input,
+                    self._channel_sets.setdefault(channels, channels),
+                    self._shared_grid(first.grid),
+                    None if first.is_constant else first.steps,
+                    first.times,
+                    first.calendar,
+                    first.absent,
+                )
+            )
+
+    def _shared_grid(self, grid: Grid) -> Grid:
+        """One object for equal grids, so that coordinates are not kept for every file."""
+        for known in self._grids:
+            is_alike = (known.rows is None, known.cells is None) == (
+                grid.rows is None,
+                grid.cells is None,
+            )
+            if is_alike and known.matches(grid):
+                return known
+        self._grids.append(grid)
+        return grid
+
+    def _some_values(self, input: int) -> str:
+        """A store has no one file to identify it, so a row of its values stands in."""
+        variables = self._header(input).variables
+        for variable in [v for v in variables if 0 not in v.array.shape][:1]:
+            height, width = variable.grid.shape
+            row = slice(height // 2, height // 2 + 1)
+            box = variable.box(variable.steps // 2, slice(0, 1), row, slice(0, width))
+            try:
+                return digest_arrays([np.array(variable.array.shape), variable.array.read(box)])
+            except DataError:
+                return "damaged"
+        return "empty"
+
+
+def _chunks(variable: Variable) -> int:
+    array = variable.array
+    return math.prod(array.shape) // math.prod(array.chunk_shape) if array.chunk_shape else 0

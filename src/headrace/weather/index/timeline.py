@@ -1,0 +1,224 @@
+"""The steps of a data set in time order, with its gaps, and the samples that they allow."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import numbers
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.base.checks import check_int
+from headrace.base.errors import DataError, MismatchError
+from headrace.base.types import Array
+from headrace.grids.windows import RUN_GAP, Windows, run_ticks
+from headrace.weather.formats import times
+from headrace.weather.index.tracks import Track, file_lengths, require_one_calendar
+
+_SHORTEST_MONTH = 28 * times.DAY
+# A whole number this close to the data's years is a year.
+_YEARS_AROUND = 200
+_UNBOUNDED = 2**62
+
+
+@dataclasses.dataclass(frozen=True)
+class Timing:
+    """The options that decide which steps there are. See `open`."""
+
+    start: Any = None
+    end: Any = None
+    join_files: bool = False
+    duplicates: str = "error"
+    step_hours: float = 6
+
+
+class Timeline:
+    """The steps at which all input channels or all target channels are stored.
+
+    Attributes:
+        inputs, targets: The tracks, cut to the time range.
+        moments: int64 (steps,): what `Track.locate` takes.
+        times: int64 (steps,): seconds, or step numbers if `calendar` is None.
+        ticks: int64 (steps,), as `Windows` takes them.
+        step_seconds: The spacing of the steps, or None if it is unknown or is in months.
+    """
+
+    def __init__(self, inputs: Sequence[Track], targets: Sequence[Track], timing: Timing) -> None:
+        timed = [track for track in (*inputs, *targets) if track.moments is not None]
+        if not timed:
+            raise DataError("None of the chosen channels changes with time.", inputs[0].path())
+        require_one_calendar([(track.calendar, track.path()) for track in timed])
+        self.path = timed[0].path()
+        self.calendar = timed[0].calendar
+        self.is_dated = self.calendar is not None
+        self.step_seconds: int | None = None
+        if self.is_dated:
+            stored = np.unique(np.concatenate([t.moments for t in timed if t.moments is not None]))
+            all_times = stored
+        else:
+            stored, all_times, all_ticks = self._number_steps(timed, timing)
+        self._whole_range = all_times[[0, -1]]
+        first, last = self._bound("start", timing.start, 0), self._bound("end", timing.end, 1)
+        in_range = stored[(all_times >= first) & (all_times <= last)]
+        self.inputs = [_within(track, in_range, timing) for track in inputs]
+        self.targets = [_within(track, in_range, timing) for track in targets]
+        with_inputs, with_targets = _common(self.inputs, in_range), _common(self.targets, in_range)
+        self.moments = np.union1d(with_inputs, with_targets) if targets else with_inputs
+        if self.is_dated:
+            self.moments, self.ticks = self._lattice(with_inputs)
+            self.times = self.moments
+        else:
+            self.times, self.ticks = all_times[self.moments], all_ticks[self.moments]
+        self.has_inputs = np.isin(self.moments, with_inputs)
+        self._has_targets = np.isin(self.moments, with_targets)
+
+    def windows(
+        self, input_steps: int, target_steps: int, stride: int, every: int | str
+    ) -> tuple[Windows, int]:
+        """The samples, anchored at their newest input, and how many more gaps have cost."""
+        offsets = [stride * frame for frame in range(1 - input_steps, target_steps + 1)]
+        usable = [self.has_inputs] * input_steps + [self._has_targets] * target_steps
+        period, places = self._thinning(every)
+        anchors = places % period == 0
+        windows = Windows(self.ticks, offsets, usable=usable, anchors=anchors)
+        if not len(windows):
+            raise MismatchError(
+                f"There are no samples. One needs {offsets[-1] - offsets[0] + 1} steps in a row, "
+                f"and {self.describe()}. Widen the time range, add files, or lower input_steps, "
+                "target_steps or stride."
+                + ("" if self.is_dated else " join_files=True lets samples cross files."),
+                self.path,
+            )
+        if not self.is_dated:
+            return windows, len(Windows(self.ticks, offsets, anchors=anchors)) - len(windows)
+        unbroken = 0
+        for run in np.split(places, self._run_starts()[1:]):
+            first, last = int(run[0]) - offsets[0], int(run[-1]) - offsets[-1]
+            unbroken += max(0, last // period - (first - 1) // period)
+        return windows, unbroken - len(windows)
+
+    def label(self, step: int) -> str:
+        """A step's time as text."""
+        return self._format(int(self.times[step]))
+
+    def describe(self) -> str:
+        """The number of steps and their range, as a clause."""
+        if not len(self.times):
+            first, last = map(self._format, self._whole_range.tolist())
+            return (
+                f"no step has all the channels in that range; the data runs from {first} to {last}"
+            )
+        spacing = f", {times.format_duration(self.step_seconds)} apart" if self.step_seconds else ""
+        return f"there are {len(self.times):,} from {self.label(0)} to {self.label(-1)}{spacing}"
+
+    def gaps(self) -> list[str]:
+        """Each break in time, as text."""
+        present = np.flatnonzero(self.has_inputs)
+        breaks = np.flatnonzero(self.is_dated & (np.diff(self.ticks[present]) > 1))
+        return [f"{self.label(present[i])} to {self.label(present[i + 1])}" for i in breaks]
+
+    def _format(self, time: int) -> str:
+        return f"step {time}" if self.calendar is None else times.format_time(time, self.calendar)
+
+    def _number_steps(self, tracks: list[Track], timing: Timing) -> tuple[Array, Array, Array]:
+        """The moments, times and ticks of files that have no time coordinate."""
+        first = tracks[0]
+        inputs, lengths = file_lengths(first)
+        moments = np.arange(lengths.sum())
+        for other in tracks:
+            if other.archive is first.archive and not np.array_equal(
+                file_lengths(other)[1], lengths
+            ):
+                raise DataError(
+                    f"It has no time coordinate, and its steps cannot be matched with those of "
+                    f"{first.path()}. Give each variable files of the same lengths.",
+                    other.path(),
+                )
+        ticks = moments if timing.join_files else run_ticks(lengths)
+        names = [os.path.basename(first.archive.inputs[i].path).partition(".")[0] for i in inputs]
+        if not all(len(name) == 4 and name.isdecimal() and int(name) for name in names):
+            return moments, moments, ticks
+        step = round(timing.step_hours * times.HOUR)
+        years = [times.period("year", name, "standard") for name in names]
+        dates = [start + step * np.arange(n) for (start, _), n in zip(years, lengths, strict=True)]
+        if any(own[-1] > end for own, (_, end) in zip(dates, years, strict=True)):
+            return moments, moments, ticks
+        self.calendar, self.step_seconds = "standard", step
+        return moments, np.concatenate(dates), ticks
+
+    def _lattice(self, with_inputs: Array) -> tuple[Array, Array]:
+        """The moments that lie whole steps from the inputs' own, and their ticks."""
+        assert self.calendar is not None
+        moments = self.moments
+        spaced = with_inputs if len(with_inputs) > 1 else moments
+        if len(spaced) < 2:
+            return moments, np.zeros(len(moments), np.int64)
+        step = int(np.diff(spaced).min())
+        if step >= _SHORTEST_MONTH and (np.diff(spaced) % step).any():
+            months = times.month_numbers(moments, self.calendar)
+            if np.diff(months).all():
+                return moments, _ticks(months, int(np.diff(months[np.isin(moments, spaced)]).min()))
+        self.step_seconds = step
+        before = spaced[np.maximum(np.searchsorted(spaced, moments, side="right") - 1, 0)]
+        moments = moments[(moments - before) % step == 0]
+        return moments, _ticks(moments, step)
+
+    def _bound(self, name: str, value: Any, side: int) -> int:
+        """The first (side 0) or last (side 1) time that an option lets in."""
+        if value is None:
+            return (-_UNBOUNDED, _UNBOUNDED)[side]
+        is_number = isinstance(value, numbers.Integral) or str(value).isdecimal()
+        if self.calendar is None:
+            if is_number:
+                return int(value)
+            raise MismatchError(
+                f"The files have no time coordinate, so {name} must be a step number; got "
+                f"{value!r}. Files named by year are dated if step_hours fits their length.",
+                self.path,
+            )
+        if is_number:
+            first, last = (date.year for date in times.to_date(self._whole_range, self.calendar))
+            if not first - _YEARS_AROUND <= int(value) <= last + _YEARS_AROUND:
+                raise MismatchError(
+                    f"{name} takes a date, and the data runs from {first} to {last}; got {value}.",
+                    self.path,
+                )
+        return times.period(name, value, self.calendar)[side]
+
+    def _run_starts(self) -> Array:
+        """The first step of each stretch that no sample could leave, even with no gaps."""
+        return np.flatnonzero(np.diff(self.ticks, prepend=-_UNBOUNDED) >= RUN_GAP)
+
+    def _thinning(self, every: int | str) -> tuple[int, Array]:
+        """A period, and a count for each step that is a multiple of it at the anchors."""
+        if not isinstance(every, str):
+            starts = self._run_starts()
+            origins = np.repeat(self.ticks[starts], np.diff(starts, append=len(self.ticks)))
+            return check_int("every", every, 1), self.ticks - origins
+        seconds, spacing = times.parse_duration("every", every), self.step_seconds
+        if spacing is None or seconds % spacing:
+            known = "unknown" if spacing is None else times.format_duration(spacing)
+            raise MismatchError(
+                f"every={every!r} must be a multiple of the data's step ({known}).", self.path
+            )
+        return seconds // spacing, self.times // spacing
+
+
+def _within(track: Track, moments: Array, timing: Timing) -> Track:
+    if track.moments is None:
+        return track
+    return track.only(np.isin(track.moments, moments)).without_duplicates(timing.duplicates)
+
+
+def _common(tracks: Sequence[Track], moments: Array) -> Array:
+    timed = [track.moments for track in tracks if track.moments is not None]
+    return functools.reduce(np.intersect1d, timed, moments)
+
+
+def _ticks(values: Array, step: int) -> Array:
+    """Counts steps; a distance that is no whole number of them starts a new run."""
+    whole, rest = np.divmod(np.diff(values), step)
+    return np.concatenate([[0], np.cumsum(np.where(rest == 0, whole, RUN_GAP))])

@@ -1,0 +1,65 @@
+"""Each sample's roll, crop corner and noise."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from headrace.base.types import Array, Arrays
+from headrace.core.random import fold_keys, generator, integers
+from headrace.ops.geometry import draw_corners
+
+# The first slot of each draw. The corner takes two.
+_ROLL, _CORNER, _NOISE = 0, 1, 3
+_NOISE_BLOCK = 1 << 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """How a sample is cut from a grid of `shape`.
+
+    Attributes:
+        crop: Delivered (rows, columns).
+        roll, corner: Fixed values, or None to draw them.
+        noise: The deviation of the noise on the inputs.
+    """
+
+    shape: tuple[int, int]
+    crop: tuple[int, int]
+    roll: int | None
+    corner: tuple[int, ...] | None
+    noise: float
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether every sample covers the same cells."""
+        return self.roll is not None and self.corner is not None
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether every sample covers the whole grid, unshifted."""
+        return self.roll == 0 and self.crop == self.shape
+
+    def draw(self, keys: Array) -> Arrays:
+        """`roll`, int64 (n,), and `corner`, int64 (n, 2)."""
+        count = len(keys)
+        roll = (
+            integers(keys, _ROLL, self.shape[1]) if self.roll is None else np.full(count, self.roll)
+        )
+        if self.corner is None:
+            spares = np.subtract(self.shape, self.crop).tolist()
+            corner = np.stack(draw_corners(keys, _CORNER, *spares), axis=1)
+        else:
+            corner = np.full((count, 2), self.corner)
+        return {"roll": roll, "corner": corner}
+
+    def add_noise(self, values: Array, key: Array) -> None:
+        """Add noise to a C-contiguous float32 sample; `key` is its uint64 (1,) key."""
+        rng = generator(fold_keys(key, _NOISE)[0])
+        flat = values.reshape(-1)
+        for start in range(0, len(flat), _NOISE_BLOCK):
+            block = flat[start : start + _NOISE_BLOCK]
+            noise = rng.standard_normal(len(block), np.float32)
+            noise *= self.noise
+            block += noise
