@@ -79,7 +79,7 @@ overload(narrowed, strict=False, jit_options={"forceinline": True})(_narrowed_in
 
 @jit(inline=True)
 def stream_copy(source: Array, target: Array) -> None:
-    """In a kernel: copy a contiguous 1-D array to another of its type, past the cache.
+    """In a kernel: copy a contiguous 1-D array to another of its type, by non-temporal stores.
 
     Call `finish_streaming` before the kernel returns.
     """

@@ -66,7 +66,7 @@ def pixel_map(
 
 @jit(inline=True)
 def is_inside(row: Any, column: Any, height: Any, width: Any) -> Any:
-    """Whether a pixel lies in a picture. Free of branches, so loops vectorise."""
+    """Whether a pixel lies in an image. Free of branches, so loops vectorise."""
     return (row >= 0) & (row < height) & (column >= 0) & (column < width)
 
 

@@ -1,4 +1,4 @@
-"""Means and deviations that can be computed in pieces and merged. NaN is left out."""
+"""Means and standard deviations that can be computed in pieces and merged. NaN is left out."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def merged(parts: Array) -> Array:
 
 
 def deviation(moments: Array) -> Array:
-    """The population deviation, which is NaN where there were no values."""
+    """The population standard deviation, which is NaN where there were no values."""
     with np.errstate(invalid="ignore"):
         result: Array = np.sqrt(moments[..., SQUARES] / moments[..., COUNT])
     return result

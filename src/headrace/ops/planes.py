@@ -1,7 +1,7 @@
-"""In kernels: copying one channel of a frame with its axes mirrored or swapped.
+"""Copying channels with their axes mirrored or swapped, or from channels first to last.
 
-A grid's rows are too short for the compiler's own vector loops, which leave a long scalar
-remainder, and it cannot transpose. So values move `LANES` at a time, as LLVM's portable vectors.
+A grid's rows are too short for the compiler's own SIMD loops, which leave a long scalar
+remainder, and it cannot transpose. So `copy_plane` moves `LANES` values at a time, as SIMD vectors.
 """
 
 from __future__ import annotations
@@ -13,6 +13,8 @@ from headrace.jit.decorators import jit
 from headrace.jit.vectors import run_copier, tile_transposer
 
 LANES = 8
+# The output of this many cells stays in the first-level cache while each channel is added to it.
+_CELLS = 64
 
 _copy_lanes, _copy_reversed = run_copier(LANES), run_copier(LANES, reverse=True)
 _transpose_tile = tile_transposer(LANES)
@@ -27,10 +29,10 @@ def copy_plane(
     corner: int,
     pitch: int,
 ) -> None:
-    """`target[corner + i·pitch + j] = source[first + i·down + j·right]` for (i, j) in `shape`.
+    """In a kernel: `target[corner + i·pitch + j] = source[first + i·down + j·right]`.
 
-    Both arrays are contiguous, 1-D and of one type. `walk` is (first, down, right). Where a side
-    is no multiple of `LANES`, the last vector overlaps the one before.
+    (i, j) runs over `shape`, and `walk` is (first, down, right). Both arrays are contiguous, 1-D
+    and of one type. Where a side is no multiple of `LANES`, the last vector overlaps another.
     """
     (first, down, right), (height, width) = walk, shape
     if abs(right) == 1 and width >= LANES:
@@ -56,3 +58,19 @@ def copy_plane(
                 # Unsigned indices spare the test for negative ones.
                 origin = first + row * down + column * right
                 target[np.uint64(corner + row * pitch + column)] = source[np.uint64(origin)]
+
+
+def channels_last(planes: Array, out: Array) -> None:
+    """`out[...] = planes.T`, for C-contiguous (channels, cells) and (cells, channels)."""
+    words = f"u{out.itemsize}"
+    _interleave(planes.view(words), out.view(words))
+
+
+@jit
+def _interleave(planes: Array, out: Array) -> None:
+    for start in range(0, out.shape[0], _CELLS):
+        block = out[start : start + _CELLS]
+        for channel in range(planes.shape[0]):
+            values = planes[channel, start : start + _CELLS]
+            for cell in range(block.shape[0]):
+                block[cell, channel] = values[cell]

@@ -20,7 +20,7 @@ from headrace.core.source import Measured, Source
 from headrace.grids.windows import Windows
 from headrace.jit.intrinsics import STREAMING_BYTES
 from headrace.ops.cast import cast_into
-from headrace.ops.interleave import channels_last
+from headrace.ops.planes import channels_last
 from headrace.weather.formats.grid import Grid
 from headrace.weather.formats.times import to_date
 from headrace.weather.index.timeline import Timeline

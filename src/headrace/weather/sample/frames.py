@@ -188,7 +188,7 @@ def write_decoded(planes: Array, target: Target) -> None:
     )
     with target.context.stage("convert"):
         for out, values in pieces:
-            unpack_into(out, values, scores=target.scores, nan=target.nan, stream=target.stream)
+            unpack_into(out, values, mean_std=target.scores, nan=target.nan, stream=target.stream)
 
 
 def _read_planes(variable: Variable, row: int, indices: list[int], target: Target) -> None:
