@@ -8,12 +8,12 @@ import pytest
 import xarray
 
 import headrace as hr
+from headrace.base.kinds import kind_of
 from headrace.events import generate as events
 from headrace.images import generate as images
 from headrace.motion import generate as motion
 from headrace.mri import generate as mri
 from headrace.preparation.manifest import Manifest
-from headrace.preparation.recipes import kind_of
 from headrace.simulation import generate as simulation
 from headrace.weather import generate as weather
 from tests.preparation.support import assert_same_source, shards, stamps

@@ -147,7 +147,7 @@ def test_contract(folder, kind):
 
 
 def test_raw_frames_keep_the_contract(folder):
-    check_source(hr.simulation.open(folder)._measured().source, samples=4)
+    check_source(hr.simulation.open(folder)._measured(None).source, samples=4)
 
 
 @pytest.mark.parametrize("kind", BATCH_KINDS)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -58,13 +57,6 @@ def plain(value: Any) -> Any:
     if hasattr(value, "fingerprint"):
         return value.fingerprint()
     return str(value) if isinstance(value, np.dtype | range | slice) else callable_name(value)
-
-
-def options_of(value: Any) -> dict[str, Any]:
-    """A dataclass's fields, or any other object's public attributes. Nothing is copied."""
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return {name: item for name, item in vars(value).items() if not name.startswith("_")}
 
 
 def differences(saved: Any, current: Any, name: str = "") -> Iterator[str]:

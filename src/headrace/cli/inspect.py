@@ -21,8 +21,7 @@ from headrace.cli.arguments import (
 )
 from headrace.core.field import Field, empty_rows
 from headrace.core.request import Request
-from headrace.core.source import Source
-from headrace.core.transform import Wrapper
+from headrace.core.source import Source, Wrapper
 from headrace.events.tools.detect import describe_recording
 from headrace.io import paths
 from headrace.loader.loader import Loader

@@ -13,6 +13,7 @@ from headrace.base.fingerprint import digest_arrays, spread
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field, Spec
 from headrace.core.python_samples import first_readable, infer_spec, store_sample
+from headrace.core.recipe import Table
 from headrace.core.request import Request
 from headrace.core.source import Sample, Source
 
@@ -50,6 +51,9 @@ class ArraySource(Source):
     def fingerprint(self) -> Fingerprint:
         return {"arrays": {name: self._digest(name) for name in self._arrays}}
 
+    def _recipe(self) -> Table:
+        return Table(self, lambda: [self._arrays])
+
     def _digest(self, name: str) -> str:
         array, field = self._arrays[name], self.spec[name]
         if field.variable_axis is not None:
@@ -61,6 +65,9 @@ class ArraySource(Source):
 
 class DatasetSource(Source):
     """What `from_dataset` returns."""
+
+    # Even a data set that is a source gets none of the samples' keys.
+    parents = ()
 
     def __init__(self, dataset: Any, spec: Spec | None) -> None:
         if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):

@@ -8,17 +8,21 @@ from typing import Any
 import numpy as np
 
 from headrace.base.fingerprint import callable_name
+from headrace.base.kinds import stored_as
 from headrace.base.types import Arrays, Fingerprint
 from headrace.core.field import Spec, empty_rows, expanded_rows
 from headrace.core.python_samples import first_readable, infer_spec, store_sample
 from headrace.core.random import generator
+from headrace.core.recipe import Recipe
 from headrace.core.request import Request
-from headrace.core.source import Sample, Source
-from headrace.core.transform import Wrapper, stage_keys
+from headrace.core.source import Sample, Source, Wrapper, random_stages
 
 
+@stored_as("core.map")
 class Mapped(Wrapper):
     """What `Source.map` returns."""
+
+    _own_random_stages = 1
 
     def __init__(
         self,
@@ -28,7 +32,7 @@ class Mapped(Wrapper):
     ) -> None:
         self.source = source
         self.function = function
-        self._random_stages = source._random_stages + 1
+        self._stream = random_stages(source)
         self._stage = f"map {callable_name(function)}"
         if spec is None:
             example = self._call(first_readable(source.sample, len(source)), generator(0))
@@ -47,12 +51,15 @@ class Mapped(Wrapper):
                         inner[name][row] = array.copy()
                 elif field.repeated_axis is not None:
                     inner[name] = expanded_rows(field, inner[name]).copy()
-            for row, key in enumerate(stage_keys(request.keys, self.source)):
+            for row, key in enumerate(context.stream_keys(request.keys, self._stream)):
                 sample = {name: rows[row] for name, rows in inner.items()}
                 store_sample(self._call(sample, generator(key)), self.spec, out, row)
 
     def fingerprint(self) -> Fingerprint:
         return {"map": callable_name(self.function), "source": self.source.fingerprint()}
+
+    def _recipe(self) -> Recipe:
+        return Recipe("core.map", source=self.source, function=self.function, spec=self.spec)
 
     def _call(self, sample: Sample, rng: np.random.Generator) -> Mapping[str, Any]:
         result = self.function(sample, rng)

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from headrace.core.source import Source
+from typing import Any
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -15,25 +12,23 @@ class Table:
     """A source whose samples depend on no key, to be stored row by row.
 
     Attributes:
+        source: The `Source`.
         inputs: Gives what the rows depend on that the source's fingerprint may miss: every
             `File`, and any arrays or user's code. None searches the source's attributes.
         row_bytes: What a row counts as when shards are sized, if that is more than its fixed axes.
     """
 
-    source: Source
+    source: Any
     inputs: Callable[[], Iterable[object]] | None = None
     row_bytes: int = 0
 
 
 class Recipe:
-    """A call that makes a source again: `KINDS[name](**arguments)` in `<domain>/prepared.py`.
+    """A call that makes a source again: whatever is `stored_as(kind)`, with `arguments`.
 
-    An argument is JSON values, arrays, fields, sources, tables or instances of a dataclass that
-    is in `KINDS` or that the domain exports, nested freely. A table comes back as a `StoredTable`,
-    and a list as a tuple. Names and arguments are part of the stored format.
-
-    Args:
-        kind: "<domain>.<name>".
+    An argument is JSON values, arrays, fields, sources, tables or dataclasses that have a written
+    name, nested freely. A table comes back as a `StoredTable`, and a list as a tuple. The kind and
+    the arguments' names are part of the stored format.
     """
 
     def __init__(self, kind: str, /, **arguments: Any) -> None:

@@ -12,11 +12,14 @@ import numpy.typing as npt
 from headrace.base.types import Array, Arrays
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
+from headrace.core.random import fold_keys
 from headrace.core.timings import Stage, Timings
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+# Far above the slots from which a source makes its own draws.
+_FIRST_STREAM = 1 << 40
 _SHARED_CACHE_BYTES = 256 << 20
 _SHARED_SCRATCH_BYTES = 32 << 20
 
@@ -49,6 +52,10 @@ class Context:
         For the parts of one large sample. Each part should take a millisecond or more.
         """
         return [function(item) for item in items]
+
+    def stream_keys(self, keys: Array, stream: int) -> Array:
+        """The keys for a random step that has `stream` others beneath it, independent of theirs."""
+        return fold_keys(keys, _FIRST_STREAM + stream)
 
     def record(self, draws: Mapping[str, Array]) -> None:
         """Note random draws, one row a sample, so that `Source.draws` can show them."""

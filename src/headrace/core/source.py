@@ -6,25 +6,34 @@ import abc
 import dataclasses
 import html
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from headrace.base.errors import DataError, listing
+from headrace.base.fingerprint import spread
+from headrace.base.kinds import maker
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Spec, empty_rows, expanded_rows, padded_rows
 from headrace.core.order import Groups, sample_keys
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request, shared_context
-
-if TYPE_CHECKING:
-    from headrace.core.transform import Transform
+from headrace.core.transform import Transform
 
 Sample = dict[str, Any]
 
 _LABELS_AT_ONCE = 4096
+_SAMPLES_COMPARED = 8
+_CONTAINERS = (list, tuple, set, frozenset, dict)
+
+
+class _FoundAmongAttributes:
+    """The default of `Source.parents`. Unlike a property, it gives way to an assignment."""
+
+    def __get__(self, source: Source | None, owner: type) -> Sequence[Source]:
+        return () if source is None else _sources_held(source)
 
 
 class Source(abc.ABC):
@@ -35,12 +44,20 @@ class Source(abc.ABC):
 
     Attributes:
         spec: The fields of one sample, by name.
+        parents: The sources that this one reads from. By default they are the sources among its
+            attributes, also inside lists, tuples and dicts; set it if they are held elsewhere.
+            Through them, a random step on top avoids the draws of the steps beneath, and
+            `headrace.statistics` finds the channels' names.
     """
 
     spec: Spec
+    parents: Sequence[Source] = _FoundAmongAttributes()  # type: ignore[assignment]
 
-    # Random transforms applied so far. The next one takes the next stream of each key.
-    _random_stages = 0
+    # How many streams of each key this source draws from, after those of its parents.
+    _own_random_stages = 0
+    # Only a source of time windows sets this: the names of the channels of each field that it makes
+    # from raw frames. It then defines `_measured` too.
+    _channel_names: Mapping[str, tuple[str, ...]] = {}
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -107,17 +124,13 @@ class Source(abc.ABC):
 
     def subset(self, indices: npt.ArrayLike | slice | range) -> Source:
         """The samples chosen by a list of indices (in that order), a slice or a boolean mask."""
-        from headrace.core.views import Subset
-
-        return Subset(self, indices)
+        return _view("core.subset", self, indices)
 
     def transform(self, *transforms: Transform) -> Source:
         """This source with `transforms` applied in turn to every sample."""
-        from headrace.core.transform import Transformed
-
         source = self
         for transform in transforms:
-            source = Transformed(source, transform)
+            source = _view("core.transform", source, transform)
         return source
 
     def map(
@@ -132,9 +145,7 @@ class Source(abc.ABC):
         threads and may change the sample it is given. It is called once now to find the fields
         that it returns, unless `spec` gives them.
         """
-        from headrace.core.mapped import Mapped
-
-        return Mapped(self, function, spec)
+        return _view("core.map", self, function, spec)
 
     def __getitem__(self, index: int) -> Sample:
         return self.sample(index)
@@ -168,11 +179,29 @@ class Source(abc.ABC):
         )
         return f"<table><caption>{type(self).__name__}</caption>{rows}</table>"
 
-    def _measured(self) -> Measured:
-        """What `headrace.statistics` reduces when it is given this source and no field."""
-        names = [name for name, field in self.spec.items() if field.dtype.kind not in "USM"]
-        arrays = [name for name in names if self.spec[name].shape]
-        return Measured(self, (arrays or names or list(self.spec))[0])
+    def _measured(self, indices: Array | None) -> Measured:
+        """The raw frames that the samples `indices` use, each once. None stands for the data set.
+
+        Args:
+            indices: int64 (n,), rising, with at least one.
+        """
+        raise NotImplementedError
+
+    def _origins(self, indices: Array | None, field: str) -> list[tuple[Source, Array | None]]:
+        """The parents and their indices whose `field` these samples deliver unchanged, if any do.
+
+        None stands for all samples. What a user's code does can only be told by trying it.
+        """
+        if len(parents := _parents(self)) != 1:
+            return []
+        (parent,) = parents
+        if len(parent) != len(self) or parent.spec.get(field) != self.spec[field]:
+            return []
+        for index in spread(len(self), _SAMPLES_COMPARED):
+            own, theirs = (read_rows(s, np.array([index]), [field])[field] for s in (self, parent))
+            if own[0].tobytes() != theirs[0].tobytes():
+                return []
+        return [(parent, indices)]
 
     def _recipe(self) -> Recipe | Table:
         """What `headrace.prepare` stores, and how it makes this source again. By default, all."""
@@ -191,6 +220,10 @@ class Derived(Source):
     source: Source
 
     @property
+    def parents(self) -> Sequence[Source]:  # type: ignore[override]
+        return (self.source,)
+
+    @property
     def base(self) -> Source:
         return self.source.base
 
@@ -200,12 +233,28 @@ class Derived(Source):
         return self.source.classes  # type: ignore[attr-defined]
 
 
+class Wrapper(Derived):
+    """A source whose sample i is made from sample i of another."""
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def describe(self, index: int) -> str:
+        return self.source.describe(index)
+
+    def groups(self) -> Groups | None:
+        return self.source.groups()
+
+    def summary(self) -> dict[str, str]:
+        return self.source.summary()
+
+
 @dataclasses.dataclass(frozen=True)
 class Measured:
     """A field whose statistics stand for a data set: for time windows, each raw frame once.
 
     Attributes:
-        names: Of the channels, if they have any.
+        names: The channels' names, if they have any. Empty if a wrapper has made them unknown.
         change: A field with the difference from the step before, and NaN where there is none.
         per_cell: Whether the mean at each cell is wanted too.
     """
@@ -215,6 +264,35 @@ class Measured:
     names: tuple[str, ...] | None = None
     change: str | None = None
     per_cell: bool = False
+
+
+def lineage(source: Source) -> list[Source]:
+    """A source and all those beneath it, each once."""
+    found, seen = [source], {id(source)}
+    for each in found:
+        for parent in _parents(each):
+            if id(parent) not in seen:
+                seen.add(id(parent))
+                found.append(parent)
+    return found
+
+
+def random_stages(source: Source) -> int:
+    """How many random steps lie in and beneath a source. The next one takes the next stream."""
+    counts: dict[int, int] = {}
+
+    def count(each: Source) -> int:
+        if id(each) not in counts:
+            counts[id(each)] = 0  # A source may keep a view of itself.
+            counts[id(each)] = each._own_random_stages + max(map(count, _parents(each)), default=0)
+        return counts[id(each)]
+
+    return count(source)
+
+
+def recipe_of(source: Source) -> Recipe | Table:
+    """As much of a source as is deterministic as one table, or else its outermost step."""
+    return source._recipe()
 
 
 def read_rows(
@@ -246,3 +324,35 @@ def name_sample(error: BaseException, source: Source, index: int) -> None:
         error.sample = sample
     else:
         error.add_note(f"Raised while reading {sample}.")
+
+
+def _view(kind: str, *arguments: Any) -> Source:
+    """Views are subclasses of `Source`, so this module cannot import them."""
+    view: Source = maker(kind)(*arguments)
+    return view
+
+
+def _parents(source: Source) -> Sequence[Source]:
+    # A user's class may use the name `parents` for something else.
+    given: object = source.parents
+    if isinstance(given, list | tuple) and all(isinstance(each, Source) for each in given):
+        return given
+    return _sources_held(source)
+
+
+def _sources_held(source: Source) -> tuple[Source, ...]:
+    found: dict[int, Source] = {}
+    # This gives the attributes in `__slots__` too.
+    containers: list[Any] = [[object.__getstate__(source)]]
+    seen = {id(source)}
+    for container in containers:
+        items = container.values() if isinstance(container, dict) else container
+        # A list of a million paths is passed over at the speed of C.
+        if any(issubclass(kind, (Source, *_CONTAINERS)) for kind in set(map(type, items))):
+            for item in items:
+                if id(item) not in seen and isinstance(item, _CONTAINERS):
+                    seen.add(id(item))
+                    containers.append(item)
+                elif isinstance(item, Source) and item is not source:
+                    found[id(item)] = item
+    return tuple(found.values())

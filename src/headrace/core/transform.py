@@ -9,16 +9,10 @@ from typing import Any
 import numpy as np
 
 from headrace.base.errors import listing
-from headrace.base.fingerprint import options_of, plain
+from headrace.base.fingerprint import plain
+from headrace.base.kinds import class_name, options_of, stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
-from headrace.core.field import Spec, empty_rows, expanded_rows
-from headrace.core.order import Groups
-from headrace.core.random import fold_keys
-from headrace.core.request import Request
-from headrace.core.source import Derived, Source
-
-# Far above the slots from which a source makes its own draws.
-_FIRST_STREAM = 1 << 40
+from headrace.core.field import Spec
 
 
 class Transform(abc.ABC):
@@ -49,13 +43,14 @@ class Transform(abc.ABC):
 
     def fingerprint(self) -> Fingerprint:
         """JSON values that change with its options. By default, its name and attributes."""
-        return {"name": type(self).__name__, "options": plain(options_of(self))}
+        return {"name": class_name(self), "options": plain(options_of(self))}
 
     def fixed(self, **draws: Any) -> Transform:
         """This transform with the named draws set to the same value for every sample."""
         return Fixed(self, draws)
 
 
+@stored_as("core.Fixed")
 @dataclasses.dataclass(frozen=True)
 class Fixed(Transform):
     """A transform with some of its draws given."""
@@ -81,69 +76,3 @@ class Fixed(Transform):
 
     def apply(self, batch: Arrays, draws: Arrays, out: Arrays, spec: Spec) -> None:
         self.transform.apply(batch, draws, out, spec)
-
-
-class Wrapper(Derived):
-    """A source whose sample i is made from sample i of another."""
-
-    def __len__(self) -> int:
-        return len(self.source)
-
-    def describe(self, index: int) -> str:
-        return self.source.describe(index)
-
-    def groups(self) -> Groups | None:
-        return self.source.groups()
-
-    def summary(self) -> dict[str, str]:
-        return self.source.summary()
-
-
-class Transformed(Wrapper):
-    """A source with one transform applied."""
-
-    def __init__(self, source: Source, transform: Transform) -> None:
-        if not isinstance(transform, Transform):
-            raise ValueError(
-                f"{transform!r} is not a Transform. For a function of one sample, use "
-                "source.map(function)."
-            )
-        self.source = source
-        self.step = transform
-        self._outputs = dict(transform.outputs(source.spec))
-        self._inputs = transform.inputs(source.spec)
-        self.spec = {**source.spec, **self._outputs}
-        is_random = bool(transform.draw(np.zeros(1, np.uint64), source.spec))
-        self._random_stages = source._random_stages + is_random
-        self._stage = type(getattr(transform, "transform", transform)).__name__
-
-    def read(self, request: Request, out: Arrays) -> None:
-        if self._outputs.keys().isdisjoint(out):
-            self.source.read(request, out)
-            return
-        spec, count, context = self.source.spec, len(request), request.context
-        inner = {name: rows for name, rows in out.items() if name not in self._outputs}
-        for name in self._inputs:
-            if name not in inner:
-                inner[name] = empty_rows(spec[name], count, context.scratch)
-        self.source.read(request, inner)
-        with context.stage(self._stage):
-            draws = self.step.draw(stage_keys(request.keys, self.source), spec)
-            context.record({f"{self._stage}.{name}": rows for name, rows in draws.items()})
-            results = {
-                name: out[name] if name in out else empty_rows(field, count, context.scratch)
-                for name, field in self._outputs.items()
-            }
-            batch = {name: expanded_rows(spec[name], inner[name]) for name in self._inputs}
-            self.step.apply(batch, draws, results, spec)
-
-    def fingerprint(self) -> Fingerprint:
-        return {"transform": self.step.fingerprint(), "source": self.source.fingerprint()}
-
-    def labels(self) -> Array:
-        return super().labels() if "label" in self._outputs else self.source.labels()
-
-
-def stage_keys(keys: Array, source: Source) -> Array:
-    """The keys for a random step on top of `source`, independent of every step below it."""
-    return fold_keys(keys, _FIRST_STREAM + source._random_stages)

@@ -11,11 +11,13 @@ import numpy.typing as npt
 
 from headrace.base.checks import check_int
 from headrace.base.fingerprint import digest_arrays
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Spec, empty_rows
 from headrace.core.order import Groups
+from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Request
-from headrace.core.source import Derived, Source
+from headrace.core.source import Derived, Source, recipe_of
 
 # Samples this large are worth a call each; smaller ones are read together and then moved.
 _IN_PLACE_BYTES = 1 << 17
@@ -23,13 +25,13 @@ _IN_PLACE_BYTES = 1 << 17
 _LONGEST_MIX = 3_000_000_000
 
 
+@stored_as("core.subset")
 class Subset(Derived):
     """Chosen samples of a source."""
 
     def __init__(self, source: Source, indices: npt.ArrayLike | slice | range) -> None:
         self.source = source
         self.spec = source.spec
-        self._random_stages = source._random_stages
         self._chosen = _chosen_indices(indices, len(source))
 
     def __len__(self) -> int:
@@ -58,6 +60,14 @@ class Subset(Derived):
         labels: Array = self.source.labels()[self._inner(np.arange(len(self)))]
         return labels
 
+    def _origins(self, indices: Array | None, field: str) -> list[tuple[Source, Array | None]]:
+        return [(self.source, self._inner(np.arange(len(self)) if indices is None else indices))]
+
+    def _recipe(self) -> Recipe | Table:
+        if isinstance(inner := recipe_of(self.source), Table):
+            return Table(self, row_bytes=inner.row_bytes)
+        return Recipe("core.subset", source=inner, indices=self._chosen)
+
     def _inner(self, indices: Array) -> Array:
         chosen = self._chosen
         return (
@@ -65,13 +75,13 @@ class Subset(Derived):
         )
 
 
+@stored_as("core.concat")
 class Concat(Source):
     """Several sources, one after another."""
 
     def __init__(self, sources: Iterable[Source]) -> None:
-        self.sources = list(sources)
+        self.parents = self.sources = list(sources)
         self.spec = _common_spec(self.sources)
-        self._random_stages = max(source._random_stages for source in self.sources)
         self._starts = np.cumsum([0] + [len(source) for source in self.sources])
 
     def __len__(self) -> int:
@@ -119,6 +129,13 @@ class Concat(Source):
         labels: Array = joined[self._starts[owners] + inner]
         return labels
 
+    def _origins(self, indices: Array | None, field: str) -> list[tuple[Source, Array | None]]:
+        owners, inner = self._locate(np.arange(len(self)) if indices is None else indices)
+        return [(self.sources[owner], inner[owners == owner]) for owner in np.unique(owners)]
+
+    def _recipe(self) -> Recipe:
+        return Recipe("core.concat", sources=self.sources)
+
     def _locate(self, indices: Array) -> tuple[Array, Array]:
         """For each index, the position of its source and its index there."""
         owners = np.searchsorted(self._starts, indices, side="right") - 1
@@ -129,27 +146,13 @@ class Concat(Source):
         return inner[owners == owner], keys[owners == owner]
 
 
+@stored_as("core.mix")
 class Mix(Concat):
-    """Several sources, interleaved evenly in given proportions."""
+    """Several sources, interleaved evenly. `counts` says how many samples each gives."""
 
-    def __init__(
-        self, sources: Iterable[Source], weights: Sequence[float] | None, length: int | None
-    ) -> None:
+    def __init__(self, sources: Iterable[Source], counts: Sequence[int]) -> None:
         super().__init__(sources)
-        lengths = np.diff(self._starts)
-        shares = np.ones(len(lengths)) if weights is None else np.asarray(weights, np.float64)
-        if shares.shape != lengths.shape or not (np.isfinite(shares) & (shares > 0)).all():
-            raise ValueError(f"weights needs a number above zero for each source; got {weights}.")
-        if not lengths.all():
-            raise ValueError(f"Source {lengths.argmin()} of the mix has no samples.")
-        shares = shares / shares.sum()
-        if length is None:
-            counts = np.maximum(np.rint(shares * (lengths / shares).max()), lengths)
-        else:
-            ends = np.rint(np.cumsum(shares) * check_int("length", length, 1))
-            counts = np.diff(ends, prepend=0)
-        check_int("The length of a mix", math.ceil(counts.sum()), high=_LONGEST_MIX)
-        self._counts = [int(count) for count in counts]
+        self._counts = list(counts)
 
     def __len__(self) -> int:
         return sum(self._counts)
@@ -159,6 +162,9 @@ class Mix(Concat):
 
     def groups(self) -> Groups | None:
         return None
+
+    def _recipe(self) -> Recipe:
+        return Recipe("core.mix", sources=self.sources, counts=self._counts)
 
     def _locate(self, indices: Array) -> tuple[Array, Array]:
         # Each source takes evenly spaced positions from those that the earlier ones left.
@@ -191,7 +197,21 @@ def mix(
     repeat, with other random draws each time. A smaller `length` thins them evenly, leaving out
     the same samples in every epoch.
     """
-    return Mix(sources, weights, length)
+    parts = Concat(sources).sources
+    lengths = np.array([len(source) for source in parts])
+    shares = np.ones(len(lengths)) if weights is None else np.asarray(weights, np.float64)
+    if shares.shape != lengths.shape or not (np.isfinite(shares) & (shares > 0)).all():
+        raise ValueError(f"weights needs a number above zero for each source; got {weights}.")
+    if not lengths.all():
+        raise ValueError(f"Source {lengths.argmin()} of the mix has no samples.")
+    shares = shares / shares.sum()
+    if length is None:
+        counts = np.maximum(np.rint(shares * (lengths / shares).max()), lengths)
+    else:
+        ends = np.rint(np.cumsum(shares) * check_int("length", length, 1))
+        counts = np.diff(ends, prepend=0)
+    check_int("The length of a mix", math.ceil(counts.sum()), high=_LONGEST_MIX)
+    return Mix(parts, [int(count) for count in counts])
 
 
 def _chosen_indices(indices: npt.ArrayLike | slice | range, length: int) -> Array | range:

@@ -1,5 +1,6 @@
 """Event cameras: recordings in every common format, and five data sets as frames."""
 
+import headrace.events.prepared  # noqa: F401 - It registers the kinds of prepared data.
 from headrace.events.formats.reading import read, read_pieces
 from headrace.events.opening import open
 from headrace.events.sample.frames import to_frames, to_voxel_grid

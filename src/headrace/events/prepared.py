@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.base.fingerprint import options_of
+from headrace.base.kinds import options_of, stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field, empty_rows
 from headrace.core.recipe import Recipe, Table
@@ -18,12 +18,10 @@ from headrace.core.source import Source
 from headrace.events.datasets.layouts import Listing, Recording
 from headrace.events.formats.events import EVENT, Sensor
 from headrace.events.formats.reading import Naming
-from headrace.events.sample.augmentation import Augmentation, Frames
+from headrace.events.sample.augmentation import Frames
 from headrace.events.sample.pipeline import Pipeline
 from headrace.events.sample.resizing import resize
-from headrace.events.sample.slicing import Slicing
-from headrace.events.source import EventSource, Output
-from headrace.events.transforms.base import Function
+from headrace.events.source import EventSource
 from headrace.formats.shards.table import StoredTable
 from headrace.io.paths import listed_file
 
@@ -142,6 +140,7 @@ class _StoredEvents(EventSource):
             table.read(request, {"frames": out})
 
 
+@stored_as("events.source")
 def _source(
     table: StoredTable,
     names: Array,
@@ -160,9 +159,3 @@ def _source(
     pipeline["sensor"] = pipeline["sensor"] and Sensor(*pipeline["sensor"])
     stored = _StoredPipeline(**pipeline, table=table, rows=rows)
     return _StoredEvents(Listing("", tuple(classes), recordings), stored, **unchanged)
-
-
-KINDS = {
-    "source": _source,
-    **{kind.__name__: kind for kind in (Augmentation, Function, Output, Slicing)},
-}

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from headrace.base.errors import listing
-from headrace.base.fingerprint import digest_repr, options_of, plain
+from headrace.base.fingerprint import digest_repr, plain
+from headrace.base.kinds import options_of
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field, field_in_layout
 from headrace.core.python_samples import first_readable

@@ -1,5 +1,6 @@
 """Pictures: MNIST, CIFAR, Caltech101, ImageNet and class folders, and their transforms."""
 
+import headrace.images.prepared  # noqa: F401 - It registers the kinds of prepared data.
 from headrace.images.formats.decode import read
 from headrace.images.opening import open
 from headrace.images.transforms.autoaugment import AutoAugment

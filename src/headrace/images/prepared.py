@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field
 from headrace.core.recipe import Recipe, Table
@@ -18,8 +19,6 @@ from headrace.formats.shards.table import StoredTable
 from headrace.images.formats.decode import Picture
 from headrace.images.formats.folders import PictureFiles
 from headrace.images.sample.per_image import Pictures, Singly, _Callables, _Stage
-from headrace.images.source import ImageSource, Relabel
-from headrace.images.transforms.colour import Relayout
 from headrace.io.paths import listed_file
 
 
@@ -109,9 +108,7 @@ class _StoredFiles(PictureFiles):
         return self._table.fingerprint()
 
 
+@stored_as("images.singly")
 def _singly(table: StoredTable, channels: int, steps: Sequence[Any], **unchanged: Any) -> Singly:
     pictures: Pictures = _StoredFiles(table, channels)
     return Singly(pictures, steps, **unchanged)
-
-
-KINDS = {"source": ImageSource, "singly": _singly, "Relabel": Relabel, "Relayout": Relayout}

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field, Spec
 from headrace.core.recipe import Recipe
 from headrace.core.request import Request
-from headrace.core.source import Source
-from headrace.core.transform import Transform, Wrapper
+from headrace.core.source import Source, Wrapper
+from headrace.core.transform import Transform
 from headrace.datasets.classes import class_facts
 from headrace.images.sample.fused import Fused
 
@@ -17,6 +18,7 @@ from headrace.images.sample.fused import Fused
 _VALUES_AT_ONCE = 1 << 21
 
 
+@stored_as("images.source")
 class ImageSource(Wrapper):
     """Runs a chain on a few rows at a time, and may repeat its result over time steps.
 
@@ -30,7 +32,6 @@ class ImageSource(Wrapper):
         self.source = chain
         self._title = title
         self._time = time_steps, time_first
-        self._random_stages = chain._random_stages
         self._fused = Fused.of(chain)
         image = chain.spec["image"]
         self._rows_at_once = max(1, _VALUES_AT_ONCE * image.dtype.itemsize // max(1, image.nbytes))

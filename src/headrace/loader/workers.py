@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from headrace.base.waiting import on_waiting
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
 from headrace.core.request import Context
@@ -24,8 +25,6 @@ Work = Callable[[], None]
 # An idle thread ends itself, so that an abandoned loader leaves none behind.
 _IDLE_SECONDS = 2.0
 _JOIN_AT_EXIT_SECONDS = 10.0
-
-_this_thread = threading.local()
 
 
 class Workers:
@@ -86,7 +85,7 @@ class Workers:
             self._shared.remove(loop)
 
     def _run(self) -> None:
-        _this_thread.workers = self
+        on_waiting(self._grow)
         while not self._stopped:
             loop = next((loop for loop in self._shared.copy() if loop.has_unclaimed_items()), None)
             work = self._feed() if loop is None else loop.help
@@ -98,6 +97,11 @@ class Workers:
             elif not self._sleep():
                 return
 
+    def _grow(self) -> None:
+        if self.count < self.count_when_waiting:
+            self.count = self.count_when_waiting
+            self.start()
+
     def _sleep(self) -> bool:
         """Wait to be woken. False means that this thread has been struck off."""
         with contextlib.suppress(queue.Empty):
@@ -108,14 +112,6 @@ class Workers:
                 return True
             self._threads.discard(threading.current_thread())
             return False
-
-
-def expect_waiting() -> None:
-    """Say that this thread's work waits on a network, so that more threads than cores pay."""
-    workers = getattr(_this_thread, "workers", None)
-    if workers is not None and workers.count < workers.count_when_waiting:
-        workers.count = workers.count_when_waiting
-        workers.start()
 
 
 class SharedLoop:

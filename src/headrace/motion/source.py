@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from headrace.base.fingerprint import plain
+from headrace.base.kinds import options_of
 from headrace.base.progress import progress_bar
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.order import Groups
@@ -81,7 +81,7 @@ class MotionSource(Source):
             "domain": "motion",
             "files": fingerprint_files([file.file for file in self._files]),
             "samples": len(self),
-            "options": plain(dataclasses.asdict(self._options)),
+            "options": plain(options_of(self._options)),
         }
 
     def describe(self, index: int) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays, DType, Fingerprint
 from headrace.core.field import Field
 from headrace.core.recipe import Recipe, Table
@@ -182,6 +183,7 @@ class _StoredSurvey(Survey):
         return shift, divisor
 
 
+@stored_as("mri.source")
 def _source(
     tables: Sequence[StoredTable],
     axes: tuple[int, ...],
@@ -213,6 +215,3 @@ def _source(
     )
     source._survey = _StoredSurvey()
     return source
-
-
-KINDS = {"source": _source, "Options": Options}

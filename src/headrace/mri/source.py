@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from headrace.base.errors import DataError, MismatchError, listing
 from headrace.base.fingerprint import digest_arrays, digest_repr, plain
+from headrace.base.kinds import options_of
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field, field_in_layout
 from headrace.core.order import Groups
@@ -84,7 +84,7 @@ class MriSource(Source):
         details = [(s.id, s.spacing, s.orientation, s.labels is None) for s in scans]
         return {
             "domain": "mri",
-            "options": plain({**self._values, **dataclasses.asdict(self._options)}),
+            "options": plain({**self._values, **options_of(self._options)}),
             "files": fingerprint_files([file for scan in scans for file in scan.files()]),
             "scans": digest_repr(details),
             "boxes": digest_arrays(a for scan in scans for a in (scan.lesions or {}).values()),

@@ -22,9 +22,9 @@ import numpy as np
 
 from headrace.base.fingerprint import plain
 from headrace.base.types import Array
-from headrace.core.from_python import ArraySource, DatasetSource
+from headrace.core.from_python import DatasetSource
 from headrace.core.recipe import Recipe, Table
-from headrace.core.source import Source
+from headrace.core.source import Source, recipe_of
 from headrace.core.transform import Transform
 from headrace.io.files import File
 from headrace.io.remote import folders as remote_folders
@@ -59,13 +59,11 @@ def table_inputs(table: Table) -> Iterator[object]:
 
 def _source_inputs(source: Source) -> Iterator[object]:
     yield _Text(plain(source.fingerprint()))
-    recipe = source._recipe()
+    recipe = recipe_of(source)
     if isinstance(recipe, Recipe):
         yield recipe.arguments
     elif recipe.inputs is not None:
         yield from recipe.inputs()
-    elif isinstance(source, ArraySource):
-        yield source._arrays
     elif isinstance(source, DatasetSource):
         yield source.dataset
     else:

@@ -14,19 +14,21 @@ from typing import Any
 
 import numpy as np
 
+import headrace
+import headrace.grids.symmetries  # It registers "core.Symmetry".
 from headrace.base.dtypes import as_dtype
 from headrace.base.errors import DataError, listing
 from headrace.base.fingerprint import plain
+from headrace.base.kinds import kind_of, maker, options_of
 from headrace.base.types import Array
 from headrace.core.recipe import Recipe, Table
-from headrace.core.source import Source
+from headrace.core.source import Derived, Source, random_stages, recipe_of
 from headrace.formats.arrays.npy import is_foreign
 from headrace.formats.shards.shard import Layout
 from headrace.formats.shards.table import StoredTable
 from headrace.io import paths
 from headrace.io.files import read_file
 from headrace.preparation import folder as folders
-from headrace.preparation.recipes import kind_of, maker, recipe_of
 from headrace.preparation.shards import lay_out
 from headrace.preparation.source import Prepared, facts_of
 
@@ -83,12 +85,13 @@ class Manifest:
 
     def _encode_object(self, value: Any) -> Any:
         if isinstance(value, Table):
+            _refuse_prepared(value.source)
             layout = lay_out(value, *self._sizing)
             self.tables[layout.key] = value, layout
             return {"$table": self._encode(layout), **self._encode(_table_facts(value))}
         if (kind := kind_of(value)) is not None:
-            fields = [field.name for field in dataclasses.fields(value) if field.init]
-            value = Recipe(kind, **{name: getattr(value, name) for name in fields})
+            derived = {field.name for field in dataclasses.fields(value) if not field.init}
+            value = Recipe(kind, **{n: v for n, v in options_of(value).items() if n not in derived})
         if isinstance(value, Recipe):
             return {"$make": value.kind, **self._encode(value.arguments)}
         self.code.append(value)
@@ -170,12 +173,23 @@ class _Decoder:
             case "$code":
                 return self.code[value]
             case "$make":
+                # A public package is imported on first use, and registers its kinds then.
+                getattr(headrace, value.partition(".")[0], None)
                 return maker(value)(**rest)
             case "$table":
                 table = StoredTable(self.folder, self.decode(value), mmap=self.mmap, **rest)
                 table.lease = folders.lease(Path(table.path), create=False)
                 return table
         raise KeyError(tag)
+
+
+def _refuse_prepared(source: Source) -> None:
+    while isinstance(source, Derived):
+        if isinstance(source, Prepared):
+            raise ValueError(
+                "This source is prepared already. Prepare the one that it was made from."
+            )
+        source = source.source
 
 
 def _table_facts(table: Table) -> dict[str, Any]:
@@ -189,7 +203,7 @@ def _table_facts(table: Table) -> dict[str, Any]:
     return {
         "labels": labels,
         "classes": None if classes is None else plain(list(classes)),
-        "random_stages": source._random_stages,
+        "random_stages": random_stages(source),
     }
 
 

@@ -10,8 +10,7 @@ from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.order import Groups
 from headrace.core.recipe import Table
 from headrace.core.request import Request
-from headrace.core.source import Measured, Source
-from headrace.core.transform import Wrapper
+from headrace.core.source import Source, Wrapper
 
 
 class Prepared(Wrapper):
@@ -31,7 +30,6 @@ class Prepared(Wrapper):
     ) -> None:
         self.source = source
         self.spec = source.spec
-        self._random_stages = source._random_stages
         self._checksum = checksum
         self._fingerprint = fingerprint
         self._summary = dict(summary)
@@ -53,8 +51,8 @@ class Prepared(Wrapper):
     def summary(self) -> dict[str, str]:
         return dict(self._summary)
 
-    def _measured(self) -> Measured:
-        return self.source._measured()
+    def _origins(self, indices: Array | None, field: str) -> list[tuple[Source, Array | None]]:
+        return [(self.source, indices)]
 
     def _recipe(self) -> Table:
         return Table(self, lambda: [self._checksum.encode()])

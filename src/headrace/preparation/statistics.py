@@ -21,6 +21,7 @@ from headrace.base.errors import DataError, listing
 from headrace.base.progress import progress_bar
 from headrace.base.types import Array, Arrays, PathLike
 from headrace.core.field import Field, expanded_rows
+from headrace.core.measuring import what_to_measure
 from headrace.core.request import Context
 from headrace.core.source import Measured, Source
 from headrace.formats.statistics import Statistics, statistics_of
@@ -77,11 +78,12 @@ def statistics(
     threads: int | None = None,
     progress: bool = True,
 ) -> Statistics | None:
-    """The mean, deviation and range of each channel, in one pass. NaN is left out.
+    """The mean, standard deviation and range of each channel, in one pass. NaN is left out.
 
     For weather and simulation sources these are the figures of the raw frames in the source's
-    time range, each counted once, so they can be used to normalise it. The result does not depend
-    on `executor`, `part` or `threads`.
+    time range, each counted once, so they can be used to normalise it. That also holds through
+    subsets, joins and wrappers that leave the values as they are. The result does not depend on
+    `executor`, `part` or `threads`.
 
     Args:
         field: Measure this field of the samples as they are delivered. By default, the first.
@@ -97,15 +99,13 @@ def statistics(
     threads, share = executors.check_executor(executor, threads), executors.check_part(part)
     if part is not None and directory is None:
         raise ValueError("With part, give a directory in which the parts can leave their sums.")
-    if field is None:
-        measured = source._measured()
-    else:
-        measured = Measured(source, check_choice("field", field, source.spec))
+    if not len(source):
+        raise ValueError("The source has no samples.")
+    check_choice("field", field, (None, *source.spec))
+    measured = what_to_measure(source, field)
     described = measured.source.spec[measured.field]
     if described.dtype.kind in "USMc" or described.dtype.names:
         raise ValueError(f"Statistics need real numbers, but {measured.field!r} is {described}.")
-    if not len(measured.source):
-        raise ValueError("The source has no samples.")
     plan = _Plan(measured, _channel_axis(described, axis))
     pieces = plan.pieces()
 
@@ -121,7 +121,7 @@ def statistics(
 
     if directory is None:
         return plan.result(compute(pieces))
-    key = identity.digest([source, repr((field, plan.axis, pieces)).encode()])
+    key = identity.digest([source, repr((measured.field, plan.axis, pieces)).encode()])
     saved = _SavedSums(folders.local_folder(directory), key)
     missing = [piece for piece in pieces[share] if saved.load(piece) is None]
     for found, piece in zip(compute(missing), missing, strict=True):
@@ -187,7 +187,12 @@ class _Plan:
         with np.errstate(invalid="ignore"):
             time_mean = sums["cells"] / sums["counts"] if "cells" in sums else None
         diff_std = moments.deviation(change[0]) if change else None
-        return statistics_of(values, self.measured.names, diff_std=diff_std, time_mean=time_mean)
+        names = self.measured.names
+        if names == ():
+            names = tuple(f"{self.measured.field}[{channel}]" for channel in range(len(values)))
+        elif self.axis != _channel_axis(self._field, "channel"):
+            names = None
+        return statistics_of(values, names, diff_std=diff_std, time_mean=time_mean)
 
     def _measure_batch(self, context: Context, rows: range) -> tuple[Array, Array | None]:
         """The moments of some samples, and their values if those are summed at each cell."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field
 from headrace.core.recipe import Recipe, Table
@@ -17,7 +18,7 @@ from headrace.formats.shards.table import StoredTable
 from headrace.formats.statistics import Statistics
 from headrace.simulation.sample.frames import Frames
 from headrace.simulation.sample.training_statistics import Training
-from headrace.simulation.source import Options, SimulationSource
+from headrace.simulation.source import SimulationSource
 
 
 def recipe(source: SimulationSource) -> Recipe:
@@ -98,6 +99,7 @@ class _StoredTraining(Training):
         )
 
 
+@stored_as("simulation.source")
 def _source(
     table: StoredTable,
     names: tuple[str, ...],
@@ -108,6 +110,3 @@ def _source(
 ) -> SimulationSource:
     frames = _StoredFrames(table, names, [_StoredSpan(*span) for span in spans])
     return SimulationSource(frames, frame, training=_StoredTraining(statistics), **unchanged)
-
-
-KINDS = {"source": _source, "Options": Options}

@@ -10,6 +10,7 @@ import numpy as np
 
 from headrace.base.errors import DataError, listing
 from headrace.base.fingerprint import plain
+from headrace.base.kinds import options_of
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field
 from headrace.core.order import Groups
@@ -72,6 +73,10 @@ class SimulationSource(Source):
         training: Training,
     ) -> None:
         self.variables = frames.names
+        self._channel_names = {
+            "x": frames.names * options.input_steps,
+            "y": frames.names * options.target_steps,
+        }
         self.padding = padding
         self.normalizer = normalizer
         self._options = options
@@ -133,9 +138,9 @@ class SimulationSource(Source):
 
     def fingerprint(self) -> Fingerprint:
         settings = {
-            "options": dataclasses.asdict(self._options),
-            "padding": dataclasses.asdict(self.padding),
-            "normalizer": dataclasses.asdict(self.normalizer),
+            "options": options_of(self._options),
+            "padding": options_of(self.padding),
+            "normalizer": options_of(self.normalizer),
             "vectors": [sorted(vector.items()) for vector in self.spec["y"].vectors],
         }
         return {"simulation": self._frames.fingerprint(), **plain(settings)}
@@ -170,7 +175,7 @@ class SimulationSource(Source):
             "symmetries": listing(self._options.symmetries),
         }
 
-    def _measured(self) -> Measured:
+    def _measured(self, indices: Array | None) -> Measured:
         return Measured(self._frames, "values", self.variables, change="change")
 
     def _recipe(self) -> Recipe:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.base.fingerprint import digest_arrays
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field
 from headrace.core.recipe import Recipe, Table
@@ -29,7 +30,7 @@ from headrace.weather.sample.fields import Stack
 from headrace.weather.sample.frames import Frames, Job, Target, write_decoded
 from headrace.weather.sample.packed import packed_scores, write_packed
 from headrace.weather.sample.raw_steps import RawSteps
-from headrace.weather.source import Output, WeatherSource
+from headrace.weather.source import WeatherSource
 
 
 def recipe(source: WeatherSource) -> Recipe:
@@ -201,6 +202,7 @@ class _StoredSteps(RawSteps):
             plane[...] = np.nan if values is None else values[channel]
 
 
+@stored_as("weather.source")
 class _StoredWeather(WeatherSource):
     """The source over stored steps, whose grid is the area that was chosen."""
 
@@ -236,7 +238,7 @@ class _StoredWeather(WeatherSource):
     def describe(self, index: int) -> str:
         return self._timeline.label(self._windows.anchors[index])
 
-    def _measured(self) -> Measured:
+    def _measured(self, indices: Array | None) -> Measured:
         if self._raw_channels is None:
             raise ValueError(
                 "This was prepared with its values packed or its levels filled. Compute statistics "
@@ -266,6 +268,3 @@ def _stored_stack(table: StoredTable, steps: Array, columns: Sequence[int], **re
     channels: Any = range(table.spec["values"].shape[0] or 0)
     frames = _StoredFrames(channels, (), table=table, steps=steps)
     return Stack(frames, slice(*columns), **rest)
-
-
-KINDS = {"source": _StoredWeather, "Augmentation": Augmentation, "Output": Output}

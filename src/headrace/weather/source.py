@@ -11,6 +11,7 @@ import numpy as np
 
 from headrace.base.errors import listing
 from headrace.base.fingerprint import digest_arrays, plain
+from headrace.base.kinds import options_of
 from headrace.base.types import Array, Arrays, DType, Fingerprint
 from headrace.core.field import Field
 from headrace.core.order import Groups
@@ -74,6 +75,7 @@ class WeatherSource(Source):
         self.target_channels = tuple(labels.get("y", ()))
         self.calendar = timeline.calendar
         self.left_out = left_out
+        self._channel_names = {name: tuple(own) for name, own in labels.items()}
         self._stacks = dict(stacks)
         self._timeline = timeline
         self._windows = windows
@@ -142,7 +144,7 @@ class WeatherSource(Source):
             "times": [self._timeline.label(ends[0, 0]), self._timeline.label(ends[1, -1])],
             "windows": digest_arrays([self._timeline.times[windows.anchors], ends]),
             "area": digest_arrays([np.array(area.rows), area.columns]),
-            "augmentation": plain(dataclasses.asdict(self._augmentation)),
+            "augmentation": plain(options_of(self._augmentation)),
             "x": self._stack_fingerprint("x", self.input_channels),
             "y": self._stack_fingerprint("y", self.target_channels) if "y" in self.spec else None,
         }
@@ -175,7 +177,7 @@ class WeatherSource(Source):
             "gaps": listing(gaps, 5) + (f" ({self.left_out} samples left out)" if gaps else ""),
         }
 
-    def _measured(self) -> Measured:
+    def _measured(self, indices: Array | None) -> Measured:
         plain_stacks = [stack for stack in self._stacks.values() if stack.log_floor is None]
         steps = RawSteps([stack.frames for stack in plain_stacks], self._timeline, self._area)
         return steps.measured()

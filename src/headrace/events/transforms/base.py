@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from headrace.base.checks import check_ints
-from headrace.base.fingerprint import callable_name, options_of, plain
+from headrace.base.fingerprint import callable_name, plain
+from headrace.base.kinds import class_name, options_of
 from headrace.base.types import Array, Fingerprint
 from headrace.events.formats.events import Sensor, as_events, checked, copied
 from headrace.events.sample.frames import check_sensor, enclosing_sensor
@@ -42,7 +43,7 @@ class EventTransform(abc.ABC):
 
     def fingerprint(self) -> Fingerprint:
         """JSON values that change with its options. By default, its name and attributes."""
-        return {"name": type(self).__name__, "options": plain(options_of(self))}
+        return {"name": class_name(self), "options": plain(options_of(self))}
 
     def __call__(
         self,

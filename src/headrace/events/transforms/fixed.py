@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from headrace.base.checks import check_number
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array
 from headrace.events.formats.events import Sensor, copied, place_of, time_of, words_of
 from headrace.events.transforms.base import EventTransform, check_window, cropped, moved
@@ -22,6 +23,7 @@ class _Deterministic(EventTransform):
     random: ClassVar[bool] = False
 
 
+@stored_as("events.Denoise")
 @dataclasses.dataclass(frozen=True)
 class Denoise(_Deterministic):
     """Keep an event if an edge neighbour fired less than `filter_time` microseconds before.
@@ -59,6 +61,7 @@ class Refractory(_Deterministic):
         return events.compress(keep)
 
 
+@stored_as("events.Downsample", always=("spatial_factor", "time_factor"))
 @dataclasses.dataclass(frozen=True)
 class Downsample(_Deterministic):
     """Multiply x and y by `spatial_factor` and t by `time_factor`, and truncate."""
@@ -82,6 +85,7 @@ class Downsample(_Deterministic):
         return Sensor(width, height, sensor.channels)
 
 
+@stored_as("events.CropTime", always=("min", "max"))
 @dataclasses.dataclass(frozen=True)
 class CropTime(_Deterministic):
     """Keep the events with `min` <= t <= `max`. None means no limit."""
@@ -100,6 +104,7 @@ class CropTime(_Deterministic):
         return events.compress((events["t"] >= earliest) & (events["t"] <= latest))
 
 
+@stored_as("events.CenterCrop")
 @dataclasses.dataclass(frozen=True)
 class CenterCrop(_Deterministic):
     """Keep the middle `size`, a side or (height, width), and move it to the origin."""

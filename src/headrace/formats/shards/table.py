@@ -52,7 +52,7 @@ class StoredTable(Source):
         self._folder = folder
         self._layout = layout
         self._labels = labels
-        self._random_stages = random_stages
+        self._own_random_stages = random_stages
         self._shards = Cache(_INDEX_CACHE_BYTES)
         # A shard may have been rebuilt since another opening saw it.
         self._identity = uuid.uuid4().int

@@ -14,7 +14,7 @@ import numpy as np
 from headrace.base.types import Array, Arrays
 from headrace.core.request import Request
 from headrace.core.source import Source
-from headrace.core.transform import Transformed, stage_keys
+from headrace.core.transformed import Transformed
 from headrace.images.formats.in_memory import StoredPictures
 from headrace.images.transforms import convert, spatial_kernels
 from headrace.images.transforms.autoaugment import AutoAugment, augment
@@ -44,7 +44,7 @@ class Fused:
         layers: list[Transformed] = []
         source = chain
         while isinstance(source, Transformed):
-            if "image" in source._inputs or "image" in source._outputs:
+            if "image" in source.inputs or "image" in source.outputs:
                 layers.insert(0, source)
             source = source.source
         kinds = [type(layer.step) for layer in layers]
@@ -61,8 +61,7 @@ class Fused:
             for layer in self._layers:
                 step: Any = layer.step
                 spec = layer.source.spec
-                draws = step.draw(stage_keys(request.keys, layer.source), spec)
-                request.context.record({f"{layer._stage}.{name}": draws[name] for name in draws})
+                draws = layer.draw(request)
                 arguments[type(step)] = step._arguments(draws, spec["image"].shape[1:])
             channels, *size = out["image"].shape[1:]
             image, other = np.empty((2, channels, math.prod(size)), np.uint8)

@@ -11,7 +11,7 @@ import numpy as np
 from headrace.base.types import Array
 from headrace.core.field import Field
 from headrace.core.source import Source
-from headrace.core.transform import Transformed
+from headrace.core.transformed import Transformed
 from headrace.datasets.classes import label_name
 from headrace.images.transforms.base import form_of
 from headrace.images.transforms.colour import Normalize

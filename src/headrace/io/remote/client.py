@@ -15,6 +15,7 @@ from http import HTTPStatus
 from typing import Any, TypeVar
 
 from headrace.base.locks import ForkSafeLock
+from headrace.base.waiting import expect_waiting
 from headrace.io.files import missing_file
 from headrace.io.remote.addresses import Url
 from headrace.io.remote.buckets import GoogleStore, S3Store
@@ -22,7 +23,6 @@ from headrace.io.remote.faults import RemoteError, ReplyError, fault_of
 from headrace.io.remote.settings import Settings
 from headrace.io.remote.store import MOST_REQUESTS, Reply, Store, Version
 from headrace.io.remote.web import WebStore
-from headrace.loader.workers import expect_waiting
 
 T = TypeVar("T")
 R = TypeVar("R")
