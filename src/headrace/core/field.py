@@ -11,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from headrace.base.dtypes import as_dtype
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array, DType
 
 Allocate: TypeAlias = Callable[[tuple[int, ...], DType], Array]
@@ -18,6 +19,7 @@ Allocate: TypeAlias = Callable[[tuple[int, ...], DType], Array]
 _AXIS_NAMES = {"T": "time", "C": "channel", "H": "y", "W": "x", "X": "x", "Y": "y", "Z": "z"}
 
 
+@stored_as("core.Field")
 @dataclasses.dataclass(frozen=True, init=False)
 class Field:
     """The shape, dtype and axis names of one array of a sample.

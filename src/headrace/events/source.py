@@ -11,7 +11,7 @@ import numpy as np
 
 from headrace.base.errors import listing
 from headrace.base.fingerprint import digest_repr, plain
-from headrace.base.kinds import options_of
+from headrace.base.kinds import options_of, stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field, field_in_layout
 from headrace.core.python_samples import first_readable
@@ -34,6 +34,7 @@ LAYOUTS = ("TCHW", "THWC", "CTHW")
 _EVENT_TRANSFORM_SLOT = 16
 
 
+@stored_as("events.Output")
 @dataclasses.dataclass(frozen=True)
 class Output:
     """The options that shape a batch once the frames are made; `open` describes them."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from headrace.base.errors import DataError
 from headrace.base.fingerprint import digest_arrays
+from headrace.base.kinds import stored_as
 from headrace.base.storage import write_atomically
 from headrace.base.types import Array, PathLike
 from headrace.formats.arrays.npy import open_npy
@@ -31,6 +32,9 @@ _FILES = {
 _LISTED = {"count": np.int64, "minimum": np.float64, "maximum": np.float64}
 
 
+@stored_as(
+    "core.Statistics", always=("names", "count", "minimum", "maximum", "diff_std", "time_mean")
+)
 @dataclasses.dataclass(frozen=True, eq=False)
 class Statistics:
     """Figures for each channel, summed in float64 with NaN left out. Arrays are (channels,).

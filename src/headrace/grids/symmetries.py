@@ -14,6 +14,7 @@ import numpy as np
 
 from headrace.base.checks import check_choice, check_int, check_number
 from headrace.base.errors import listing
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays
 from headrace.core.field import Field, Spec
 from headrace.core.random import uniforms
@@ -116,6 +117,7 @@ def check_rate(name: str, rate: float | None, codes: Sequence[int]) -> float | N
     return float(rate)
 
 
+@stored_as("core.Symmetry", always=("codes", "rate"))
 @dataclasses.dataclass(frozen=True)
 class Symmetry(Transform):
     """Applies one random symmetry to every field of a sample that has an axis named "x".

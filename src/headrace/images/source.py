@@ -83,6 +83,7 @@ class ImageSource(Wrapper):
         )
 
 
+@stored_as("images.Relabel")
 @dataclasses.dataclass(frozen=True, eq=False)
 class Relabel(Transform):
     """Replace each label with its row of `table`."""

@@ -16,6 +16,7 @@ from headrace.base.checks import (
     check_number,
     check_switches,
 )
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array
 from headrace.motion.formats.scene import AGENT_TYPES
 
@@ -38,6 +39,22 @@ LARGEST_SIZE = 4096
 _FARTHEST_PIXEL = 1e6
 
 
+@stored_as(
+    "motion.Options",
+    always=(
+        "agents",
+        "agent_types",
+        "vectors",
+        "layout",
+        "dtype",
+        "size",
+        "metres_per_pixel",
+        "agent_position",
+        "road_rule",
+        "draw_agent_zero",
+        "fixes",
+    ),
+)
 @dataclasses.dataclass(frozen=True)
 class Options:
     """`open`'s keywords, checked and spelt one way. Takes back its own JSON values."""

@@ -15,6 +15,7 @@ from headrace.base.checks import (
     check_switches,
     refuse_given,
 )
+from headrace.base.kinds import stored_as
 from headrace.mri.sample.survey import NORMALIZATIONS
 from headrace.mri.voxels.volume import MOST_VOXELS
 
@@ -24,6 +25,7 @@ _MASK_DTYPES = ("int32", "uint8", "int64")
 _MOST_PATCHES_A_SCAN = 1 << 40
 
 
+@stored_as("mri.Options")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
     """See `open`. Sizes are in the order of the mask's axes."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from headrace.base.errors import DataError, listing
 from headrace.base.fingerprint import plain
-from headrace.base.kinds import options_of
+from headrace.base.kinds import options_of, stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field
 from headrace.core.order import Groups
@@ -32,6 +32,7 @@ from headrace.simulation.sample.training_statistics import Training
 _UNCHANGED = (0.0, 1.0)
 
 
+@stored_as("simulation.Options")
 @dataclasses.dataclass(frozen=True)
 class Options:
     """What shapes an example, besides its frames, its padding and its normaliser.

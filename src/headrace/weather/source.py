@@ -11,7 +11,7 @@ import numpy as np
 
 from headrace.base.errors import listing
 from headrace.base.fingerprint import digest_arrays, plain
-from headrace.base.kinds import options_of
+from headrace.base.kinds import options_of, stored_as
 from headrace.base.types import Array, Arrays, DType, Fingerprint
 from headrace.core.field import Field
 from headrace.core.order import Groups
@@ -32,6 +32,7 @@ from headrace.weather.sample.packed import packed_scores, write_packed
 from headrace.weather.sample.raw_steps import RawSteps
 
 
+@stored_as("weather.Output")
 @dataclasses.dataclass(frozen=True)
 class Output:
     """The form of `x` and `y`."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import carray
 
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays
 from headrace.events.sample.resizing import bilinear_taps, resize_plane
 from headrace.jit.decorators import helper, jit
@@ -55,6 +56,7 @@ class Frames(NamedTuple):
         return Frames(values, (values.ctypes.data, values.itemsize, *values.shape))
 
 
+@stored_as("events.Augmentation", always=("steps",))
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
     """Which of `STEPS` are applied. One draw serves all time steps and both polarities."""

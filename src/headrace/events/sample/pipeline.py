@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.base.errors import DataError
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array
 from headrace.core.random import generator
 from headrace.core.request import Context
@@ -40,6 +41,7 @@ _POOLED_BYTES = 1 << 18
 _DVS128_LAST_PIXEL = 127
 
 
+@stored_as("events.Pipeline")
 @dataclasses.dataclass(frozen=True)
 class Pipeline:
     """The options that shape a recording's events and frames; `open` describes them.

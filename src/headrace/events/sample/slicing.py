@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from headrace.base.checks import check_int, check_number, check_switches
 from headrace.base.errors import DataError, listing
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array
 from headrace.events.formats.events import time_of
 from headrace.jit.decorators import lean_jit
@@ -29,6 +30,20 @@ class Slices(NamedTuple):
     last_runs_to_end: bool
 
 
+@stored_as(
+    "events.Slicing",
+    always=(
+        "n_time_bins",
+        "time_window",
+        "n_event_bins",
+        "event_count",
+        "overlap",
+        "include_incomplete",
+        "start_time",
+        "end_time",
+        "lossless",
+    ),
+)
 @dataclasses.dataclass(frozen=True)
 class Slicing:
     """One of tonic's four slicing modes; `to_frames` describes the attributes."""

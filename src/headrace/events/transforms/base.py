@@ -11,7 +11,7 @@ import numpy as np
 
 from headrace.base.checks import check_ints
 from headrace.base.fingerprint import callable_name, plain
-from headrace.base.kinds import class_name, options_of
+from headrace.base.kinds import class_name, options_of, stored_as
 from headrace.base.types import Array, Fingerprint
 from headrace.events.formats.events import Sensor, as_events, checked, copied
 from headrace.events.sample.frames import check_sensor, enclosing_sensor
@@ -65,6 +65,7 @@ class EventTransform(abc.ABC):
         return copied(changed) if np.may_share_memory(changed, events) else changed
 
 
+@stored_as("events.Function")
 @dataclasses.dataclass(frozen=True)
 class Function(EventTransform):
     """A user's `function(events)`. It may be random, and may change the array that it gets."""

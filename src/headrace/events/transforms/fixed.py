@@ -45,6 +45,7 @@ class Denoise(_Deterministic):
         return events.compress(keep)
 
 
+@stored_as("events.Refractory")
 @dataclasses.dataclass(frozen=True)
 class Refractory(_Deterministic):
     """Keep an event if more than `delta` microseconds have passed since the last at its pixel."""
@@ -123,6 +124,7 @@ class CenterCrop(_Deterministic):
         return Sensor(*check_window(self.size, sensor), sensor.channels)
 
 
+@stored_as("events.MergePolarities")
 @dataclasses.dataclass(frozen=True)
 class MergePolarities(_Deterministic):
     """Set every p to 0, so that frames have one channel."""
@@ -136,6 +138,7 @@ class MergePolarities(_Deterministic):
         return sensor._replace(channels=1)
 
 
+@stored_as("events.TimeAlignment")
 @dataclasses.dataclass(frozen=True)
 class TimeAlignment(_Deterministic):
     """Subtract the smallest t."""
@@ -147,6 +150,7 @@ class TimeAlignment(_Deterministic):
         return changed
 
 
+@stored_as("events.FirstSaccade")
 @dataclasses.dataclass(frozen=True)
 class FirstSaccade(_Deterministic):
     """Keep the first of N-MNIST's three camera movements: t < 100,000."""
@@ -155,6 +159,7 @@ class FirstSaccade(_Deterministic):
         return events.compress(events["t"] < _FIRST_SACCADE_END)
 
 
+@stored_as("events.Stabilize")
 @dataclasses.dataclass(frozen=True)
 class Stabilize(_Deterministic):
     """Undo N-MNIST's three camera movements, and drop what then falls off the sensor."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from headrace.base.checks import check_choice, check_number
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array
 from headrace.events.formats.events import Sensor, copied, sorted_by_time
 from headrace.events.transforms.base import EventTransform, check_window, cropped, moved, window
@@ -17,6 +18,7 @@ from headrace.events.transforms.base import EventTransform, check_window, croppe
 _SENSOR_AXES = ("x", "y", "p")
 
 
+@stored_as("events.RandomCrop")
 @dataclasses.dataclass(frozen=True)
 class RandomCrop(EventTransform):
     """Keep a window of `size`, a side or (height, width), and move it to the origin."""
@@ -41,6 +43,7 @@ class _Sometimes(EventTransform):
         check_number("probability", self.probability, 0, 1)
 
 
+@stored_as("events.RandomFlip", always=("probability", "axis"))
 @dataclasses.dataclass(frozen=True)
 class RandomFlip(_Sometimes):
     """With some probability, mirror the `axis` "x" (left to right) or "y"; "p" swaps ON and OFF."""
@@ -59,6 +62,7 @@ class RandomFlip(_Sometimes):
         return changed
 
 
+@stored_as("events.RandomTimeReversal", always=("probability", "flip_polarities"))
 @dataclasses.dataclass(frozen=True)
 class RandomTimeReversal(_Sometimes):
     """With some probability, play the recording backwards from t = 0."""
@@ -83,6 +87,7 @@ class _Drop(EventTransform):
         check_number("ratio", self.ratio, 0, 1)
 
 
+@stored_as("events.DropEvent", always=("ratio",))
 class DropEvent(_Drop):
     """Remove the share `ratio` of the events, chosen uniformly."""
 
@@ -93,6 +98,7 @@ class DropEvent(_Drop):
         return events.compress(keep)
 
 
+@stored_as("events.DropEventByTime", always=("ratio",))
 class DropEventByTime(_Drop):
     """Remove a span of time that is the share `ratio` of the recording's duration."""
 
@@ -105,6 +111,7 @@ class DropEventByTime(_Drop):
         return events.compress((elapsed < start) | (elapsed >= start + self.ratio * duration))
 
 
+@stored_as("events.DropEventByArea", always=("ratio",))
 class DropEventByArea(_Drop):
     """Remove a box whose sides are the share `ratio` of the sensor's."""
 
@@ -120,6 +127,7 @@ _EVENT_DROPS = (
 )
 
 
+@stored_as("events.EventDrop")
 @dataclasses.dataclass(frozen=True)
 class EventDrop(EventTransform):
     """With equal odds: nothing, or a drop by time, by area or of single events, of random size."""
@@ -132,6 +140,7 @@ class EventDrop(EventTransform):
         return drops[int(rng.integers(len(drops)))].apply(events, sensor, rng)
 
 
+@stored_as("events.TimeJitter")
 @dataclasses.dataclass(frozen=True)
 class TimeJitter(EventTransform):
     """Add Gaussian noise of `std` microseconds to t, truncate, drop t < 0, and sort by time."""
@@ -147,6 +156,7 @@ class TimeJitter(EventTransform):
         return sorted_by_time(changed.compress(changed["t"] >= 0))
 
 
+@stored_as("events.SpatialJitter", always=("var_x", "var_y", "sigma_xy"))
 @dataclasses.dataclass(frozen=True)
 class SpatialJitter(EventTransform):
     """Add Gaussian noise to x and y, truncate, and drop what falls off the sensor.

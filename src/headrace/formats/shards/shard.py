@@ -12,6 +12,7 @@ import deflate
 import numpy as np
 
 from headrace.base.errors import DataError
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array
 from headrace.core.field import Spec, stored_shape
 from headrace.formats.arrays.npy import npy_header
@@ -56,6 +57,7 @@ _WRITTEN_AT_ONCE = 1 << 21
 _REMOTE_BLOCKS_AT_ONCE = 64
 
 
+@stored_as("core.Layout")
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """How the rows of a table are cut into shards, and those of a shard into blocks.

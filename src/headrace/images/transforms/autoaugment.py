@@ -11,6 +11,7 @@ import numba
 import numpy as np
 
 from headrace.base.checks import check_choice, check_int, check_number
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays
 from headrace.core import random
 from headrace.images.transforms import colour_kernels, spatial_kernels
@@ -46,6 +47,7 @@ _CONTRAST, _BRIGHTNESS, _POSTERIZE, _SOLARIZE, _INVERT, _AUTOCONTRAST, _EQUALIZE
 _NOTHING = -1
 
 
+@stored_as("images.AutoAugment", always=("field", "policy", "fill", "one_way_rotation"))
 @dataclasses.dataclass(frozen=True)
 class AutoAugment(ByteTransform):
     """Pick one sub-policy for each picture, and apply each of its steps with its probability.

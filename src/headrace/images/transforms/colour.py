@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.base.checks import GRID_LAYOUTS, check_choice, check_dtype, check_number
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays
 from headrace.core import random
 from headrace.core.field import Spec
@@ -22,6 +23,7 @@ _CHANGES = ("brightness", "contrast", "saturation", "hue")
 _ORDERS = np.array(list(itertools.permutations(range(len(_CHANGES)))))
 
 
+@stored_as("images.ColorJitter", always=("field", "brightness", "contrast", "saturation", "hue"))
 @dataclasses.dataclass(frozen=True)
 class ColorJitter(ByteTransform):
     """Change brightness, contrast, saturation and hue, in a random order.
@@ -57,6 +59,7 @@ class ColorJitter(ByteTransform):
         colour_kernels.jitter_each(flat(images), draws["order"], amounts, flat(out))
 
 
+@stored_as("images.Normalize", always=("field", "mean", "std", "dtype", "layout"))
 @dataclasses.dataclass(frozen=True)
 class Normalize(PictureTransform):
     """Turn bytes v into (v / 255 - mean) / std, computed in float32.
@@ -105,6 +108,7 @@ class Normalize(PictureTransform):
             convert.normalize_each(planes, means, deviations, target.reshape(planes.shape))
 
 
+@stored_as("images.Relayout", always=("field",))
 @dataclasses.dataclass(frozen=True)
 class Relayout(PictureTransform):
     """Bytes in another order of axes."""

@@ -11,6 +11,7 @@ from typing import cast
 import numpy as np
 
 from headrace.base.checks import check_int, check_ints, check_number
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays
 from headrace.core import random
 from headrace.images.transforms import resample, spatial_kernels
@@ -42,6 +43,7 @@ class Window(ByteTransform):
         spatial_kernels.cut_windows(flat(images), width, tops, lefts, fill, flat(out), out.shape[3])
 
 
+@stored_as("images.Pad", always=("field", "fill"))
 @dataclasses.dataclass(frozen=True)
 class Pad(Window):
     """Add `padding` pixels of `fill` on every side, or (above and below, left and right)."""
@@ -61,6 +63,7 @@ class Pad(Window):
         return np.full(count, -rows), np.full(count, -columns)
 
 
+@stored_as("images.CenterCrop", always=("field", "fill"))
 @dataclasses.dataclass(frozen=True)
 class CenterCrop(Window):
     """Cut the middle `size`, a side or (height, width). A smaller picture is padded with `fill`."""
@@ -80,6 +83,7 @@ class CenterCrop(Window):
         return np.full(count, top), np.full(count, left)
 
 
+@stored_as("images.RandomCrop", always=("field", "fill", "padding"))
 @dataclasses.dataclass(frozen=True)
 class RandomCrop(Window):
     """Add `padding` pixels of `fill` on every side, then cut `size` at a uniformly drawn place.
@@ -135,6 +139,7 @@ class Resampling(ByteTransform):
         resample.resize_planes(images, self._boxes(draws, (height, width), count), out)
 
 
+@stored_as("images.Resize", always=("field",))
 @dataclasses.dataclass(frozen=True)
 class Resize(Resampling):
     """Resize to (height, width); or, given one number, so that the shorter side has that length."""
@@ -158,6 +163,7 @@ class Resize(Resampling):
         return np.array([(0, 0, *size)]).repeat(count, 0)
 
 
+@stored_as("images.RandomResizedCrop", always=("field", "scale", "ratio"))
 @dataclasses.dataclass(frozen=True)
 class RandomResizedCrop(Resampling):
     """Cut a random box and resize it to `size`. Draws `top`, `left`, `height` and `width`.
@@ -190,6 +196,7 @@ class RandomResizedCrop(Resampling):
         return boxes
 
 
+@stored_as("images.RandomFlip", always=("field", "probability"))
 @dataclasses.dataclass(frozen=True)
 class RandomFlip(ByteTransform):
     """Mirror left to right with some probability. Draws `flip`."""
@@ -209,6 +216,7 @@ class RandomFlip(ByteTransform):
         spatial_kernels.mirror_each(flat(images), images.shape[3], draws["flip"], flat(out))
 
 
+@stored_as("images.RandomRotation", always=("field", "fill"))
 @dataclasses.dataclass(frozen=True)
 class RandomRotation(ByteTransform):
     """Turn by up to ±`degrees`, taking the nearest pixel. Draws `angle`, counter-clockwise."""
@@ -232,6 +240,7 @@ class RandomRotation(ByteTransform):
         )
 
 
+@stored_as("images.Cutout", always=("field", "holes"))
 @dataclasses.dataclass(frozen=True)
 class Cutout(ByteTransform):
     """Black out `holes` squares of side `length`, clipped at the edges. Draws centres `y`, `x`."""

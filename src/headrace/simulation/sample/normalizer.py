@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.base.checks import GRID_LAYOUTS, check_choice, check_int, check_number
+from headrace.base.kinds import stored_as
 from headrace.base.tensors import as_numpy
 from headrace.base.types import Array
 from headrace.formats.statistics import Statistics
@@ -26,6 +27,7 @@ EPSILON = 0.001
 _CUSTOM_DEPTH_SCALE, _CUSTOM_FLUX_PARTS = 0.8, 15
 
 
+@stored_as("simulation.Normalizer", always=("shift", "scale", "layout"))
 @dataclasses.dataclass(frozen=True)
 class Normalizer:
     """Turns each value into `(value - shift) / scale`, as `open` does to its inputs.

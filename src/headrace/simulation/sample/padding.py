@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from headrace.base.checks import GRID_LAYOUTS, check_choice, check_int
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array
 from headrace.simulation.formats.runs import BOUNDARIES, OPEN, PERIODIC, WALL, Sides
 from headrace.simulation.sample.joined_frames import along_channels, like, stack_shape
 
 
+@stored_as("simulation.Padding", always=("width", "channels", "negated", "boundary", "layout"))
 @dataclasses.dataclass(frozen=True)
 class Padding:
     """Adds ghost cells to frames, as `open` does to its inputs. The defaults are shallow water's.

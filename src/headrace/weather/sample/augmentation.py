@@ -6,6 +6,7 @@ import dataclasses
 
 import numpy as np
 
+from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays
 from headrace.core.random import fold_keys, generator, integers
 from headrace.ops.geometry import draw_corners
@@ -15,6 +16,7 @@ _ROLL, _CORNER, _NOISE = 0, 1, 3
 _NOISE_BLOCK = 1 << 16
 
 
+@stored_as("weather.Augmentation")
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
     """How a sample is cut from a grid of `shape`.
