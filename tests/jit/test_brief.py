@@ -1,7 +1,6 @@
 import numpy as np
 
-from headrace.jit.brief import holds_gil_when_brief
-from headrace.jit.decorators import lean_jit
+from headrace.jit.decorators import holds_gil_when_brief, lean_jit
 
 
 @lean_jit

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import os
 
-from numba import types
-
 from headrace.base.types import Array
 from headrace.jit.decorators import jit
+from headrace.jit.externals import c_function
 
 _FLAGS = os.O_RDONLY | os.O_CLOEXEC
 _FROM_END = os.SEEK_END
 
-_open = types.ExternalFunction("open", types.intc(types.uintp, types.intc))
-_lseek = types.ExternalFunction("lseek", types.int64(types.intc, types.int64, types.intc))
-_close = types.ExternalFunction("close", types.intc(types.intc))
-_pread = types.ExternalFunction(
-    "pread", types.intp(types.intc, types.uintp, types.uintp, types.int64)
-)
+_open = c_function("open", "intc", "uintp", "intc")
+_lseek = c_function("lseek", "int64", "intc", "int64", "intc")
+_close = c_function("close", "intc", "intc")
+_pread = c_function("pread", "intp", "intc", "uintp", "uintp", "int64")
 
 
 @jit

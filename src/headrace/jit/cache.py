@@ -13,25 +13,61 @@ import hashlib
 import inspect
 import logging
 import pickle
+import pkgutil
 import sys
 import types
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
-from numba.core import compiler, serialize
-from numba.core.caching import NullCache
-from numba.core.runtime import rtsys
 
 from headrace.base.storage import cache_folder, write_atomically
 
 _log = logging.getLogger("headrace")
 _CHECKSUM_BYTES = 32
+_missing: list[str] = []
 
 
-class KernelCache(NullCache):  # type: ignore[misc]
+def numba_internal(name: str) -> Any:
+    """The private `numba.core.<name>`, or None, with a warning, if this Numba lacks it."""
+    try:
+        return pkgutil.resolve_name(f"numba.core.{name}")
+    except (ImportError, AttributeError):
+        _report_missing(f"numba.core.{name}")
+        return None
+
+
+def _report_missing(name: str) -> None:
+    if not _missing:
+        warnings.warn(
+            f"Numba {numba.__version__} has no {name}, so headrace compiles its kernels anew in "
+            "each process. Upgrade headrace, or install an older Numba.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+    _missing.append(name)
+
+
+_start_runtime = numba_internal("runtime:rtsys.initialize")
+_rebuild = numba_internal("compiler:CompileResult._rebuild")
+_reduce = numba_internal("compiler:CompileResult._reduce")
+_dumps = numba_internal("serialize:dumps")
+
+
+def keep_on_disk(kernel: Any) -> None:
+    """Make a Numba dispatcher load and save its machine code here, if this Numba allows it."""
+    hooks: Any = getattr(kernel, "_cache", None)
+    if not (hasattr(hooks, "load_overload") and hasattr(hooks, "save_overload")):
+        _report_missing("Dispatcher._cache")
+    if not _missing:
+        cache = KernelCache(kernel.py_func)
+        hooks.load_overload, hooks.save_overload = cache.load_overload, cache.save_overload
+
+
+class KernelCache:
     """Loads and saves the compiled signatures of one function, for its Numba dispatcher."""
 
     def __init__(self, function: Any) -> None:
@@ -45,9 +81,8 @@ class KernelCache(NullCache):  # type: ignore[misc]
                 return None
             # Machine code needs only Numba's runtime. Readying its compiler too, as its own cache
             # does, takes half a second.
-            rtsys.initialize(target_context)
-            result: Any = compiler.CompileResult
-            return result._rebuild(target_context, *pickle.loads(payload))
+            _start_runtime(target_context)
+            return _rebuild(target_context, *pickle.loads(payload))
         except Exception as error:
             _log.debug("Compiling %s: %r", self._function.__qualname__, error)
             return None
@@ -56,7 +91,7 @@ class KernelCache(NullCache):  # type: ignore[misc]
         try:
             if cres.library.has_dynamic_globals:  # It holds addresses of this process.
                 return
-            payload = serialize.dumps(cres._reduce())
+            payload = _dumps(_reduce(cres))
             path = self._path(sig, cres.codegen)
             with write_atomically(path) as file:
                 file.write(hashlib.sha256(payload).digest() + payload)
@@ -111,9 +146,7 @@ def _is_member(value: Any) -> bool:
 
 def _python_function(value: Any) -> Any:
     """The function behind a kernel or an intrinsic; anything else is returned as it is."""
-    if type(value).__module__.startswith("numba."):
-        return getattr(value, "py_func", None) or getattr(value, "_defn", value)
-    return value
+    return inspect.unwrap(value) if type(value).__module__.startswith("numba.") else value
 
 
 def _constant(value: Any) -> str:

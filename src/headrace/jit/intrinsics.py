@@ -1,4 +1,4 @@
-"""Operations on machine words that Numba does not offer. For use inside kernels only."""
+"""Machine operations that Numba does not offer. Only kernels can call them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 LINE_BYTES = 64
 
-# Outputs larger than this would only push everything else out of the processor's cache.
+# Larger outputs get non-temporal stores, since they would evict all else from the CPU's cache.
 STREAMING_BYTES = 1 << 22
 
 _INTO_OUTER_CACHES, _INTO_EVERY_CACHE = 2, 3
@@ -62,6 +62,16 @@ def trailing_zeros(typing_context: Any, value: Any) -> Any:
 
 
 @define_intrinsic
+def fused_multiply_add(typing_context: Any, first: Any, second: Any, addend: Any) -> Any:
+    """`first * second + addend` in float32, rounded once."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fma(*arguments)
+
+    return types.float32(types.float32, types.float32, types.float32), generate
+
+
+@define_intrinsic
 def copy_line(typing_context: Any, target: Any, source: Any) -> Any:
     """Copy 64 bytes between any addresses."""
 
@@ -74,7 +84,7 @@ def copy_line(typing_context: Any, target: Any, source: Any) -> Any:
 
 @define_intrinsic
 def stream_line(typing_context: Any, target: Any, source: Any) -> Any:
-    """Copy 64 bytes between addresses, past the cache. `target` must be a multiple of 64.
+    """Copy 64 bytes with a non-temporal store. The address `target` must be a multiple of 64.
 
     A processor without such stores gets ordinary ones. Call `finish_streaming` afterwards.
     """
@@ -86,13 +96,13 @@ def stream_line(typing_context: Any, target: Any, source: Any) -> Any:
 
 
 def load_line(builder: Any, address: Any) -> Any:
-    """For intrinsics: the 64 bytes from any address, as a vector."""
+    """Emit a load of the 64 bytes at any address, as a SIMD vector."""
     line = ir.VectorType(ir.IntType(8), LINE_BYTES).as_pointer()
     return builder.load(builder.inttoptr(address, line), align=1)
 
 
 def stream_vector(builder: Any, values: Any, address: Any) -> None:
-    """For intrinsics: `stream_line` from a vector of 64 bytes."""
+    """Emit a non-temporal store of a SIMD vector of 64 bytes."""
     pointer = builder.inttoptr(address, values.type.as_pointer())
     store = builder.store(values, pointer, align=LINE_BYTES)
     store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
@@ -100,7 +110,7 @@ def stream_vector(builder: Any, values: Any, address: Any) -> None:
 
 @define_intrinsic
 def finish_streaming(typing_context: Any) -> Any:
-    """Make streamed lines visible to other threads."""
+    """Make this thread's non-temporal stores visible to other threads."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.fence("seq_cst")

@@ -13,14 +13,14 @@ from headrace.jit.intrinsics import LINE_BYTES, define_intrinsic, prefetch_later
 
 
 def layout(array: Array) -> tuple[int, ...]:
-    """The address of its first element, then a step for each axis, in elements."""
+    """The address of an array's first element, then the stride of each axis, in elements."""
     size = array.itemsize
     return array.ctypes.data, *[stride // size for stride in array.strides]
 
 
 @inline_helper
 def spanned(place: Any, shape: Any) -> tuple[int, int]:
-    """In a kernel: the elements that a `layout` spans before its first one, and in all."""
+    """How many elements a `layout` spans before its first one, and how many in all."""
     before = after = 0
     for axis in range(len(shape)):
         reach = (shape[axis] - 1) * place[1 + axis]
@@ -31,7 +31,7 @@ def spanned(place: Any, shape: Any) -> tuple[int, int]:
 
 @define_intrinsic
 def flat_at(typing_context: Any, address: Any, before: Any, length: Any, like: Any) -> Any:
-    """In a kernel: the 1-D array, of the type of `like`, whose element `before` is at `address`."""
+    """The 1-D array, with the dtype of `like`, whose element `before` is at `address`."""
     kind = types.Array(like.dtype, 1, "C")
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -49,7 +49,7 @@ def flat_at(typing_context: Any, address: Any, before: Any, length: Any, like: A
 
 @inline_helper
 def fetch_ahead(flat: Array, start: int, count: int) -> None:
-    """In a kernel: start loading `flat[start : start + count]`, which may lie outside it."""
+    """Prefetch `flat[start : start + count]`, which may lie outside the array."""
     address = np.intp(flat.ctypes.data) + start * flat.itemsize
     for line in range(address & -LINE_BYTES, address + count * flat.itemsize, LINE_BYTES):
         prefetch_later(line)

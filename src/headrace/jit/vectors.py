@@ -1,4 +1,4 @@
-"""Vector code for what LLVM does not vectorise by itself, such as short rows and shuffles.
+"""SIMD code for what LLVM does not vectorise by itself, such as short rows and shuffles.
 
 A function under `vector_code` runs once, when a kernel that calls it is compiled, and what it
 does with its arguments becomes that kernel's code. The code is portable: LLVM lowers it to
@@ -22,7 +22,7 @@ BYTE, WORD, LONG, FLOAT = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.Floa
 
 
 class Lanes:
-    """A number or a vector in compiled code. Integers are signed and wrap; bytes are unsigned.
+    """A number or a SIMD vector in a kernel. Integers are signed and wrap; bytes are unsigned.
 
     The right side of an operator may be a constant, or a number beside a vector.
     """
@@ -56,18 +56,18 @@ class Lanes:
         return self._with(self.builder.ashr(self.value, self._alike(bits)))
 
     def equals(self, other: Any) -> Lanes:
-        """For integers: a truth value for each lane."""
+        """Compare integers, giving a truth value for each lane."""
         return self._with(self.builder.icmp_signed("==", self.value, self._alike(other)))
 
     def clip(self, low: int, high: int) -> Lanes:
-        """Integers, kept from `low` to `high`."""
+        """These integers, clamped to the range from `low` to `high`."""
         value = self.value
         for sign, bound in (("<", self._alike(low)), (">", self._alike(high))):
             value = self.builder.select(self.builder.icmp_signed(sign, value, bound), bound, value)
         return self._with(value)
 
     def to(self, element: Any, *, unsigned: bool = False) -> Lanes:
-        """Converted between integers and `FLOAT` or other integers. Floats must be whole."""
+        """Convert each lane to an integer type or to `FLOAT`. Floats must be whole numbers."""
         own, kind = self._element, self.value.type
         unsigned = unsigned or own == BYTE
         if own == element:
@@ -82,13 +82,13 @@ class Lanes:
         return self._with(getattr(self.builder, name)(self.value, result))
 
     def pick(self, lanes: Sequence[int], other: Lanes | None = None) -> Lanes:
-        """Some lanes by number. Those of `other` count on from its own."""
+        """Shuffle the numbered lanes into a new vector. Those of `other` come after its own."""
         numbers = ir.Constant(ir.VectorType(WORD, len(lanes)), list(lanes))
         second = self if other is None else other
         return self._with(self.builder.shuffle_vector(self.value, second.value, numbers))
 
     def look_up(self, lanes: Lanes) -> Lanes:
-        """`pick`, by numbers that are known only when it runs. Each must be one of its lanes."""
+        """Shuffle by lane numbers that are known only at run time. Each must be in range."""
         builder, result = self.builder, self.value
         for lane in map(WORD, range(len(self))):
             picked = builder.extract_element(self.value, builder.extract_element(lanes.value, lane))
@@ -105,7 +105,7 @@ class Lanes:
         return self._with(self.builder.select(self.value, *values))
 
     def fold(self, first: Any, step: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
-        """A loop from 0 up to this number: `value = step(value, position)`, from a constant."""
+        """Run `value = step(value, position)` this many times, starting with a constant."""
         value = cgutils.alloca_once_value(self.builder, first)
         with cgutils.for_range(self.builder, self.value) as loop:
             after = step(self._with(self.builder.load(value)), self._with(loop.index))
@@ -132,7 +132,7 @@ class Lanes:
 
 
 class Memory:
-    """A C-contiguous array of any shape, by flat positions. They are checked when Numba's are."""
+    """A C-contiguous array, indexed by flat positions. NUMBA_BOUNDSCHECK checks them too."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
         if kind.layout != "C":
@@ -150,7 +150,7 @@ class Memory:
         self._builder.store(value.value, self.address(position, 1))
 
     def load(self, position: Lanes, lanes: int) -> Lanes:
-        """A vector of the elements from `position` on."""
+        """A SIMD vector of the elements from `position` on."""
         return Lanes(self._builder, self._builder.load(self._pointer(position, lanes), align=1))
 
     def store(self, position: Lanes, values: Lanes) -> None:
@@ -159,7 +159,7 @@ class Memory:
         self._builder.store(values.to(self.element).value, pointer, align=1)
 
     def store_line(self, position: Lanes, line: Lanes, stream: Lanes | None = None) -> None:
-        """`store_line` from `position` on. `line` has this array's type."""
+        """Write the 64 bytes from `position` on, as `store_line` does. `line` has this dtype."""
         address = self._builder.ptrtoint(self.address(position, len(line)), LONG)
         store_line(Lanes(self._builder, address), line, stream)
 
@@ -201,14 +201,14 @@ def vector_code(emit: Callable[..., None]) -> Any:
 
 
 def store_line(address: Lanes, line: Lanes, stream: Lanes | None = None) -> None:
-    """Write 64 bytes past the cache, as `stream_line` does, unless `stream` is false."""
+    """Write 64 bytes with a non-temporal store, or with ordinary ones if `stream` is false."""
     builder, half = line.builder, len(line) // 2
     condition = cgutils.true_bit if stream is None else stream.value
-    with builder.if_else(condition) as (past_the_cache, through_it):
-        with past_the_cache:
+    with builder.if_else(condition) as (non_temporal, ordinary):
+        with non_temporal:
             stream_vector(builder, line.value, address.value)
-        with through_it:
-            # By halves, since LLVM would merge two like stores into one that is not streamed.
+        with ordinary:
+            # LLVM would merge two like stores into one ordinary store, so this one is in halves.
             for part in range(2):
                 values = line.pick(range(part * half, (part + 1) * half)).value
                 start = (address + part * LINE_BYTES // 2).value
@@ -216,12 +216,12 @@ def store_line(address: Lanes, line: Lanes, stream: Lanes | None = None) -> None
 
 
 def filled(element: Any, lanes: int, value: float) -> Any:
-    """A constant vector, for `Lanes.fold`."""
+    """A constant SIMD vector, for `Lanes.fold`."""
     return ir.VectorType(element, lanes)(value)
 
 
 def joined(parts: Sequence[Lanes]) -> Lanes:
-    """One vector of equally long ones, whose number is a power of two."""
+    """Concatenate equally long SIMD vectors, whose number is a power of two."""
     while len(parts) > 1:
         pairs = zip(parts[::2], parts[1::2], strict=True)
         parts = [first.pick(range(2 * len(first)), second) for first, second in pairs]
@@ -229,7 +229,7 @@ def joined(parts: Sequence[Lanes]) -> Lanes:
 
 
 def transposed(rows: Sequence[Lanes]) -> list[Lanes]:
-    """The columns of a square of vectors, whose side is a power of two."""
+    """The columns of a square of SIMD vectors, whose side is a power of two."""
     side, half = len(rows), len(rows) // 2
     zipped = [lane + other for lane in range(side) for other in (0, side)]
     # Each perfect shuffle moves one bit of the row number into the column number.
@@ -253,8 +253,23 @@ def fill_span(target: Memory, place: Lanes, count: Lanes, level: Lanes) -> None:
     cgutils.memset(count.builder, target.address(place, count), size.value, level.to(BYTE).value)
 
 
+@define_intrinsic
+def nonzero_mask(typing_context: Any, values: Any, first: Any) -> Any:
+    """An int64 whose bit i tells whether the integer `values[first + i]` is other than zero.
+
+    From a loop, LLVM would make shifts and sums that take several times as long as this comparison.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        memory = Memory(context, builder, values, arguments[0])
+        group = memory.load(Lanes(builder, arguments[1]), 64).value
+        return builder.bitcast(builder.icmp_unsigned("!=", group, group.type(None)), LONG)
+
+    return types.int64(values, types.intp), generate
+
+
 def run_copier(length: int, *, reverse: bool = False) -> Any:
-    """For kernels: `copy(source, start, target, place)`, which moves `length` elements."""
+    """Make `copy(source, start, target, place)`, with which a kernel copies `length` elements."""
 
     @vector_code
     def copy(source: Memory, start: Lanes, target: Memory, place: Lanes) -> None:
@@ -265,7 +280,7 @@ def run_copier(length: int, *, reverse: bool = False) -> Any:
 
 
 def tile_transposer(side: int) -> Any:
-    """For kernels: `transpose(source, start, stride, target, place, step)`.
+    """Make `transpose(source, start, stride, target, place, step)`, for kernels to call.
 
     It sets `target[place + i * step + j] = source[start + j * stride + i]` for i and j below
     `side`, a power of two. Integers are converted to the target's type.

@@ -1,4 +1,4 @@
-"""Little-endian words at any byte position of a uint8 array. For use inside kernels only."""
+"""Little-endian words at any byte position of a uint8 array. Only kernels can call these."""
 
 from __future__ import annotations
 

@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import overload
 
 from headrace.base.dtypes import is_bfloat16
 from headrace.base.types import Array
-from headrace.jit.decorators import jit
+from headrace.jit.decorators import jit, specializes
 from headrace.jit.intrinsics import LINE_BYTES, bits_of, float_of, stream_line
 
 
@@ -74,7 +73,7 @@ def _narrowed_in_kernels(value: Any, out: Any) -> Any:
     return lambda value, out: value
 
 
-overload(narrowed, strict=False, jit_options={"forceinline": True})(_narrowed_in_kernels)
+specializes(narrowed)(_narrowed_in_kernels)
 
 
 @jit(inline=True)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import types
 
 from headrace.base.types import Array
 from headrace.jit.decorators import helper, lean_jit
+from headrace.jit.externals import c_function
 from headrace.jit.intrinsics import LINE_BYTES, copy_line, prefetch_later
 
-memcpy = types.ExternalFunction("memcpy", types.uintp(types.uintp, types.uintp, types.uintp))
+memcpy = c_function("memcpy", "uintp", "uintp", "uintp", "uintp")
 """In a kernel: (target, source, size), by address."""
 
 # Copying less than this takes a few microseconds, which is not worth giving up the GIL for.
-# The bound is far below that of `jit.brief`, since mapped rows may have to come from the disk.
+# This is far below the bound of `holds_gil_when_brief`, since mapped rows may come from the disk.
 _BRIEF_BYTES = 1 << 16
 # In longer rows, the processor's own fetching ahead does as well.
 _SHORT_ROW_BYTES = 1 << 13

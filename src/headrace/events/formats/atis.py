@@ -9,8 +9,7 @@ import numpy as np
 from headrace.base.types import Array
 from headrace.events.formats.base import Content, RecordDecoder
 from headrace.events.formats.events import EventBuffer, place_of, put, time_of
-from headrace.jit.brief import holds_gil_when_brief
-from headrace.jit.decorators import lean_jit
+from headrace.jit.decorators import holds_gil_when_brief, lean_jit
 from headrace.jit.words import unsigned
 
 RECORD_BYTES = 5

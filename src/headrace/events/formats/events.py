@@ -13,8 +13,7 @@ import numpy as np
 
 from headrace.base.errors import DataError
 from headrace.base.types import Array
-from headrace.jit.brief import holds_gil_when_brief
-from headrace.jit.decorators import lean_jit
+from headrace.jit.decorators import holds_gil_when_brief, lean_jit
 from headrace.jit.words import unsigned
 
 # A wide p leaves no padding, whose bytes would differ from run to run.

@@ -17,8 +17,7 @@ from headrace.events.formats.base import (
     unwrap,
 )
 from headrace.events.formats.events import LARGEST_COORDINATE, EventBuffer, put
-from headrace.jit.brief import holds_gil_when_brief
-from headrace.jit.decorators import lean_jit
+from headrace.jit.decorators import holds_gil_when_brief, lean_jit
 from headrace.jit.intrinsics import trailing_zeros
 from headrace.jit.words import read_i64, read_u16, read_u32
 

@@ -23,8 +23,7 @@ from headrace.events.formats.events import (
     words_of,
 )
 from headrace.events.sample.slicing import Slices, Slicing, slice_bounds
-from headrace.jit.brief import holds_gil_when_brief
-from headrace.jit.decorators import lean_jit
+from headrace.jit.decorators import holds_gil_when_brief, lean_jit
 from headrace.jit.words import unsigned
 
 MOST_FRAME_VALUES = 1 << 29

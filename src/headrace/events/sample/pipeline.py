@@ -33,8 +33,7 @@ from headrace.events.sample.resizing import resize
 from headrace.events.sample.slicing import Slicing
 from headrace.events.transforms.base import EventTransform
 from headrace.io.files import read_small_files
-from headrace.jit.brief import holds_gil_when_brief
-from headrace.jit.decorators import lean_jit
+from headrace.jit.decorators import holds_gil_when_brief, lean_jit
 
 # Below this, malloc recycles memory itself, and faster than the pool does.
 _POOLED_BYTES = 1 << 18

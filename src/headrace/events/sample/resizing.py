@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from headrace.base.types import Array
-from headrace.jit.brief import holds_gil_when_brief
-from headrace.jit.decorators import helper, jit
+from headrace.jit.decorators import helper, holds_gil_when_brief, jit
 from headrace.jit.vectors import FLOAT, WORD, Lanes, Memory, vector_code
 
 # Looking up among more would take AVX-512, and be slow without it.

@@ -10,11 +10,10 @@ import ctypes
 import sys
 
 import deflate
-from llvmlite import binding
-from numba import types
+
+from headrace.jit.externals import c_function, link
 
 _FUNCTIONS = ("crc32", "alloc_decompressor", "free_decompressor", "zlib_decompress")
-_WORD = types.intp
 
 
 def _link() -> bool:
@@ -24,16 +23,16 @@ def _link() -> bool:
     except (OSError, AttributeError, KeyError):
         return False
     for name, function in functions.items():
-        binding.add_symbol(f"headrace_{name}", ctypes.cast(function, ctypes.c_void_p).value)
+        link(f"headrace_{name}", function)
     return True
 
 
 IS_LINKED = _link()
 
-crc32 = types.ExternalFunction("headrace_crc32", types.uint32(types.uint32, _WORD, _WORD))
-"""(the checksum so far, address, size)."""
+crc32 = c_function("headrace_crc32", "uint32", "uint32", "intp", "intp")
+"""It takes the checksum so far, an address and a size."""
 
-alloc_decompressor = types.ExternalFunction("headrace_alloc_decompressor", _WORD())
-free_decompressor = types.ExternalFunction("headrace_free_decompressor", types.void(_WORD))
-zlib_decompress = types.ExternalFunction("headrace_zlib_decompress", types.intc(*[_WORD] * 6))
-"""(decompressor, address, size, output, its size, where to note the bytes written). 0 if sound."""
+alloc_decompressor = c_function("headrace_alloc_decompressor", "intp")
+free_decompressor = c_function("headrace_free_decompressor", "void", "intp")
+zlib_decompress = c_function("headrace_zlib_decompress", "intc", *["intp"] * 6)
+"""It takes (decompressor, input, size, output, size, pointer to bytes written); 0 is success."""

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 import numpy.typing as npt
-from numba import types
 
 from headrace.base.types import Array
 from headrace.jit.decorators import lean_jit
-from headrace.jit.intrinsics import define_intrinsic
+from headrace.jit.intrinsics import fused_multiply_add
 
 
 def to_world(points: npt.ArrayLike, shift: npt.ArrayLike, yaw: npt.ArrayLike) -> Array:
@@ -47,18 +46,10 @@ def to_target_frame(points: Array, shift: Array, yaw: Array) -> Array:
     return out
 
 
-@define_intrinsic
-def _fused_multiply_add(typing_context: Any, first: Any, second: Any, addend: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fma(*arguments)
-
-    return types.float32(types.float32, types.float32, types.float32), generate
-
-
 @lean_jit(inline=True)
 def turned(dx: Any, dy: Any, cos: Any, sin: Any) -> tuple[Any, Any]:
     """A float32 offset along and across a heading, rounded as in a BLAS matrix product."""
-    return _fused_multiply_add(dy, sin, dx * cos), _fused_multiply_add(dy, cos, -dx * sin)
+    return fused_multiply_add(dy, sin, dx * cos), fused_multiply_add(dy, cos, -dx * sin)
 
 
 @lean_jit(hold_gil=True)

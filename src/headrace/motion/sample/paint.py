@@ -5,14 +5,12 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
 from headrace.base.types import Array
 from headrace.core.buffers import aligned_bytes
 from headrace.jit.decorators import lean_jit
-from headrace.jit.intrinsics import define_intrinsic, trailing_zeros
+from headrace.jit.intrinsics import trailing_zeros
+from headrace.jit.vectors import nonzero_mask
 from headrace.jit.words import put_uint64, unsigned
 from headrace.motion.formats.scene import HISTORY_STEPS
 from headrace.ops.cast import stream_copy
@@ -25,7 +23,7 @@ COLOUR_SHIFT = 24
 _BOX_BITS = (1 << COLOUR_SHIFT) - 1
 
 GROUP_PIXELS = 64
-"""A canvas's length must be a multiple of this."""
+"""A canvas's length must be a multiple of this, the number of pixels that `nonzero_mask` tests."""
 
 # For each channel. All channels of a strip then fit in the first-level cache.
 _STRIP_BYTES = 512
@@ -69,7 +67,7 @@ def new_brush(colours: Array, dtype: str, *, is_interleaved: bool) -> Brush:
 def paint(words: Array, brush: Brush, out: Array) -> None:
     """Fill the bytes `out` of one raster from a canvas's `words`, and clear those.
 
-    It marks a blank strip of pixels, sends it to memory past the cache, and blanks it again.
+    It marks a blank strip of pixels, copies it out with non-temporal stores, and blanks it again.
     Call `finish_streaming` afterwards.
     """
     strip, blank = brush.strip, brush.blank
@@ -92,7 +90,7 @@ def _mark_strip(words: Array, brush: Brush) -> bool:
     """Move the marked words to the brush's strip. Returns whether there were any."""
     is_marked = False
     for group in range(0, len(words), GROUP_PIXELS):
-        marked = _marked_in_group(words, group)
+        marked = nonzero_mask(words, group)
         is_marked |= marked != 0
         while marked:
             pixel = group + trailing_zeros(marked)
@@ -126,23 +124,3 @@ def _mark_pixel(brush: Brush, pixel: int, word: Any, strip: Array) -> None:
         channel = ROAD_CHANNELS + trailing_zeros(word)
         strip[unsigned(place + channel * step)] = brush.palette[0, 0]
         word &= word - 1
-
-
-@define_intrinsic
-def _marked_in_group(typing_context: Any, words: Any, first: Any) -> Any:
-    """An int64 whose bit i tells whether the uint32 `words[first + i]` is set.
-
-    From a loop, LLVM would make shifts and sums that take several times as long as this comparison.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, start = context.make_array(words)(context, builder, arguments[0]), arguments[1]
-        if context.enable_boundscheck:
-            last = builder.add(start, start.type(GROUP_PIXELS - 1))
-            cgutils.do_boundscheck(context, builder, last, array.nitems)
-        group = ir.VectorType(ir.IntType(32), GROUP_PIXELS)
-        pointer = builder.bitcast(builder.gep(array.data, [start]), group.as_pointer())
-        is_set = builder.icmp_unsigned("!=", builder.load(pointer, align=4), group(None))
-        return builder.bitcast(is_set, ir.IntType(GROUP_PIXELS))
-
-    return types.int64(words, types.intp), generate
