@@ -117,7 +117,7 @@ class ContiguousArray(StoredArray):
         super().__post_init__()
         self.strides = self.strides or c_strides(self.shape, self.dtype.itemsize)
         if 0 not in self.shape:
-            self.file.require(self.offset, self._span(self.shape), f"array {self.name!r}")
+            self.file.require(self.offset, self.span_of(self.shape), f"array {self.name!r}")
 
     def parts(self, box: Box) -> list[Box]:
         if 0 in box_shape(box):
@@ -126,16 +126,16 @@ class ContiguousArray(StoredArray):
 
     def view(self, part: Box, context: Context) -> Array:
         shape = box_shape(part)
-        start = self._start(part)
+        start = self.start_of(part)
         if is_remote(self.path):
             return self._fetched(start, shape)
-        data = self.file.view(start, self._span(shape), mapped=self.mapped)
+        data = self.file.view(start, self.span_of(shape), mapped=self.mapped)
         return np.ndarray(shape, self.dtype, data, 0, self.strides)
 
     def shared_view(self, part: Box, context: Context) -> Array:
         # Setting up a mapping's pages can take as long as reading them, so the cache keeps it.
         shape = box_shape(part)
-        start, span = self._start(part), self._span(shape)
+        start, span = self.start_of(part), self.span_of(shape)
         is_dense = span < _DENSE_SPAN * math.prod(shape) * self.dtype.itemsize
         if not (self.mapped and is_dense and span >= _TILE_BYTES) or is_remote(self.path):
             return self.view(part, context)
@@ -144,7 +144,8 @@ class ContiguousArray(StoredArray):
         data = context.cache.get(key, lambda: self.file.view(start, span))
         return np.ndarray(shape, self.dtype, data, 0, self.strides)
 
-    def _start(self, part: Box) -> int:
+    def start_of(self, part: Box) -> int:
+        """The offset in the file of a box's first value."""
         steps = zip(part, self.strides, strict=True)
         return self.offset + sum(int(span.start) * stride for span, stride in steps)
 
@@ -164,7 +165,7 @@ class ContiguousArray(StoredArray):
         data.flags.writeable = False
         return np.ndarray(shape, self.dtype, data, 0, strides)
 
-    def _span(self, shape: tuple[int, ...]) -> int:
+    def span_of(self, shape: tuple[int, ...]) -> int:
         """Bytes from the first value of a box of this shape to the end of its last."""
         steps = zip(shape, self.strides, strict=True)
         return sum((size - 1) * stride for size, stride in steps) + self.dtype.itemsize
@@ -177,7 +178,7 @@ class ContiguousArray(StoredArray):
             return
         axis = max(long_axes, key=lambda axis: self.strides[axis])
         stride = self.strides[axis]
-        inner = self._span((*shape[:axis], 1, *shape[axis + 1 :]))
+        inner = self.span_of((*shape[:axis], 1, *shape[axis + 1 :]))
         together = 1 if stride - inner > _GAP_BYTES else max(1, _TILE_BYTES // stride)
         for start in range(box[axis].start, box[axis].stop, together):
             tile = (
