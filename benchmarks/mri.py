@@ -111,7 +111,7 @@ def scan_peers(root, kind, count):
 
 
 def whole(folder, kind, target):
-    """One scan with its figures saved, and one that is met for the first time."""
+    """One scan with its statistics saved, and one that is met for the first time."""
     root = data(folder, kind)
     source, peers = open_scans(root), scan_peers(root, kind, 1)
     for peer in peers.values():
@@ -121,7 +121,7 @@ def whole(folder, kind, target):
     with hr.Loader(source, 1, threads=0) as loader:
 
         def first_time():
-            # Opening, and the pass that finds the mean and deviation, count too.
+            # Opening, and the pass that finds the mean and standard deviation, count too.
             with empty_cache_folder():
                 read_first_scan(open_scans(root), out)
             return 1

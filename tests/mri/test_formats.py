@@ -90,7 +90,7 @@ def test_a_fourth_axis_or_several_files_are_channels(tmp_path):
         hr.mri.open([both, one])
 
 
-def test_nan_is_left_out_of_the_figures_and_infinity_is_refused(tmp_path):
+def test_nan_is_left_out_of_the_statistics_and_infinity_is_refused(tmp_path):
     values = VALUES.astype(np.float32)
     values[0] = np.nan
     sample = hr.mri.open(write_nifti(tmp_path / "a.nii", values), normalize="standard_score")[0]

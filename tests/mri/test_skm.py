@@ -270,7 +270,7 @@ def test_blank_chunks_are_skipped_only_where_they_lie(tmp_path):
     source = hr.mri.open(write_folder(tmp_path, [arrays], **STORAGE[1]))
     for _ in range(2):
         assert np.array_equal(source[0]["mask"], mask_of(arrays))
-    assert source._frames[0].scan.labels._blank_chunks[0].all()
+    assert source._scans[0].labels._blank_chunks[0].all()
 
 
 def test_blank_planes_are_skipped_only_where_they_lie(tmp_path, monkeypatch):
@@ -282,4 +282,4 @@ def test_blank_planes_are_skipped_only_where_they_lie(tmp_path, monkeypatch):
     source = hr.mri.open(write_folder(tmp_path, [arrays]))
     for _ in range(2):
         assert np.array_equal(source[0]["mask"], mask_of(arrays))
-    assert source._frames[0].scan.labels._blank_planes[:6].tolist() == [True] * 4 + [False] * 2
+    assert source._scans[0].labels._blank_planes[:6].tolist() == [True] * 4 + [False] * 2

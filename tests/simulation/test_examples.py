@@ -107,7 +107,7 @@ def test_a_mapped_run_gives_the_batches_of_a_copied_one(tmp_path, layout, option
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
-def test_writing_past_the_cache_gives_the_same_batch(tmp_path, monkeypatch, dtype):
+def test_non_temporal_stores_give_the_same_batch(tmp_path, monkeypatch, dtype):
     folder = save_run(tmp_path, random_run(12, 27, 27))
     source = hr.simulation.open(folder, normalize="channelwise_train_ds", dtype=dtype)
     expected = everything(source)
@@ -215,6 +215,33 @@ def test_statistics(folder):
     assert stats.names == ("h", "hu", "hv")
     assert_allclose(stats.std, training.std((0, 2, 3)))
     assert_allclose(stats.diff_std, np.diff(training, axis=0).std((0, 2, 3)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+def test_statistics_of_views_count_each_raw_frame_once(folder, tmp_path, prepared):
+    source = hr.simulation.open(folder, normalize="channelwise_train_ds")
+    if prepared:
+        source = hr.prepare(source, tmp_path / "prepared")
+    chosen = [0, 1, 1, 12]
+    used = sorted({int(source[i]["frame"]) - back for i in chosen for back in range(3)})
+    raw = RUN.astype(float)
+    changes = np.array([raw[frame] - raw[frame - 1] for frame in used if frame - 1 in used])
+    for view in (source.subset(chosen), hr.concat([source.subset([i]) for i in chosen])):
+        stats = hr.statistics(view)
+        assert stats.names == ("h", "hu", "hv")
+        assert_array_equal(stats.count, len(used) * RUN[0, 0].size)
+        assert_allclose(stats.mean, raw[used].mean((0, 2, 3)))
+        assert_allclose(stats.diff_std, changes.std((0, 2, 3)), rtol=1e-6)
+
+
+def test_statistics_of_a_field_are_matched_by_name(folder):
+    stats = hr.statistics(hr.simulation.open(folder, variables=["hv", "h"], stride=2), "x")
+    assert stats.names == ("hv", "h", "hv (t-2)", "h (t-2)")
+    options = {"normalize": "channelwise_train_ds", "variables": ["h", "hv"], "input_steps": 1}
+    source = hr.simulation.open(folder, stats=stats, **options)
+    assert source.normalizer.shift == (stats.mean[1], stats.mean[0])
+    with pytest.raises(ValueError, match="stats is for normalised h"):
+        hr.simulation.open(folder, stats=hr.statistics(source, "x"), **options)
 
 
 def test_statistics_are_saved_until_the_run_changes(folder, monkeypatch):

@@ -53,8 +53,8 @@ def open(
         split: "train", "val" or "test".
         echo: SKM-TEA's image: "echo1", "echo2", "echo1-echo2-mc" for both as channels, or
             "root_sum_of_squares" ("rss").
-        normalize: "standard_score" or "min_max", over each channel of the whole scan; or
-            "zero_one" (v / 255) or "zero_centered" (v / 127.5 - 1).
+        normalize: "standard_score" (the z-score) or "min_max", over each channel of the whole
+            scan; or "zero_one" (v / 255) or "zero_centered" (v / 127.5 - 1).
         aggregate_cartilage: Merge SKM-TEA's medial and lateral labels.
         patch: Deliver patches of this size.
         shape: Pad or crop every scan to this size, at the end of each axis.
@@ -64,10 +64,10 @@ def open(
         grid: Cover each scan with a regular grid of patches, for validation.
         overlap: Voxels that neighbouring patches of the grid share.
         flip_rl: Turn round an axis that runs from right to left.
-        dtype: Of the image: float32, float16 or bfloat16.
+        dtype: The image's type: float32, float16 or bfloat16.
         mask_dtype: int32, uint8 or int64.
         layout: The image's axes, with C first or last. The mask's are the same without C.
-        version: Of SKM-TEA's annotations.
+        version: The version of SKM-TEA's annotations.
         labels: Label volumes for the NIfTI or DICOM images of `path`. Folders and globs are
             paired by name, and lists by position.
         scans: Take only the scans with these ids.

@@ -27,8 +27,12 @@ _MOST_PATCHES_A_SCAN = 1 << 40
 
 @stored_as("mri.Options")
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
-    """See `open`. Sizes are in the order of the mask's axes."""
+class MriOptions:
+    """The checked keywords of `open`. Sizes are in the order of the mask's axes.
+
+    Attributes:
+        mirror: The letters of the axes that `augment` mirrors.
+    """
 
     normalize: str | None
     shape: tuple[int, ...] | None
@@ -73,8 +77,8 @@ class Options:
         refuse_given(circumstance, **changed)
 
 
-def checked_options(*, augment: bool | str | None, **given: Any) -> Options:
-    """`Options` from the keywords of `open`."""
+def checked_options(*, augment: bool | str | None, **given: Any) -> MriOptions:
+    """Check the keywords of `open`, and bring each into its one written form."""
     if not isinstance(augment, str):
         check_switches(augment=augment)
         augment = STORED_AXES if augment else ""
@@ -93,7 +97,7 @@ def checked_options(*, augment: bool | str | None, **given: Any) -> Options:
         dtype=check_dtype(given["dtype"]).name,
         mask_dtype=check_dtype(given["mask_dtype"], _MASK_DTYPES, "mask_dtype").name,
     )
-    return Options(mirror="".join(sorted(set(augment))), **given)
+    return MriOptions(mirror="".join(sorted(set(augment))), **given)
 
 
 def _checked_size(name: str, value: object) -> tuple[int, ...] | None:

@@ -18,17 +18,19 @@ from headrace.core.recipe import Recipe
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
 from headrace.io.files import fingerprint_files
-from headrace.mri.formats.scan import Scan
-from headrace.mri.options import STORED_AXES, Options
+from headrace.mri.bricks import store_scans
+from headrace.mri.formats.scan import MriScan
+from headrace.mri.options import STORED_AXES, MriOptions
 from headrace.mri.sample import patches
+from headrace.mri.sample.cutout import Cutout, PlacedScan
 from headrace.mri.sample.survey import Survey
-from headrace.mri.sample.window import Frame, Window
 from headrace.mri.voxels import boxes
+from headrace.mri.voxels.volume import Volume
 from headrace.ops.geometry import draw_flips
 
-# The first slot of each draw. Corners and mirroring take one for each axis.
+# The first random slot of each draw from a sample's key. Corners and mirrors take one an axis.
 _CORNER, _MIRROR, _CENTRED, _VOXEL = 0, 3, 6, 7
-# Decoded scans that a block shuffle keeps in the cache at a time.
+# A block shuffle keeps this many decoded scans in the cache at a time.
 _SCANS_TOGETHER = 4
 
 
@@ -39,7 +41,12 @@ class MixedShapesError(MismatchError):
 
 
 class MriSource(Source):
-    """What `open` returns.
+    """The source that `open` returns. It cuts samples from scans, and normalises them.
+
+    Args:
+        scans: Their volumes read files or prepared tables.
+        values: The format's own options that shape the values, for the fingerprint.
+        normalization: Gives a volume's shift and divisor. By default, they are measured.
 
     Attributes:
         classes: The name of each label from 0, if the format names them.
@@ -48,39 +55,41 @@ class MriSource(Source):
 
     def __init__(
         self,
-        scans: Sequence[Scan],
-        options: Options,
+        scans: Sequence[MriScan],
+        options: MriOptions,
         *,
         values: Mapping[str, object] | None = None,
-        classes: list[str] | None = None,
+        normalization: Callable[[Volume, Context], tuple[float, float]] | None = None,
+        classes: Sequence[str] | None = None,
         categories: dict[int, str] | None = None,
     ) -> None:
-        """`values` holds the format's own options that shape the values, for the fingerprint."""
         self._options = options
-        self.classes = classes
+        self.classes = None if classes is None else list(classes)
+        self._scans = scans
         self.categories = categories or {}
-        self._frames = [_frame(scan, options) for scan in scans]
+        self._placed = [_place(scan, options) for scan in scans]
         self._values = dict(values or {})
-        self._shapes = np.array([frame.shape for frame in self._frames])
+        self._shapes = np.array([placed.shape for placed in self._placed])
         self._size = np.array(options.patch or self._common_shape())
         self._overlap = np.array(options.overlap)
         self._edges = np.concatenate([[0], self._sample_counts().cumsum()])
-        self._survey = Survey()
+        self._survey = Survey(options.normalize)
+        self._normalization = normalization or self._survey.normalization
         self.spec = _fields(scans, options, self._size.tolist())
 
     def __len__(self) -> int:
         return int(self._edges[-1])
 
     def read(self, request: Request, out: Arrays) -> None:
-        for row, window in enumerate(self._windows(request)):
+        for row, cutout in enumerate(self._cutouts(request)):
             if "image" in out:
-                self._read_image(window, out["image"][row], request.context)
+                self._read_image(cutout, out["image"][row], request.context)
             if "mask" in out:
-                self._read_mask(window, out["mask"][row], request.context)
-            _write_details(window, out, row)
+                self._read_mask(cutout, out["mask"][row], request.context)
+            _write_details(cutout, out, row)
 
     def fingerprint(self) -> Fingerprint:
-        scans = [frame.scan for frame in self._frames]
+        scans = self._scans
         details = [(s.id, s.spacing, s.orientation, s.labels is None) for s in scans]
         return {
             "domain": "mri",
@@ -92,15 +101,15 @@ class MriSource(Source):
 
     def describe(self, index: int) -> str:
         number = int(self._scan_numbers(np.array(index)))
-        name = f"scan {self._frames[number].scan.id}"
+        name = f"scan {self._scans[number].id}"
         return f"patch {index - self._edges[number]} of {name}" if self._options.patch else name
 
     def groups(self) -> Groups | None:
         return Groups(self._edges, _SCANS_TOGETHER) if self._options.patch else None
 
     def summary(self) -> dict[str, str]:
-        scans = [frame.scan for frame in self._frames]
-        axes = self._frames[0].axes
+        scans = self._scans
+        axes = self._placed[0].axes
         facts = {
             "scans": f"{len(scans)}: {listing((scan.id for scan in scans), 5)}",
             f"shapes ({', '.join(self._options.axes)})": self._shape_counts(),
@@ -114,28 +123,36 @@ class MriSource(Source):
         return facts
 
     def _recipe(self) -> Recipe:
-        from headrace.mri.prepared import recipe  # It builds on this module.
-
-        return recipe(self)
+        axes = self._placed[0].axes.tolist()
+        tables, scans = store_scans(self._scans, axes, self._options.normalize)
+        return Recipe(
+            "mri.source",
+            tables=tables,
+            axes=axes,
+            scans=scans,
+            options=self._options,
+            classes=self.classes,
+            categories=self.categories,
+        )
 
     def _sample_counts(self) -> Array:
         """int64 (scans,): how many samples each scan gives."""
         if not self._options.grid:
-            return np.full(len(self._frames), self._options.patches_per_scan)
+            return np.full(len(self._placed), self._options.patches_per_scan)
         counts: Array = patches.grid_counts(self._shapes, self._size, self._overlap).prod(axis=1)
         return counts
 
     def _scan_numbers(self, indices: Array) -> Array:
         return np.asarray(np.searchsorted(self._edges, indices, side="right") - 1)
 
-    def _windows(self, request: Request) -> list[Window]:
+    def _cutouts(self, request: Request) -> list[Cutout]:
         numbers = self._scan_numbers(request.indices)
-        frames = [self._frames[number] for number in numbers]
+        placements = [self._placed[number] for number in numbers]
         if self._options.grid:
             within = request.indices - self._edges[numbers]
             corners = patches.grid_corners(within, self._shapes[numbers], self._size, self._overlap)
         elif self._options.patch:
-            corners = self._draw_corners(request, frames, self._shapes[numbers])
+            corners = self._draw_corners(request, placements, self._shapes[numbers])
         else:
             corners = np.zeros((len(request), 3), np.int64)
         mirrored = np.zeros((len(request), 3), bool)
@@ -145,45 +162,45 @@ class MriSource(Source):
         if self._options.mirror:
             request.context.record({"flip": mirrored})
         return [
-            Window(frame, corner, self._size, flips)
-            for frame, corner, flips in zip(frames, corners, mirrored, strict=True)
+            Cutout(placed, corner, self._size, flips)
+            for placed, corner, flips in zip(placements, corners, mirrored, strict=True)
         ]
 
-    def _draw_corners(self, request: Request, frames: Sequence[Frame], shapes: Array) -> Array:
+    def _draw_corners(
+        self, request: Request, placements: Sequence[PlacedScan], shapes: Array
+    ) -> Array:
         corners = patches.uniform_corners(request.keys, _CORNER, shapes, self._size)
         centred = uniforms(request.keys, _CENTRED) < self._options.foreground
         fractions = uniforms(request.keys, _VOXEL)
         for row in np.flatnonzero(centred).tolist():
-            frame, voxel = frames[row], None
-            if labels := frame.scan.labels:
+            placed, voxel = placements[row], None
+            if labels := placed.scan.labels:
                 voxel = self._survey.labelled_voxel(labels, fractions[row], request.context)
             if voxel is None:
                 centred[row] = False
             else:
                 corners[row] = patches.centred_corner(
-                    frame.position(voxel), frame.shape, self._size
+                    placed.position(voxel), placed.shape, self._size
                 )
         request.context.record({"corner": corners, "centred": centred})
         return corners
 
-    def _read_image(self, window: Window, out: Array, context: Context) -> None:
+    def _read_image(self, cutout: Cutout, out: Array, context: Context) -> None:
         channels = out if self._options.layout[0] == "C" else np.moveaxis(out, -1, 0)
         keep = self._options.patch is not None
-        for volume, channel in zip(window.frame.scan.channels, channels, strict=True):
-            target = window.padded_target(channel)
+        for volume, channel in zip(cutout.placed.scan.channels, channels, strict=True):
+            target = cutout.padded_target(channel)
             if target.size:
-                shift, divisor = self._survey.normalization(
-                    volume, self._options.normalize, context
-                )
-                box = window.stored_box
+                shift, divisor = self._normalization(volume, context)
+                box = cutout.stored_box
                 volume.copy(box, target, context, shift=shift, divisor=divisor, keep=keep)
 
-    def _read_mask(self, window: Window, out: Array, context: Context) -> None:
-        labels, target = window.frame.scan.labels, window.padded_target(out)
+    def _read_mask(self, cutout: Cutout, out: Array, context: Context) -> None:
+        labels, target = cutout.placed.scan.labels, cutout.padded_target(out)
         if labels is None:
             target[...] = 0
         elif target.size:
-            labels.copy(window.stored_box, target, context, keep=self._options.patch is not None)
+            labels.copy(cutout.stored_box, target, context, keep=self._options.patch is not None)
 
     def _common_shape(self) -> Array:
         if (self._shapes != self._shapes[0]).any():
@@ -199,17 +216,17 @@ class MriSource(Source):
         return shape
 
     def _shape_counts(self) -> str:
-        return _counted([tuple(frame.lengths.tolist()) for frame in self._frames])
+        return _counted([tuple(placed.lengths.tolist()) for placed in self._placed])
 
 
-def _frame(scan: Scan, options: Options) -> Frame:
+def _place(scan: MriScan, options: MriOptions) -> PlacedScan:
     axes = np.array([STORED_AXES.index(letter) for letter in options.axes])
     lengths = np.array(scan.shape)[axes]
     turned = np.array([options.flip_rl and scan.orientation[axis] == "RL" for axis in axes])
-    return Frame(scan, axes, lengths, turned, np.array(options.shape or lengths))
+    return PlacedScan(scan, axes, lengths, turned, np.array(options.shape or lengths))
 
 
-def _fields(scans: Sequence[Scan], options: Options, size: list[int]) -> dict[str, Field]:
+def _fields(scans: Sequence[MriScan], options: MriOptions, size: list[int]) -> dict[str, Field]:
     first = scans[0]
     for scan in scans:
         if len(scan.channels) != len(first.channels):
@@ -233,20 +250,20 @@ def _fields(scans: Sequence[Scan], options: Options, size: list[int]) -> dict[st
     return fields if first.lesions is None else fields | boxes.FIELDS
 
 
-def _write_details(window: Window, out: Arrays, row: int) -> None:
+def _write_details(cutout: Cutout, out: Arrays, row: int) -> None:
     """Fill a row of every field besides the image and the mask."""
-    scan = window.frame.scan
+    scan = cutout.placed.scan
     details: dict[str, Callable[[], object]] = {
         "scan_id": lambda: scan.id,
-        "spacing": lambda: [scan.spacing[axis] for axis in window.frame.axes],
-        "orientation": window.orientation,
-        "affine": window.affine,
-        "corner": lambda: window.corner,
+        "spacing": lambda: [scan.spacing[axis] for axis in cutout.placed.axes],
+        "orientation": cutout.orientation,
+        "affine": cutout.affine,
+        "corner": lambda: cutout.corner,
     }
     for name in details.keys() & out.keys():
         out[name][row] = details[name]()
     if wanted := boxes.FIELDS.keys() & out.keys():
-        lesions = window.lesions()
+        lesions = cutout.lesions()
         for name in wanted:
             out[name][row] = lesions[name]
 

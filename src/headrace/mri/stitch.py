@@ -28,8 +28,8 @@ class Stitcher:
         self._patch = scans._options.patch
         self._channels_last = scans._options.layout[-1] == "C"
         self._scans = {
-            frame.scan.id: (tuple(frame.shape.tolist()), count)
-            for frame, count in zip(scans._frames, scans._sample_counts().tolist(), strict=True)
+            placed.scan.id: (tuple(placed.shape.tolist()), count)
+            for placed, count in zip(scans._placed, scans._sample_counts().tolist(), strict=True)
         }
         self._unfinished: dict[str, _Canvas] = {}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,18 +21,18 @@ from headrace.base.errors import MismatchError, listing, warn
 from headrace.base.types import PathLike
 from headrace.core.field import Field
 from headrace.datasets.splits import SPLITS
-from headrace.formats.statistics import Statistics
+from headrace.formats.statistics import Statistics, given_statistics
 from headrace.grids.symmetries import check_codes, check_rate
 from headrace.io.paths import Paths
 from headrace.simulation.formats import layouts
-from headrace.simulation.formats.runs import WALL, Grid, check_alike
+from headrace.simulation.formats.runs import TIME, WALL, SimulationGrid, check_alike
 from headrace.simulation.formats.splits import Span, Splitter, split_files
 from headrace.simulation.sample import channels
-from headrace.simulation.sample.frames import Frames
+from headrace.simulation.sample.frames import SimulationFrames
 from headrace.simulation.sample.normalizer import KINDS, TRAINED_KINDS, Normalizer
 from headrace.simulation.sample.padding import Padding, check_boundary
-from headrace.simulation.sample.training_statistics import Training
-from headrace.simulation.source import Options, SimulationSource
+from headrace.simulation.sample.training_statistics import of_channels, training_statistics
+from headrace.simulation.source import SimulationOptions, SimulationSource
 
 MOST_EXAMPLE_STEPS = 1 << 16
 _MOST_STRIDE = 1 << 28
@@ -95,7 +96,7 @@ def open(
         augment_rate: The probability of each mirror and of a quarter turn. By default, all
             symmetries are equally likely.
         vectors: The x, y and z channels of each vector, where the file does not name them.
-        dtype: Of x and y: float32, float16, bfloat16 or float64.
+        dtype: The type of x and y: float32, float16, bfloat16 or float64.
         layout: "CHW" for channels first, "HWC" for channels last.
         stored_layout: The axes of a .npy file, such as "TCYX" or "BTXYC". B counts trajectories.
         mmap: Map a single small run into memory. Turn it off if the file may shrink while in use.
@@ -120,7 +121,7 @@ def open(
 
     chosen = channels.chosen_channels(run, variables)
     computed = np.dtype(np.float64 if dtype == "float64" else np.float32)
-    stored = Frames(spans, chosen, computed, mmap=mmap)
+    stored = SimulationFrames(spans, chosen, computed, mmap=mmap)
     known = run.vectors if vectors is None else channels.declared_vectors(run, vectors)
     frame = stored.spec["values"].replace(vectors=channels.kept_vectors(known or (), chosen))
     sides = check_boundary(
@@ -138,7 +139,7 @@ def open(
             "Give vectors, such as vectors=[(1, 2)], or vectors=[] if there are none.",
             run.path,
         )
-    options = Options(
+    options = SimulationOptions(
         split,
         check_int("input_steps", input_steps, 1, MOST_EXAMPLE_STEPS),
         check_int("target_steps", target_steps, 1, MOST_EXAMPLE_STEPS),
@@ -150,17 +151,35 @@ def open(
     if not len(stored):
         raise _no_examples(spans, options)
 
-    training = Training(splitter, stored.names, stats)
+    measure = functools.partial(training_statistics, splitter, stored.names)
+    statistics = None if stats is None else of_channels(given_statistics(stats), stored.names)
+    if statistics is None and normalize in TRAINED_KINDS:
+        statistics = measure()
     normalizer = Normalizer.fit(
         normalize,
         len(chosen),
         grid.shape,
-        training.statistics if normalize in TRAINED_KINDS else None,
+        statistics,
         depth=chosen.index(0) if 0 in chosen else None,
         surface_level=check_number("surface_level", surface_level),
         layout=layout,
     )
-    source = SimulationSource(stored, frame, options, padding, normalizer, training)
+    first = stored.runs[0].variables[0]
+    source = SimulationSource(
+        stored,
+        stored.numbering,
+        names=stored.names,
+        frame=frame,
+        options=options,
+        padding=padding,
+        normalizer=normalizer,
+        statistics=statistics,
+        measure=measure,
+        chunk_steps=dict(zip(first.roles, first.array.chunk_shape or (), strict=False)).get(
+            TIME, 1
+        ),
+        summary=_summary(stored, grid, options, padding),
+    )
     if not len(source):
         raise _no_examples(spans, options)
     return source
@@ -177,7 +196,9 @@ def _check_frames(frames: Any) -> tuple[int, int | None]:
     )
 
 
-def _usable_codes(asked: Sequence[int], frame: Field, grid: Grid, sides: Any) -> tuple[int, ...]:
+def _usable_codes(
+    asked: Sequence[int], frame: Field, grid: SimulationGrid, sides: Any
+) -> tuple[int, ...]:
     codes = tuple(code for code in asked if channels.is_symmetry(code, frame, grid, sides))
     if not codes or (codes == (0,) and len(asked) > 1):
         raise ValueError(
@@ -188,7 +209,29 @@ def _usable_codes(asked: Sequence[int], frame: Field, grid: Grid, sides: Any) ->
     return codes
 
 
-def _no_examples(spans: Sequence[Span], options: Options) -> MismatchError:
+def _summary(
+    stored: SimulationFrames, grid: SimulationGrid, options: SimulationOptions, padding: Padding
+) -> dict[str, str]:
+    segments = stored.numbering.segments
+    first, stop = min(s.frames.start for s in segments), max(s.frames.stop for s in segments)
+    drops = sum(((s.frames.start <= s.drops) & (s.drops < s.frames.stop)).sum() for s in segments)
+    sides = (
+        f"{axis} {' / '.join(dict.fromkeys(pair))}"
+        for axis, pair in zip(grid.axes, padding.boundary, strict=True)
+    )
+    return {
+        "format": stored.runs[0].format,
+        "split": options.split,
+        "variables": listing(stored.names),
+        "grid": str(grid),
+        "boundaries": listing(sides) + ("" if grid.boundaries else " (not in the file)"),
+        "trajectories": str(stored.numbering.counts.sum()),
+        "frames": f"{first} to {stop - 1}" + (f", with {drops} drop(s)" if drops else ""),
+        "symmetries": listing(options.symmetries),
+    }
+
+
+def _no_examples(spans: Sequence[Span], options: SimulationOptions) -> MismatchError:
     count = sum(len(span.trajectories) for span in spans)
     longest = max(len(span.frames) for span in spans)
     return MismatchError(

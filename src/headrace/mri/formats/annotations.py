@@ -24,7 +24,7 @@ _KNOWN_DIRECTIONS = {*DIRECTIONS, *(direction[::-1] for direction in DIRECTIONS)
 
 
 @dataclasses.dataclass(frozen=True)
-class Entry:
+class AnnotatedScan:
     """One scan of a split, on the stored (X, Y, Z) axes.
 
     Attributes:
@@ -45,10 +45,10 @@ class Entry:
         return {name: values.astype(field.dtype) for (name, field), values in columns}
 
 
-def read_annotations(path: str) -> tuple[list[Entry], dict[int, str]]:
+def read_annotations(path: str) -> tuple[list[AnnotatedScan], dict[int, str]]:
     """The scans in order of file name, and the name of each category of lesion by its id."""
     document = _Record(_parse(path), "the top level", path)
-    entries: dict[int, Entry] = {}
+    entries: dict[int, AnnotatedScan] = {}
     for image in document.records("images"):
         if image.whole("id") in entries:
             raise image.error(f"repeats the id {image.whole('id')}")
@@ -86,7 +86,7 @@ def _parse(path: str) -> Any:
         ) from None
 
 
-def _entry(image: _Record) -> Entry:
+def _entry(image: _Record) -> AnnotatedScan:
     spacing = image.numbers("voxel_spacing", 3)
     if min(spacing) <= 0:
         raise image.error(f"has the voxel_spacing {spacing}, which must be positive")
@@ -96,7 +96,7 @@ def _entry(image: _Record) -> Entry:
         if not _KNOWN_DIRECTIONS.issuperset(orientation):
             raise image.wrong("orientation", 'directions such as ["SI", "AP", "LR"]')
     file_name = image.text("file_name")
-    return Entry(
+    return AnnotatedScan(
         file_name, image.text("scan_id", file_name.removesuffix(".h5")), spacing, orientation
     )
 

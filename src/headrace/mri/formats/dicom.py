@@ -19,7 +19,7 @@ from headrace.io import paths
 from headrace.io.files import File
 from headrace.io.index import saved_index
 from headrace.mri.formats import nifti
-from headrace.mri.formats.scan import Scan
+from headrace.mri.formats.scan import MriScan
 from headrace.mri.voxels.volume import Volume
 
 MOST_SLICE_PIXELS = 1 << 26
@@ -50,7 +50,7 @@ def is_series(folder: str) -> bool:
     return any(not e.is_folder and is_slice(e.path) for e in paths.list_folder(folder))
 
 
-def open_dicom(folder: str, *, rescaled: npt.DTypeLike = np.float32) -> Scan:
+def open_dicom(folder: str, *, rescaled: npt.DTypeLike = np.float32) -> MriScan:
     """Describe a series. X is the pixel row, Y the pixel column and Z the slice.
 
     Args:
@@ -77,7 +77,7 @@ def open_dicom(folder: str, *, rescaled: npt.DTypeLike = np.float32) -> Scan:
         rescale=series["rescale"] if is_rescaled else None,
     )
     volume = Volume(array=array, files=tuple(files), slow_to_decode=True)
-    return Scan.in_space(folder.rpartition("/")[2], (volume,), series["affine"])
+    return MriScan.in_space(folder.rpartition("/")[2], (volume,), series["affine"])
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -98,7 +98,7 @@ class _Slices(ChunkedArray):
 
 
 @dataclasses.dataclass(frozen=True)
-class _Header:
+class _SliceHeader:
     """What one slice says about itself, in LPS millimetres."""
 
     file: File
@@ -133,7 +133,7 @@ def _parsed(file: File, *, header_only: bool = False) -> Iterator[Any]:
         ) from error
 
 
-def _read_header(file: File) -> _Header:
+def _read_header(file: File) -> _SliceHeader:
     with _parsed(file, header_only=True) as dataset:
 
         def numbers(keyword: str, count: int, default: float | None = None) -> Array:
@@ -155,7 +155,7 @@ def _read_header(file: File) -> _Header:
             )
         kind = "int" if dataset.get("PixelRepresentation") else "uint"
         bits = max(8, int(numbers("BitsAllocated", 1)))
-        return _Header(
+        return _SliceHeader(
             file=file,
             series=str(dataset.get("SeriesInstanceUID", "")),
             size=(int(numbers("Rows", 1)), int(numbers("Columns", 1))),
@@ -204,7 +204,7 @@ def _index(files: Sequence[File]) -> Arrays:
     }
 
 
-def _require_alike(header: _Header, first: _Header) -> None:
+def _require_alike(header: _SliceHeader, first: _SliceHeader) -> None:
     agreements = {
         "series": header.series == first.series,
         "orientation": np.allclose(header.directions, first.directions, atol=_COSINE_TOLERANCE),
@@ -220,7 +220,7 @@ def _require_alike(header: _Header, first: _Header) -> None:
             )
 
 
-def _even_step(headers: Sequence[_Header], normal: Array) -> Array:
+def _even_step(headers: Sequence[_SliceHeader], normal: Array) -> Array:
     """The vector from each slice to the next."""
     steps = np.diff([header.position for header in headers], axis=0)
     gaps = steps @ normal

@@ -18,7 +18,7 @@ from headrace.core.request import Context
 from headrace.formats.arrays.base import ChunkedArray, ContiguousArray, StoredArray, c_strides
 from headrace.formats.codecs import chunks
 from headrace.io.files import File
-from headrace.mri.formats.scan import UNKNOWN_DIRECTION, Scan
+from headrace.mri.formats.scan import UNKNOWN_DIRECTION, MriScan
 from headrace.mri.voxels.volume import Volume
 
 SUFFIXES = (".nii", ".nii.gz")
@@ -39,7 +39,7 @@ def stem(path: str) -> str:
     return path[: len(path) - len(suffix)]
 
 
-def open_nifti(path: str, *, mapped: bool = True) -> Scan:
+def open_nifti(path: str, *, mapped: bool = True) -> MriScan:
     """Describe a NIfTI-1 or NIfTI-2 file. Axes beyond the third are channels."""
     file = File(path)
     compressed = file.head(len(_GZIP_MAGIC)) == _GZIP_MAGIC
@@ -64,7 +64,7 @@ def open_nifti(path: str, *, mapped: bool = True) -> Scan:
         Volume(array=array, files=(file,), channel=channel, slope=slope, intercept=intercept)
         for channel in range(shape[3])
     )
-    scan = Scan.in_space(stem(file.name), channels, _affine(header, file))
+    scan = MriScan.in_space(stem(file.name), channels, _affine(header, file))
     if header["sform_code"] > 0 or header["qform_code"] > 0:
         return scan
     return dataclasses.replace(scan, orientation=(UNKNOWN_DIRECTION,) * 3)

@@ -15,7 +15,7 @@ from headrace.base.errors import DataError, listing
 from headrace.datasets.splits import missing_split, split_folder
 from headrace.io import paths
 from headrace.mri.formats import dicom, nifti
-from headrace.mri.formats.scan import Scan
+from headrace.mri.formats.scan import MriScan
 
 _LABEL_WORDS = {"seg", "segs", "segmentation", "segmentations", "label", "labels", "mask", "masks"}
 _LABEL_WORDS |= {"gt", "labelstr", "labelsts"}
@@ -58,7 +58,7 @@ def find_pairs(path: Any, labels: paths.Paths | None, split: str) -> dict[str, P
     return _named([Pair((image,), mask) for image, mask in zip(images, masks, strict=True)])
 
 
-def open_pair(name: str, pair: Pair, *, mapped: bool) -> Scan:
+def open_pair(name: str, pair: Pair, *, mapped: bool) -> MriScan:
     """Describe one scan, having checked that its volumes lie on one grid."""
     images = [_open_volume(path, mapped) for path in pair.images]
     for other in images[1:]:
@@ -77,13 +77,13 @@ def open_pair(name: str, pair: Pair, *, mapped: bool) -> Scan:
     return dataclasses.replace(scan, labels=labels.channels[0])
 
 
-def _open_volume(path: str, mapped: bool) -> Scan:
+def _open_volume(path: str, mapped: bool) -> MriScan:
     if paths.is_folder(path):
         return dicom.open_dicom(path)
     return nifti.open_nifti(path, mapped=mapped)
 
 
-def _require_same_grid(volume: Scan, image: Scan) -> None:
+def _require_same_grid(volume: MriScan, image: MriScan) -> None:
     found, wanted = np.asarray(volume.affine)[:3], np.asarray(image.affine)[:3]
     if volume.shape != image.shape:
         fault = f"the shape {volume.shape}, but {image.path} has {image.shape}"

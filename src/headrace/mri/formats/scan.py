@@ -17,7 +17,7 @@ DIRECTIONS = ("LR", "PA", "IS")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class Scan:
+class MriScan:
     """An image, its labels and what is known about them.
 
     Attributes:
@@ -36,7 +36,7 @@ class Scan:
     lesions: Arrays | None = None
 
     @classmethod
-    def in_space(cls, name: str, channels: tuple[Volume, ...], affine: Array) -> Scan:
+    def in_space(cls, name: str, channels: tuple[Volume, ...], affine: Array) -> MriScan:
         """A scan whose spacing and orientation follow from its matrix."""
         spacing = np.linalg.norm(affine[:3, :3], axis=0)
         cosines = affine[:3, :3] / spacing
@@ -66,7 +66,11 @@ class Scan:
         """The image's file or folder."""
         return self.channels[0].array.path
 
+    @property
+    def volumes(self) -> list[Volume]:
+        """The channels, and then the labels if there are any."""
+        return [*self.channels, *([self.labels] if self.labels else [])]
+
     def files(self) -> list[File]:
         """Every file that is read, once."""
-        volumes = [*self.channels, *([self.labels] if self.labels else [])]
-        return list({file.path: file for volume in volumes for file in volume.files}.values())
+        return list({file.path: file for volume in self.volumes for file in volume.files}.values())

@@ -11,8 +11,8 @@ from headrace.formats.arrays.base import Container, StoredArray
 from headrace.formats.arrays.hdf5 import open_hdf5
 from headrace.io import paths
 from headrace.io.files import File
-from headrace.mri.formats.annotations import Entry
-from headrace.mri.formats.scan import Scan
+from headrace.mri.formats.annotations import AnnotatedScan
+from headrace.mri.formats.scan import MriScan
 from headrace.mri.voxels.joining import TISSUES
 from headrace.mri.voxels.volume import Flags, RootSumOfSquares, Volume
 
@@ -74,7 +74,9 @@ def class_names(aggregate: bool) -> list[str]:
     return ["background", *dict.fromkeys(_AGGREGATED if aggregate else _SEPARATE)]
 
 
-def open_scan(root: str, entry: Entry, *, echo: str, aggregate: bool, mapped: bool) -> Scan:
+def open_scan(
+    root: str, entry: AnnotatedScan, *, echo: str, aggregate: bool, mapped: bool
+) -> MriScan:
     """Describe one scan, having checked the arrays that will be read."""
     container = open_hdf5(File(paths.join(root, "image_files", entry.file_name)), mapped=mapped)
     files = tuple(container.files)
@@ -97,7 +99,7 @@ def open_scan(root: str, entry: Entry, *, echo: str, aggregate: bool, mapped: bo
         channels = (RootSumOfSquares(array=echoes[0], files=files, other=channels[1]),)
     names = class_names(aggregate)
     labels = [names.index(tissue) for tissue in (_AGGREGATED if aggregate else _SEPARATE)]
-    return Scan(
+    return MriScan(
         id=entry.scan_id,
         channels=channels,
         labels=Flags(array=flags, files=files, labels=np.array(labels, np.uint8)),

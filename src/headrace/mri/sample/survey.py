@@ -1,4 +1,4 @@
-"""What takes a pass over a whole volume: found at first need, then kept in memory and on disk."""
+"""Statistics that take a pass over a whole volume. Each is found once, and kept on disk."""
 
 from __future__ import annotations
 
@@ -16,36 +16,40 @@ from headrace.ops.moments import COUNT, HIGHEST, LOWEST, MEAN, SQUARES, merged, 
 
 NORMALIZATIONS = ("zero_centered", "zero_one", "standard_score", "min_max")
 
-# (shift, divisor) of the formulas that assume 8-bit values.
+# The shift and divisor of the methods that measure nothing, since they assume 8-bit values.
 _FIXED = {None: (0.0, 1.0), "zero_centered": (127.5, 127.5), "zero_one": (0.0, 255.0)}
 # Labelled voxels are counted in cubes of this side, and found by reading one cube.
 _CELL = 16
 
 
 class Survey:
-    """The whole-volume figures of the volumes that it has been asked about."""
+    """Measures volumes when it is first asked about them, and remembers the results.
 
-    def __init__(self) -> None:
+    Attributes:
+        method: One of `NORMALIZATIONS`, or None to leave values as they are.
+    """
+
+    def __init__(self, method: str | None) -> None:
+        self.method = method
         self._known: dict[tuple[str, str], Arrays] = {}
 
-    def normalization(
-        self, volume: Volume, method: str | None, context: Context
-    ) -> tuple[float, float]:
+    def normalization(self, volume: Volume, context: Context) -> tuple[float, float]:
         """The shift and divisor that normalise a volume. A constant one becomes zeros."""
+        method = self.method
         if method in _FIXED:
             return _FIXED[method]
-        figures = self._find("mri-moments-1", volume, _measure, context)["moments"]
-        if not figures[COUNT]:
+        found = self._find("mri-moments-1", volume, _measure, context)["moments"]
+        if not found[COUNT]:
             return _FIXED[None]
-        if np.isinf(figures[[LOWEST, HIGHEST]]).any():
+        if np.isinf(found[[LOWEST, HIGHEST]]).any():
             raise volume.array.error(
                 f"holds infinite values, so {method} is undefined. Mend it, or use normalize=None."
             )
-        if figures[LOWEST] == figures[HIGHEST]:
-            return figures[LOWEST], 1.0
+        if found[LOWEST] == found[HIGHEST]:
+            return found[LOWEST], 1.0
         if method == "min_max":
-            return figures[LOWEST], figures[HIGHEST] - figures[LOWEST]
-        return figures[MEAN], np.sqrt(figures[SQUARES] / (figures[COUNT] - 1))
+            return found[LOWEST], found[HIGHEST] - found[LOWEST]
+        return found[MEAN], np.sqrt(found[SQUARES] / (found[COUNT] - 1))
 
     def labelled_voxel(self, labels: Volume, fraction: float, context: Context) -> Array | None:
         """The (x, y, z) that lies `fraction` of the way through the labelled voxels, if any."""

@@ -99,7 +99,7 @@ def _label_part(
             continue
         for y in range(shape[1]):
             start = x * steps[0] + y * steps[1]
-            if row_span < steps[1]:  # The processor would not guess across the gaps.
+            if row_span < steps[1]:  # The hardware prefetcher does not cross the gaps.
                 fetch_ahead(flags, start + steps[0], row_span)
             if not _any(flags, start, row_span):
                 continue
@@ -127,7 +127,7 @@ def _any(flags: Array, start: int, count: int) -> Any:
 def _label_packed_row(
     flags: Array, start: int, labels: Array, out: Array, out_start: int, count: int
 ) -> None:
-    """For voxels whose six flags lie side by side. Free of branches, so it vectorises."""
+    """Label voxels whose six flags lie side by side. With no branches, it uses SIMD vectors."""
     table = (labels[0], labels[1], labels[2], labels[3], labels[4], labels[5])
     for z in range(count):
         label = np.uint8(0)

@@ -37,7 +37,7 @@ def place(values: Array, target: Array, scaling: Scaling, *, streaming: bool = F
 
     Args:
         target: Floats, or integers for labels.
-        streaming: Write past the processor's cache.
+        streaming: Write with non-temporal stores, which bypass the processor's cache.
 
     Returns:
         False if a value is no label that an integer `target` can hold.
@@ -117,7 +117,10 @@ def _place(
     streaming: bool,
     plane: Array,
 ) -> bool:
-    """`given` and `wanted` are each a `layout` and an array of its type, the latter a row long."""
+    """`given` and `wanted` each pair a `layout` with an array of its type.
+
+    The array in `wanted` is a row long, and holds a row on its way to a non-temporal store.
+    """
     source_start, length = spanned(given[0], shape)
     source = flat_at(given[0][0], source_start, length, given[1])
     target_start, length = spanned(wanted[0], shape)
@@ -163,7 +166,7 @@ def _place(
 def _load_turned(
     source: Array, origin: int, step: int, rows: int, columns: int, plane: Array, width: int
 ) -> None:
-    """The last blocks along each axis overlap those before them."""
+    """Transpose a plane in square blocks. The last along each axis overlap those before them."""
     for first_column in range(0, columns, RUN):
         column = min(first_column, columns - RUN)
         for first_row in range(0, rows, RUN):
@@ -200,7 +203,7 @@ def _normalize(values: Array, shift: Any, divisor: Any) -> None:
 def _stream_run(
     values: Memory, column: Lanes, shift: Lanes, divisor: Lanes, target: Memory, place: Lanes
 ) -> None:
-    """One line of a 4-byte `target`: normalised floats, or labels that need no check."""
+    """Write a cache line of 4-byte floats, or of labels that need no check, non-temporally."""
     run = values.load(column, RUN)
     if target.element == FLOAT:
         target.store_line(place, (run - shift) / divisor)

@@ -67,6 +67,11 @@ class Volume:
         """Tells these values from any others."""
         return f"{self.array.path}:{self.array.name}:{self.channel}"
 
+    @property
+    def dtype(self) -> DType:
+        """The type of the values that `stored` gives, in native byte order."""
+        return self.array.dtype.newbyteorder("=")
+
     def box(self) -> Box:
         """All of the volume."""
         return self.array.box()[:3]
@@ -186,6 +191,7 @@ class RootSumOfSquares(Volume):
     """The root of the sum of the squares of `array` and `other`."""
 
     other: Volume
+    dtype = np.dtype(np.float32)
 
     @property
     def name(self) -> str:
@@ -195,7 +201,7 @@ class RootSumOfSquares(Volume):
         return dataclasses.replace(super().decoded(context), other=self.other.decoded(context))
 
     def stored(self, tile: Box, context: Context, keep: bool) -> Array:
-        out = context.scratch(box_shape(tile), np.float32)
+        out = context.scratch(box_shape(tile), self.dtype)
         first, second = super().stored(tile, context, keep), self.other.stored(tile, context, keep)
         kernels.root_sum_of_squares(first, second, out)
         return out
@@ -210,9 +216,10 @@ class Flags(Volume):
     """
 
     labels: Array
+    dtype = np.dtype(np.uint8)
 
     def stored(self, tile: Box, context: Context, keep: bool) -> Array:
-        out = self.scratch(tile, np.dtype(np.uint8), context)
+        out = self.scratch(tile, self.dtype, context)
         parts = self.array.parts((*tile, slice(0, len(self.labels))))
         # A lone part may span many chunks; each of several lies within one.
         chunked = self.array if isinstance(self.array, ChunkedArray) and len(parts) > 1 else None

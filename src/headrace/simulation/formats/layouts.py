@@ -22,10 +22,10 @@ from headrace.simulation.formats.runs import (
     TIME,
     TRAJECTORY,
     WALL,
-    Grid,
     Run,
     Sides,
-    Variable,
+    SimulationGrid,
+    SimulationVariable,
     Vector,
     check_channel_count,
     vectors_of,
@@ -50,9 +50,8 @@ def read_runs(path: str, stored_layout: str | None = None) -> list[Run]:
     file = File(path)
     if file.head(len(MAGIC)) == MAGIC or path.lower().endswith(".npy"):
         return [_npy_run(file, stored_layout)]
-    from headrace.formats.arrays.hdf5 import (
-        open_hdf5,  # Spares runs of .npy files the import of h5py.
-    )
+    # Importing it here spares runs of .npy files the import of h5py.
+    from headrace.formats.arrays.hdf5 import open_hdf5
 
     if stored_layout is not None:
         raise ValueError(f"stored_layout is for .npy files only, and {path} is not one.")
@@ -101,8 +100,8 @@ def _npy_run(file: File, stored_layout: str | None) -> Run:
     channels = check_channel_count(sizes.get(CHANNEL, 1), file.path)
     counts = sizes.get(TRAJECTORY, 1), sizes[TIME]
     if not is_mattflow:
-        variable = Variable(array, roles, _numbered(channels))
-        return Run(NPY, (file,), *counts, Grid(axes, shape), (variable,), None)
+        variable = SimulationVariable(array, roles, _numbered(channels))
+        return Run(NPY, (file,), *counts, SimulationGrid(axes, shape), (variable,), None)
     if channels not in (1, len(SHALLOW_WATER)):
         raise DataError(f"A mattflow run is (T, 3, H, W), but this is {array.shape}.", file.path)
     drops_path = file.path.removesuffix(file.name) + file.name.replace(FRAMES_PREFIX, DROPS_PREFIX)
@@ -111,8 +110,8 @@ def _npy_run(file: File, stored_layout: str | None) -> Run:
         MATTFLOW,
         (file, *lists),
         *counts,
-        Grid(axes, shape, ((WALL, WALL),) * len(axes)),
-        (Variable(array, roles, SHALLOW_WATER[:channels]),),
+        SimulationGrid(axes, shape, ((WALL, WALL),) * len(axes)),
+        (SimulationVariable(array, roles, SHALLOW_WATER[:channels]),),
         ({("x",): 1, ("y",): 2},) if channels > 1 else (),
         drops=_read_drops(lists[0], sizes[TIME]) if lists else np.empty(0, np.int64),
     )
@@ -144,7 +143,7 @@ def _pdebench_group_run(container: Container, group: str) -> Run:
         raise array.error(f"has the shape {array.shape}; expected (time, x, y, channel).")
     grid = _pdebench_grid(container, array.shape[1:-1], f"{group}/grid/", "")
     names = _numbered(check_channel_count(array.shape[-1], array.path))
-    variable = Variable(array, (TIME, *grid.axes, CHANNEL), names)
+    variable = SimulationVariable(array, (TIME, *grid.axes, CHANNEL), names)
     return Run(
         PDEBENCH_GROUPS,
         tuple(container.files),
@@ -172,19 +171,21 @@ def _pdebench_fields_run(container: Container) -> Run:
         first.shape[0],
         first.shape[1],
         grid,
-        tuple(Variable(container.arrays[name], roles, (name,)) for name in names),
+        tuple(SimulationVariable(container.arrays[name], roles, (name,)) for name in names),
         (velocity,) if velocity else None,
         times=container.arrays.get("t-coordinate"),
     )
 
 
-def _pdebench_grid(container: Container, shape: tuple[int, ...], prefix: str, suffix: str) -> Grid:
+def _pdebench_grid(
+    container: Container, shape: tuple[int, ...], prefix: str, suffix: str
+) -> SimulationGrid:
     axes = _AXES[: len(shape)]
     stored = [container.arrays.get(prefix + axis + suffix) for axis in axes]
     # Its files do not record their boundaries, but some have them in their name.
     is_periodic = PERIODIC in container.files[0].name.lower()
     boundaries = ((PERIODIC, PERIODIC),) * len(axes) if is_periodic else None
-    return Grid(axes, shape, boundaries, _coordinates(stored, shape))
+    return SimulationGrid(axes, shape, boundaries, _coordinates(stored, shape))
 
 
 def _well_run(container: Container) -> Run:
@@ -195,7 +196,7 @@ def _well_run(container: Container) -> Run:
         raise DataError(f"Expected 1 to 3 distinct spatial_dims; found {listing(axes)}.", path)
     times, *stored = (_required(container, f"dimensions/{name}") for name in ("time", *axes))
     shape = tuple((array.shape or (1,))[-1] for array in stored)
-    grid = Grid(
+    grid = SimulationGrid(
         axes,
         shape,
         _well_boundaries(container, axes),
@@ -214,7 +215,9 @@ def _well_run(container: Container) -> Run:
     return Run(WELL, files, count, steps, grid, variables, vectors_of(variables), times=times)
 
 
-def _well_variable(array: StoredArray, name: str, rank: int, axes: tuple[str, ...]) -> Variable:
+def _well_variable(
+    array: StoredArray, name: str, rank: int, axes: tuple[str, ...]
+) -> SimulationVariable:
     flags = {TRAJECTORY: "sample_varying", TIME: "time_varying"}
     leading = [role for role, flag in flags.items() if np.all(array.attrs.get(flag, True))]
     present = list(axes)
@@ -223,9 +226,11 @@ def _well_variable(array: StoredArray, name: str, rank: int, axes: tuple[str, ..
         present = list(itertools.compress(axes, varying))
     roles = (*leading, *present, *[CHANNEL] * rank)
     if rank == 0:
-        return Variable(array, roles, (name,))
+        return SimulationVariable(array, roles, (name,))
     directions = tuple(itertools.product(axes, repeat=rank))
-    return Variable(array, roles, tuple(f"{name}_{''.join(d)}" for d in directions), directions)
+    return SimulationVariable(
+        array, roles, tuple(f"{name}_{''.join(d)}" for d in directions), directions
+    )
 
 
 def _well_boundaries(container: Container, axes: tuple[str, ...]) -> tuple[Sides, ...] | None:

@@ -29,15 +29,15 @@ _SPACING_TOLERANCE = 1e-2
 
 
 @dataclasses.dataclass(frozen=True)
-class Variable:
+class SimulationVariable:
     """A stored array, and what its axes mean.
 
     Attributes:
         roles: For each stored axis: TRAJECTORY, TIME, CHANNEL (twice for a tensor) or the name of
             a grid axis. Values repeat along a grid axis that is one long or absent, and likewise
             over time and trajectories if those are absent. The grid axes are in the grid's order.
-        names: Of its channels.
-        directions: Of each channel, if they are the components of one vector or tensor.
+        names: The name of each of its channels.
+        directions: The axes along which each channel points, if it is a vector or a tensor.
     """
 
     array: StoredArray
@@ -52,13 +52,13 @@ class Variable:
 
 
 @dataclasses.dataclass(frozen=True)
-class Grid:
+class SimulationGrid:
     """The cells of a frame. Each attribute has one entry for each axis, in the stored order.
 
     Attributes:
         boundaries: The kind of the lower and the upper side, if the file tells.
         coordinates: The cells' centres, if the file gives them.
-        is_cartesian: Only such a grid has symmetries.
+        is_cartesian: Whether its axes are straight. Only then does it have symmetries.
     """
 
     axes: tuple[str, ...]
@@ -84,19 +84,20 @@ class Run:
 
     Attributes:
         format: The file layout's name.
-        files: Those that identify it; the first holds the frames.
+        files: The files that identify it. The first holds the frames.
         group: Where in the file it lies, if the file has several runs.
         vectors: Which channels are components, or None if the file does not tell.
-        drops: The sorted frames in which something from outside first shows.
-        times: (steps or more,) or (trajectories, steps), if the file gives them.
+        drops: The sorted numbers of the frames in which a drop, or another disturbance from
+            outside, first shows.
+        times: Each frame's time, (steps or more,) or (trajectories, steps), if the file tells.
     """
 
     format: str
     files: tuple[File, ...]
     trajectories: int
     steps: int
-    grid: Grid
-    variables: tuple[Variable, ...]
+    grid: SimulationGrid
+    variables: tuple[SimulationVariable, ...]
     vectors: tuple[Vector, ...] | None
     group: str = ""
     drops: Array = dataclasses.field(default_factory=lambda: np.empty(0, np.int64))
@@ -121,14 +122,14 @@ class Run:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of all its channels."""
+        """The names of all its channels."""
         return tuple(name for variable in self.variables for name in variable.names)
 
     def error(self, cause: str) -> DataError:
         """An error that names the file, and the group if there is one."""
         return DataError(f"Group {self.group!r}: {cause}" if self.group else cause, self.path)
 
-    def _check_variable(self, variable: Variable) -> None:
+    def _check_variable(self, variable: SimulationVariable) -> None:
         array = variable.array
         if array.dtype.kind not in "biuf":
             raise array.error(f"holds {array.dtype}, but frames must be real numbers.")
@@ -161,7 +162,7 @@ def check_channel_count(count: int, path: str) -> int:
     return count
 
 
-def vectors_of(variables: Sequence[Variable]) -> tuple[Vector, ...]:
+def vectors_of(variables: Sequence[SimulationVariable]) -> tuple[Vector, ...]:
     """The channels of each variable that is a vector or a tensor."""
     firsts = itertools.accumulate((len(variable.names) for variable in variables), initial=0)
     return tuple(

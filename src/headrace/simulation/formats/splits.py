@@ -33,7 +33,7 @@ class Splitter:
     """Finds the spans of any split of one data set.
 
     Attributes:
-        files: Under "" if they are to be cut by `ratio`, or else by the split of their folder.
+        files: The paths in each split's folder, or all under "" if `ratio` is to cut them.
         by: "time", "trajectory", or None for what is usual for the format.
         frames: The (start, stop) of each trajectory that is kept before splitting.
     """

@@ -18,6 +18,7 @@ from headrace.jit.vectors import Lanes, Memory, vector_code
 from headrace.ops.cast import narrowed, storage, stream_copy
 from headrace.ops.moments import MEAN
 from headrace.ops.planes import copy_plane
+from headrace.simulation.sample.normalizer import ShiftAndScale
 from headrace.simulation.sample.padding import Padding
 
 # The kernel sees every grid as three-dimensional, with leading axes of one.
@@ -25,9 +26,9 @@ _RANK = 3
 # Between blocks of this many cells, the next channel is fetched into the processor's cache,
 # which does not foresee mirrored or swapped reads. That halves the time when frames are not in it.
 _BLOCK = 256
-# All of a group are read before any is written, so that no read can wait for a write.
+# This many ghost cells are read before any is written, so that no load waits for a store.
 _GHOSTS_TOGETHER = 8
-# The frames and the other field pass through the cache as well.
+# Non-temporal stores pay off sooner here, since the frames and the other field fill the cache too.
 _STREAMING_BYTES = STREAMING_BYTES // 4
 
 
@@ -37,7 +38,7 @@ class Arranger:
     Args:
         frame: A raw frame: (channels, *grid), float32 or float64.
         codes: The symmetries that may be asked for.
-        padding: Its layout is also the field's.
+        padding: The ghost cells to add. Its layout is also the field's.
     """
 
     def __init__(self, frame: Field, codes: Sequence[int], padding: Padding) -> None:
@@ -56,7 +57,7 @@ class Arranger:
         self._ghosts, self._wall_signs = _ghost_tables(padding, grid, frame.dtype)
 
     def turned_moments(self, measured: Array, codes: Array) -> Array:
-        """(examples, frames, channels, 5) moments, with the means and spreads after `codes`."""
+        """(examples, frames, channels, 5) moments, as they are after the symmetries `codes`."""
         turned = np.take_along_axis(measured, self._origins[codes, None, :, None], axis=2)
         turned[..., MEAN] *= self._signs[codes, None]
         return turned
@@ -67,7 +68,7 @@ class Arranger:
         frames: Array,
         places: Array,
         codes: Array,
-        figures: tuple[Any, Any],
+        scaling: ShiftAndScale,
         context: Context,
     ) -> None:
         """Write the rows of `out`.
@@ -76,10 +77,9 @@ class Arranger:
             frames: (n, channels, cells), C-contiguous.
             places: int64 (examples, slots): which of them each example joins, in order.
             codes: int64 (examples,) symmetries.
-            figures: The shift and scale, which broadcast to (examples, slots, channels).
         """
         both = np.empty((2, *places.shape, frames.shape[1]), frames.dtype)
-        both[0], both[1] = figures
+        both[0], both[1] = scaling
         rows = storage(out).reshape(len(out), -1)
         _arrange(
             frames,
@@ -140,7 +140,7 @@ def _arrange(
     codes: Array,
     symmetry: tuple[Array, Array, Array],
     geometry: tuple[Any, Any, Array, Array],
-    figures: Array,
+    scaling: Array,
     channels_last: bool,
     stream: bool,
     plane: Array,
@@ -150,7 +150,7 @@ def _arrange(
     """Each channel is moved into `plane`, padded there, and then normalised in one long loop.
 
     With `channels_last`, a row's channels wait in `finished` until they can be interleaved.
-    With `stream`, each block waits there to be written past the cache.
+    With `stream`, each block waits there to be written with non-temporal stores.
     """
     origins, signs, walks = symmetry
     grid, margins, ghosts, wall_signs = geometry
@@ -168,7 +168,7 @@ def _arrange(
             for ghost in range(0, ghosts.shape[0], _GHOSTS_TOGETHER):
                 _copy_ghosts(plane, ghosts, ghost, wall_signs[channel])
             sign = signs[code, channel]
-            shift, scale = figures[0, row, slot, channel], figures[1, row, slot, channel]
+            shift, scale = scaling[0, row, slot, channel], scaling[1, row, slot, channel]
             part = (finished if channels_last else target)[place * cells :]
             coming = _coming_address(frames, places, codes, origins, row * joined + place + 1)
             first: Any = 0
@@ -178,7 +178,7 @@ def _arrange(
                 if by_lines and not lead:
                     while first + line <= cells:
                         prefetch_later(coming + first * frames.itemsize)
-                        _stream_scores(plane, first, sign, shift, scale, part)
+                        _stream_normalized(plane, first, sign, shift, scale, part)
                         first += line
                 stop = min(first + (lead // out.itemsize or _BLOCK), cells)
                 for cell in range(first, stop, LINE_BYTES // frames.itemsize):
@@ -203,10 +203,10 @@ def _copy_ghosts(plane: Memory, ghosts: Memory, first: Lanes, signs: Memory) -> 
 
 
 @vector_code
-def _stream_scores(
+def _stream_normalized(
     plane: Memory, first: Lanes, sign: Lanes, shift: Lanes, scale: Lanes, out: Memory
 ) -> None:
-    """One line of `out`, if both arrays are of the same type."""
+    """Normalise one cache line into `out` with a non-temporal store, if the types are equal."""
     if plane.element == out.element:
         values = plane.load(first, LINE_BYTES // out.itemsize)
         out.store_line(first, (values * sign - shift) / scale)
@@ -214,7 +214,10 @@ def _stream_scores(
 
 @lean_jit(inline=True)
 def _coming_address(frames: Array, places: Array, codes: Array, origins: Array, turn: int) -> Any:
-    """Of the raw channel that is moved at this turn, counted over all rows; or of a last row's."""
+    """The address of the raw channel that is moved at `turn`, which counts over all rows.
+
+    A turn beyond the end gives a channel of the last row.
+    """
     example, channel = divmod(turn, frames.shape[1])
     row, slot = divmod(example, places.shape[1])
     row = min(row, places.shape[0] - 1)

@@ -10,22 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from headrace.base.errors import DataError
 from headrace.base.fingerprint import digest_arrays
-from headrace.base.progress import progress_bar
 from headrace.base.types import Array, Arrays, DType, Fingerprint
 from headrace.core.field import Field, stored_shape
-from headrace.core.request import Context, Request, shared_context
+from headrace.core.recipe import Table
+from headrace.core.request import Context, Request
 from headrace.core.source import Source
 from headrace.formats.arrays.base import ContiguousArray, c_strides, relative
-from headrace.formats.statistics import Statistics, statistics_of
-from headrace.grids.windows import run_ticks
 from headrace.io.files import fingerprint_files
-from headrace.io.index import saved_index
 from headrace.io.remote.addresses import is_remote
-from headrace.ops import moments
-from headrace.simulation.formats.runs import CHANNEL, TIME, TRAJECTORY, Grid, Variable
+from headrace.simulation.formats.runs import (
+    CHANNEL,
+    TIME,
+    TRAJECTORY,
+    SimulationGrid,
+    SimulationVariable,
+)
 from headrace.simulation.formats.splits import Span
+from headrace.simulation.sample.numbering import Numbering, Segment
 
 # Frames are read this many bytes at a time: enough that the GIL is rarely given up, and few
 # enough to be in the processor's cache when they are used.
@@ -35,147 +37,136 @@ PIECE_BYTES = 12 << 20
 LARGEST_MAPPED_BYTES = 256 << 20
 
 
-class Frames(Source):
-    """Each stored frame once, as `values`, with its difference from the one before as `change`.
+class SimulationFrames(Source):
+    """Each stored frame once, as the field `values` of shape (channels, *grid).
+
+    Args:
+        channels: The positions, among the runs' channels, of those to read.
+        dtype: float32 or float64.
+        mmap: Whether a single small run may be used where it lies.
 
     Attributes:
-        names: Of the chosen channels.
-        shape: Of a frame: (channels, *grid).
-        dtype: float32 or float64.
+        names: The name of each chosen channel.
+        numbering: Which frame each row is.
+        runs: The run behind each of the numbering's segments.
+        files: Every file that the frames depend on.
     """
-
-    _mapped: ContiguousArray | None = None
 
     def __init__(
         self, spans: Sequence[Span], channels: Sequence[int], dtype: DType, *, mmap: bool = False
     ) -> None:
-        self.channels = tuple(channels)
-        first = spans[0].run
-        self.grid = first.grid
-        self.names = tuple(first.names[channel] for channel in channels)
-        field = Field((len(channels), *self.grid.shape), dtype, (CHANNEL, *self.grid.axes))
-        self._lay_out([span for span in spans if span.trajectories and span.frames], field)
-        self.files = list({f.path: f for span in self.spans for f in span.run.files}.values())
-        self._readers = [_readers(span.run.variables, channels, self.grid) for span in self.spans]
-        if mmap and len(self._readers) == 1:
-            self._mapped = self._readers[0][0].mapped_frames(field)
-
-    def _lay_out(self, spans: Sequence[Span], field: Field) -> None:
-        self.spans = spans
-        self.shape = stored_shape(field)
-        self.dtype = field.dtype
-        self.spec = {"values": field, "change": field}
-        self.frame_bytes = field.nbytes
-        self._lengths = np.array([len(span.frames) for span in spans], np.int64)
-        self._counts = np.array([len(span.trajectories) for span in spans], np.int64)
-        self._starts = np.concatenate([[0], np.cumsum(self._lengths * self._counts)])
-        self._corners = np.array([(span.trajectories.start, span.frames.start) for span in spans])
+        grid = spans[0].run.grid
+        field = Field((len(channels), *grid.shape), dtype, (CHANNEL, *grid.axes))
+        self.spec = {"values": field}
+        self.names = tuple(spans[0].run.names[channel] for channel in channels)
+        spans = [span for span in spans if span.trajectories and span.frames]
+        self.numbering = Numbering([Segment(s.trajectories, s.frames, s.run.drops) for s in spans])
+        self.runs = [span.run for span in spans]
+        self.files = list({file.path: file for run in self.runs for file in run.files}.values())
+        self._readers = [_readers(run.variables, channels, grid) for run in self.runs]
+        self._mapped = (
+            self._readers[0][0].mapped_frames(field) if mmap and len(spans) == 1 else None
+        )
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
-
-    def ticks(self) -> Array:
-        """Each frame's place in time, for `Windows`."""
-        return run_ticks(np.repeat(self._lengths, self._counts))
-
-    def locate(self, steps: Array) -> tuple[Array, Array, Array]:
-        """For each frame: its span, and its trajectory's and its own number in that span's run."""
-        spans = np.searchsorted(self._starts, steps, side="right") - 1
-        trajectories, frames = np.divmod(steps - self._starts[spans], self._lengths[spans])
-        return spans, trajectories + self._corners[spans, 0], frames + self._corners[spans, 1]
-
-    def read_steps(self, steps: Array, out: Array, context: Context) -> None:
-        """Fill the C-contiguous (n, *shape) `out` with the frames `steps`."""
-        spans, trajectories, frames = self.locate(steps)
-        for rows in _stretches(spans[1:] != spans[:-1]):
-            for reader in self._readers[spans[rows.start]]:
-                reader.read(trajectories[rows], frames[rows], out[rows], context)
-
-    def gather(self, steps: Array, context: Context) -> Array:
-        """The frames `steps`, in scratch memory, as (*steps.shape, channels, cells)."""
-        values = context.scratch((steps.size, *self.shape), self.dtype)
-        self.read_steps(steps.ravel(), values, context)
-        return values.reshape(*steps.shape, len(self.channels), -1)
-
-    def place(self, steps: Array, context: Context) -> tuple[Array, Array]:
-        """Read-only (n, channels, cells) frames, and which of them each of `steps` is.
-
-        Use them at once: they may be the file's own pages.
-        """
-        array = self._mapped
-        if array is not None and 2 * array.file.size <= context.cache.limit:
-            values = array.shared_view(array.box(), context)
-            _, trajectories, frames = self.locate(steps)
-            places = trajectories * self.spans[0].run.steps + frames
-        else:
-            values, places = self.gather(steps, context), np.arange(steps.size).reshape(steps.shape)
-            values.flags.writeable = False
-        return values.reshape(-1, len(self.channels), math.prod(self.shape[1:])), places
+        return len(self.numbering)
 
     def read(self, request: Request, out: Arrays) -> None:
-        context, steps = request.context, request.indices
-        shape = (len(steps), *self.shape)
-        values = out["values"] if "values" in out else context.scratch(shape, self.dtype)
-        self.read_steps(steps, values, context)
-        if "change" in out:
-            spans, _, frames = self.locate(steps)
-            follows = frames > self._corners[spans, 1]
-            self.read_steps(steps - follows, out["change"], context)
-            np.subtract(values, out["change"], out=out["change"])
-            out["change"][~follows] = np.nan
+        segments, trajectories, frames = self.numbering.locate(request.indices)
+        for rows in _stretches(segments[1:] != segments[:-1]):
+            for reader in self._readers[segments[rows.start]]:
+                reader.read(trajectories[rows], frames[rows], out["values"][rows], request.context)
+
+    def in_place(self, steps: Array, context: Context) -> tuple[Array, Array] | None:
+        """The file's own pages as (n, channels, cells) frames, and which each of `steps` is.
+
+        Returns None unless the run is mapped and the cache has room to keep the mapping.
+        """
+        array = self._mapped
+        if array is None or 2 * array.file.size > context.cache.limit:
+            return None
+        places, (channels, *grid) = self.numbering.locate(steps), stored_shape(self.spec["values"])
+        values = array.shared_view(array.box(), context).reshape(-1, channels, math.prod(grid))
+        return values, places.trajectories * self.runs[0].steps + places.frames
 
     def describe(self, index: int) -> str:
-        span, trajectory, frame = (int(found[0]) for found in self.locate(np.array([index])))
-        run = self.spans[span].run
+        segment, trajectory, frame = map(int, self.numbering.locate(np.array(index)))
+        run = self.runs[segment]
         place = [f"frame {frame}"]
         if run.group or run.trajectories > 1:
             place.append(f"trajectory {run.group or trajectory}")
         return " of ".join([*place, run.files[0].name])
 
     def fingerprint(self) -> Fingerprint:
-        ranges = [self._corners, self._counts, self._lengths]
+        ranges = [self.numbering.corners, self.numbering.counts, self.numbering.lengths]
         return {
             "files": fingerprint_files(self.files),
             "variables": list(self.names),
-            "stored_axes": list(self.spans[0].run.variables[0].roles),
+            "stored_axes": list(self.runs[0].variables[0].roles),
             "frames": len(self),
-            "ranges": digest_arrays(ranges + [span.run.drops for span in self.spans]),
+            "ranges": digest_arrays(ranges + [run.drops for run in self.runs]),
         }
 
-    def statistics(self) -> Statistics:
-        """The figures of each channel. They are saved, so that the frames are read only once."""
-        what = repr((self.files[0].path, self.dtype.name, self.fingerprint()))
-        stamps = [file.stamp for file in self.files]
-        found = saved_index("simulation-moments-1", what, stamps, self._moments)["moments"]
-        deviation = moments.deviation(found)
-        for name, figure in zip(self.names, deviation, strict=True):
-            if not np.isfinite(figure):
-                raise DataError(
-                    f"The training frames of {name!r} hold infinity or only NaN, so they have no "
-                    "statistics. Leave that part out with variables or frames.",
-                    self.files[0].path if len(self.spans) == 1 else None,
-                )
-        return statistics_of(found, self.names)
-
-    def _moments(self) -> Arrays:
-        total = np.empty((0, len(self.channels), 5))
-        with progress_bar("Measuring", len(self)) as advance, np.errstate(invalid="ignore"):
-            for piece in pieces(len(self), self.frame_bytes):
-                values = self.gather(np.arange(piece.start, piece.stop), shared_context())
-                found = moments.moments(values)
-                total = moments.merged(np.concatenate([total, found]))[None]
-                advance(len(found))
-        return {"moments": total[0]}
+    def _recipe(self) -> Table:
+        return Table(self, lambda: self.files)
 
 
-class _Reader:
+class FrameChanges(Source):
+    """Some raw frames as `values`, each with its difference from the one before as `change`.
+
+    The change is NaN where the frame before is not among them.
+
+    Args:
+        steps: int64, the rising rows of `frames` to take.
+        ticks: int64, the place in time of each of those.
+    """
+
+    def __init__(self, frames: Source, steps: Array, ticks: Array) -> None:
+        self.spec = dict.fromkeys(("values", "change"), frames.spec["values"])
+        self._frames = frames
+        self._steps = steps
+        self._follows = np.diff(ticks, prepend=ticks[:1]) == 1
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def read(self, request: Request, out: Arrays) -> None:
+        steps, follows = self._steps[request.indices], self._follows[request.indices]
+        values = gather(self._frames, steps, request.context, out.get("values"))
+        if "change" in out:
+            before = gather(self._frames, steps - follows, request.context, out["change"])
+            np.subtract(values, before, out=before)
+            before[~follows] = np.nan
+
+    def describe(self, index: int) -> str:
+        return self._frames.describe(int(self._steps[index]))
+
+    def fingerprint(self) -> Fingerprint:
+        return {"frames": self._frames.fingerprint(), "steps": digest_arrays([self._steps])}
+
+
+def gather(frames: Source, steps: Array, context: Context, out: Array | None = None) -> Array:
+    """Rows of a source of raw frames, as (*steps.shape, channels, cells).
+
+    They are written to the C-contiguous `out`, or else to scratch memory.
+    """
+    field = frames.spec["values"]
+    if out is None:
+        out = context.scratch((steps.size, *stored_shape(field)), field.dtype)
+    frames.read(Request(steps.ravel(), np.zeros(steps.size, np.uint64), context), {"values": out})
+    return out.reshape(*steps.shape, out.shape[1], math.prod(out.shape[2:]))
+
+
+class _VariableReader:
     """Copies the chosen channels of one variable into frames.
 
     Args:
         targets: For each chosen channel of the variable, its place in a frame.
     """
 
-    def __init__(self, variable: Variable, targets: dict[int, int], grid: Grid) -> None:
+    def __init__(
+        self, variable: SimulationVariable, targets: dict[int, int], grid: SimulationGrid
+    ) -> None:
         self._array = array = variable.array
         self._roles = roles = variable.roles
         inner = [axis for axis, role in enumerate(roles) if role not in (TRAJECTORY, TIME)]
@@ -271,13 +262,15 @@ def pieces(count: int, item_bytes: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def _readers(variables: Sequence[Variable], channels: Sequence[int], grid: Grid) -> list[_Reader]:
+def _readers(
+    variables: Sequence[SimulationVariable], channels: Sequence[int], grid: SimulationGrid
+) -> list[_VariableReader]:
     readers, first = [], 0
     for variable in variables:
         own = range(first, first + len(variable.names))
         targets = {channel - first: at for at, channel in enumerate(channels) if channel in own}
         if targets:
-            readers.append(_Reader(variable, targets, grid))
+            readers.append(_VariableReader(variable, targets, grid))
         first = own.stop
     return readers
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,13 @@ EPSILON = 0.001
 _CUSTOM_DEPTH_SCALE, _CUSTOM_FLUX_PARTS = 0.8, 15
 
 
+class ShiftAndScale(NamedTuple):
+    """The terms of (value - shift) / scale. Each broadcasts to (examples, frames, channels)."""
+
+    shift: Array | float = 0.0
+    scale: Array | float = 1.0
+
+
 @stored_as("simulation.Normalizer", always=("shift", "scale", "layout"))
 @dataclasses.dataclass(frozen=True)
 class Normalizer:
@@ -38,8 +45,8 @@ class Normalizer:
 
     Attributes:
         kind: One of the eight, or None to leave the values as they are.
-        channels: In one frame.
-        grid: The grid's shape without ghost cells, which no mean or deviation includes.
+        channels: How many channels one frame has.
+        grid: The grid's shape without ghost cells, which no statistic includes.
         shift, scale: One for each channel. None for the kinds that measure the frames themselves.
         layout: "CHW" for channels before the grid's axes, "HWC" for channels last.
     """
@@ -89,7 +96,7 @@ class Normalizer:
         if kind in TRAINED_KINDS:
             if stats is None or len(stats.mean) != channels:
                 raise ValueError(f"{kind!r} needs training statistics of {channels} channel(s).")
-            shift, scale = _trained_figures(kind, stats, is_depth)
+            shift, scale = _trained_scaling(kind, stats, is_depth)
         elif kind == "zero_surface_level":
             shift[is_depth] = surface_level
         return cls(kind, channels, grid, shift.tolist(), scale.tolist(), layout)
@@ -100,7 +107,7 @@ class Normalizer:
         return self.kind in FRAME_KINDS + BATCH_KINDS
 
     def __call__(self, frames: Any) -> Any:
-        shift, scale = self._figures_of(frames)
+        shift, scale = self._scaling_of(frames)
         return (frames - like(frames, shift)) / like(frames, scale)
 
     def inverse(self, values: Any, frames: Any = None) -> Any:
@@ -108,36 +115,36 @@ class Normalizer:
 
         Args:
             frames: For the frame and batch kinds: the physical frames that gave the shift and
-                scale. If `values` has fewer frames, it takes the figures of the first, the newest.
+                scale. If `values` has fewer frames, it takes those of the first, the newest.
         """
         if self._measures and frames is None:
             raise ValueError(f"To undo {self.kind!r}, also give the frames that were normalised.")
         count, _ = stack_shape(values, self.channels, len(self.grid), self.layout)
-        shift, scale = self._figures_of(frames if self._measures else values, count)
+        shift, scale = self._scaling_of(frames if self._measures else values, count)
         return values * like(values, scale) + like(values, shift)
 
-    def _figures(self, measured: Array | None = None) -> tuple[Array, Array]:
-        """The float64 shift and scale, which broadcast to (examples, frames, channels).
+    def _scaling(self, measured: Array | None = None) -> ShiftAndScale:
+        """The float64 shift and scale of this kind.
 
         Args:
             measured: The (examples, frames, channels, 5) moments, for the kinds that measure.
         """
         if measured is None:
-            return np.array(self.shift), np.array(self.scale)
+            return ShiftAndScale(np.array(self.shift), np.array(self.scale))
         if self.kind in BATCH_KINDS:
             measured = moments.merged(measured.reshape(-1, 1, 1, *measured.shape[2:]))
         if self.kind in ("frame", "batch"):
             measured = moments.merged(np.moveaxis(measured, 2, 0))[:, :, None]
-        return measured[..., moments.MEAN], moments.deviation(measured) + EPSILON
+        return ShiftAndScale(measured[..., moments.MEAN], moments.deviation(measured) + EPSILON)
 
-    def _figures_of(self, frames: Any, count: int | None = None) -> tuple[Array, ...]:
+    def _scaling_of(self, frames: Any, count: int | None = None) -> tuple[Array, ...]:
         """The shift and scale of the first `count` of the joined frames, in their layout."""
         rank = len(self.grid)
         joined, _ = stack_shape(frames, self.channels, rank, self.layout)
         leading = tuple(frames.shape)[: -rank - 1] if self._measures else ()
         measured = self._measure(as_numpy(frames), joined) if self._measures else None
         shape = (math.prod(leading), joined, self.channels)
-        spread = (np.broadcast_to(figure, shape)[:, :count] for figure in self._figures(measured))
+        spread = (np.broadcast_to(figure, shape)[:, :count] for figure in self._scaling(measured))
         return tuple(along_channels(f.reshape(*leading, -1), rank, self.layout) for f in spread)
 
     def _measure(self, frames: Array, joined: int) -> Array:
@@ -154,7 +161,7 @@ class Normalizer:
         return moments.moments(cells)
 
 
-def _trained_figures(kind: str, stats: Statistics, is_depth: Array) -> tuple[Array, Array]:
+def _trained_scaling(kind: str, stats: Statistics, is_depth: Array) -> tuple[Array, Array]:
     if kind == "train_ds":
         ones = np.ones(len(is_depth))
         return ones * stats.mean.mean(), ones * (np.sqrt(np.mean(stats.std**2)) + EPSILON)

@@ -24,8 +24,8 @@ class Padding:
     one, through which gradients flow.
 
     Attributes:
-        width: Ghost cells on each side.
-        channels: In one frame.
+        width: How many ghost cells each side gets.
+        channels: How many channels one frame has.
         negated: For each grid axis, the channels that change sign beyond its walls.
         boundary: "wall" mirrors, "periodic" wraps and "open" repeats the edge cell. One for all
             sides, or one entry for each axis, which may be a (lower, upper) pair.

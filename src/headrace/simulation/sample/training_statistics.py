@@ -6,48 +6,59 @@ import dataclasses
 
 import numpy as np
 
-from headrace.base.errors import listing
-from headrace.base.types import PathLike
-from headrace.formats.statistics import Statistics, given_statistics
+from headrace.base.errors import DataError, listing
+from headrace.base.progress import progress_bar
+from headrace.base.types import Arrays
+from headrace.core.request import shared_context
+from headrace.formats.statistics import Statistics, statistics_of
+from headrace.io.index import saved_index
+from headrace.ops import moments
 from headrace.simulation.formats.runs import check_alike
 from headrace.simulation.formats.splits import Splitter
 from headrace.simulation.sample.channels import chosen_channels
-from headrace.simulation.sample.frames import Frames
+from headrace.simulation.sample.frames import SimulationFrames, gather, pieces
 
 
-class Training:
-    """Finds the statistics when they are first wanted, unless they were `given`."""
-
-    def __init__(
-        self, splitter: Splitter, names: tuple[str, ...], given: Statistics | PathLike | None
-    ) -> None:
-        self._splitter = splitter
-        self._names = names
-        self._found = None if given is None else _of_channels(given_statistics(given), names)
-
-    @property
-    def statistics(self) -> Statistics:
-        """One entry for each chosen channel."""
-        if self._found is None:
-            self._found = self._measure()
-        return self._found
-
-    def _measure(self) -> Statistics:
-        spans = self._splitter.training()
-        runs = [span.run for span in spans]
-        check_alike(runs, boundaries=False)
-        is_wide = any(v.array.dtype.itemsize > 4 for run in runs for v in run.variables)
-        dtype = np.dtype(np.float64 if is_wide else np.float32)
-        frames = Frames(spans, chosen_channels(runs[0], self._names), dtype)
-        if not len(frames):
-            raise ValueError(
-                "The training split has no frames to take statistics from. Raise split_ratio, or "
-                "give stats."
+def training_statistics(splitter: Splitter, names: tuple[str, ...]) -> Statistics:
+    """The statistics of the named channels. They are saved, so the frames are read only once."""
+    spans = splitter.training()
+    runs = [span.run for span in spans]
+    check_alike(runs, boundaries=False)
+    is_wide = any(v.array.dtype.itemsize > 4 for run in runs for v in run.variables)
+    dtype = np.dtype(np.float64 if is_wide else np.float32)
+    frames = SimulationFrames(spans, chosen_channels(runs[0], names), dtype)
+    if not len(frames):
+        raise ValueError(
+            "The training split has no frames to take statistics from. Raise split_ratio, or "
+            "give stats."
+        )
+    path, stamps = frames.files[0].path, [file.stamp for file in frames.files]
+    what = repr((path, dtype.name, frames.fingerprint()))
+    found = saved_index("simulation-moments-1", what, stamps, lambda: _moments(frames))["moments"]
+    for name, std in zip(names, moments.deviation(found), strict=True):
+        if not np.isfinite(std):
+            raise DataError(
+                f"The training frames of {name!r} hold infinity or only NaN, so they have no "
+                "statistics. Leave that part out with variables or frames.",
+                path if len(frames.runs) == 1 else None,
             )
-        return frames.statistics()
+    return statistics_of(found, names)
 
 
-def _of_channels(stats: Statistics, names: tuple[str, ...]) -> Statistics:
+def _moments(frames: SimulationFrames) -> Arrays:
+    # `headrace.statistics` merges in another order. That changes the last bits of the result, and
+    # so would change the bytes of normalised batches.
+    total = np.empty((0, len(frames.names), 5))
+    with progress_bar("Measuring", len(frames)) as advance, np.errstate(invalid="ignore"):
+        for piece in pieces(len(frames), frames.spec["values"].nbytes):
+            values = gather(frames, np.arange(piece.start, piece.stop), shared_context())
+            total = moments.merged(np.concatenate([total, moments.moments(values)]))[None]
+            advance(len(values))
+    return {"moments": total[0]}
+
+
+def of_channels(stats: Statistics, names: tuple[str, ...]) -> Statistics:
+    """The entries of `stats` for the named channels. Unnamed entries are taken in order."""
     known = stats.names or (names if len(names) == len(stats.mean) else ())
     if not set(names) <= set(known):
         found = listing(stats.names) if stats.names else f"{len(stats.mean)} unnamed channel(s)"

@@ -9,22 +9,22 @@ import numpy as np
 
 from headrace.base.types import Array, Arrays
 from headrace.formats.arrays.base import Box
-from headrace.mri.formats.scan import Scan
+from headrace.mri.formats.scan import MriScan
 from headrace.mri.voxels import boxes
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Frame:
+class PlacedScan:
     """A scan as its whole example shows it. Each array is (3,), in the order of the mask's axes.
 
     Attributes:
         axes: The stored axis that each of the mask's axes is.
-        lengths: Of the scan.
-        turned: Axes that run the other way than they are stored.
-        shape: Of the whole example: the scan, padded or cropped at the end of each axis.
+        lengths: The scan's own size in voxels.
+        turned: Whether each axis runs the other way than it is stored.
+        shape: The whole example's size: the scan, padded or cropped at the end of each axis.
     """
 
-    scan: Scan
+    scan: MriScan
     axes: Array
     lengths: Array
     turned: Array
@@ -49,10 +49,10 @@ class Frame:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Window:
-    """`size` voxels of a frame from `corner` on, padded at the end and then `mirrored`."""
+class Cutout:
+    """`size` voxels of a placed scan from `corner` on, padded at the end and then `mirrored`."""
 
-    frame: Frame
+    placed: PlacedScan
     corner: Array
     size: Array
     mirrored: Array
@@ -60,17 +60,17 @@ class Window:
     @functools.cached_property
     def filled(self) -> list[int]:
         """How many voxels along each axis are not padding."""
-        ends = np.minimum(self.frame.lengths, self.frame.shape)
+        ends = np.minimum(self.placed.lengths, self.placed.shape)
         counts: list[int] = np.minimum(np.maximum(ends - self.corner, 0), self.size).tolist()
         return counts
 
     @functools.cached_property
     def stored_box(self) -> Box:
         """The voxels to read, on the stored axes."""
-        frame = self.frame
-        starts = np.where(frame.turned, frame.lengths - self.corner - self.filled, self.corner)
+        placed = self.placed
+        starts = np.where(placed.turned, placed.lengths - self.corner - self.filled, self.corner)
         spans = [slice(s, s + n) for s, n in zip(starts.tolist(), self.filled, strict=True)]
-        return tuple(spans[axis] for axis in frame.to_stored)
+        return tuple(spans[axis] for axis in placed.to_stored)
 
     def padded_target(self, out: Array) -> Array:
         """Zero the padding of a 3-D array, and return the rest as a view on the stored axes."""
@@ -80,34 +80,34 @@ class Window:
                 before = (slice(None),) * axis
                 inside[(*before, slice(count, None))] = 0
                 inside = inside[(*before, slice(count))]
-        return inside[_turning(self.frame.turned)].transpose(self.frame.to_stored)
+        return inside[_turning(self.placed.turned)].transpose(self.placed.to_stored)
 
     def orientation(self) -> list[str]:
         """The direction of each of the sample's axes."""
-        stored = [self.frame.scan.orientation[axis] for axis in self.frame.axes]
-        backwards = self.frame.turned ^ self.mirrored
+        stored = [self.placed.scan.orientation[axis] for axis in self.placed.axes]
+        backwards = self.placed.turned ^ self.mirrored
         return [code[::-1] if back else code for code, back in zip(stored, backwards, strict=True)]
 
     def affine(self) -> Array:
         """float64 (4, 4), from the sample's own voxel index to RAS millimetres."""
-        frame = self.frame
+        placed = self.placed
         first = self.corner + np.where(self.mirrored, self.size - 1, 0)
         to_stored = np.zeros((4, 4))
-        steps = np.where(frame.turned ^ self.mirrored, -1, 1)
-        origin = np.where(frame.turned, frame.lengths - 1 - first, first)
-        for axis, stored in enumerate(frame.axes.tolist()):
+        steps = np.where(placed.turned ^ self.mirrored, -1, 1)
+        origin = np.where(placed.turned, placed.lengths - 1 - first, first)
+        for axis, stored in enumerate(placed.axes.tolist()):
             to_stored[stored, axis], to_stored[stored, 3] = steps[axis], origin[axis]
         to_stored[3, 3] = 1
-        assert frame.scan.affine is not None
-        affine: Array = frame.scan.affine @ to_stored
+        assert placed.scan.affine is not None
+        affine: Array = placed.scan.affine @ to_stored
         return affine
 
     def lesions(self) -> Arrays:
-        """The box fields, without the boxes that the window's edges leave empty."""
-        frame, lesions = self.frame, self.frame.scan.lesions
+        """The box fields, without the boxes that the cutout's edges leave empty."""
+        placed, lesions = self.placed, self.placed.scan.lesions
         assert lesions is not None
-        inside = boxes.clipped(frame.boxes - self.corner[boxes.AXES], self.filled)
-        kept = boxes.have_voxels(inside) | np.array_equal(self.filled, frame.lengths)
+        inside = boxes.clipped(placed.boxes - self.corner[boxes.AXES], self.filled)
+        kept = boxes.have_voxels(inside) | np.array_equal(self.filled, placed.lengths)
         moved = boxes.mirrored(inside, self.size, self.mirrored).astype(np.int32)
         return {name: values[kept] for name, values in {**lesions, "boxes": moved}.items()}
 
