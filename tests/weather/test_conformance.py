@@ -58,7 +58,7 @@ def keywords(case, data):
 
 def steps_of(source):
     """Each sample's steps, counted across all files."""
-    return source._timeline.moments[source._windows.steps(np.arange(len(source)))]
+    return source._stacks["x"].raw.moments[source._windows.steps(np.arange(len(source)))]
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -119,8 +119,8 @@ def unpack_into(
     # names these tuples itself, since passing named ones makes a short call 40% slower.
     _unpack(
         (channels, rows, columns),
-        (stored.ctypes.data, *stored.strides[:2]),
-        (out.ctypes.data, *out.strides[:2]),
+        (stored.ctypes.data, stored.strides[0], stored.strides[1]),
+        (out.ctypes.data, out.strides[0], out.strides[1]),
         _example(packing.dtype),
         _storage_example(out.dtype),
         (not packing.dtype.isnative, packing.single, packing.scale, packing.offset),

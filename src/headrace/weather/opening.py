@@ -24,21 +24,22 @@ from headrace.base.checks import (
 from headrace.base.errors import DataError, MismatchError, listing, warn
 from headrace.base.types import Array, PathLike
 from headrace.formats.statistics import Statistics
-from headrace.weather.formats.find import Reading, find_inputs, refuse_mixed_splits
-from headrace.weather.formats.grid import Grid
-from headrace.weather.index.archive import Archive
+from headrace.weather.formats.find import ParseOptions, find_inputs, refuse_mixed_splits
+from headrace.weather.formats.grid import HorizontalGrid
+from headrace.weather.index.archive import WeatherArchive
 from headrace.weather.index.channels import Catalogue
 from headrace.weather.index.timeline import Timeline, Timing
 from headrace.weather.index.tracks import find_tracks
 from headrace.weather.sample import extras
 from headrace.weather.sample.area import Area, choose_area, positions
-from headrace.weather.sample.augmentation import Augmentation
-from headrace.weather.sample.fields import Stack
-from headrace.weather.sample.frames import Frames
-from headrace.weather.sample.normalization import channel_scores
+from headrace.weather.sample.augmentation import WeatherAugmentation
+from headrace.weather.sample.fields import ChannelStack
+from headrace.weather.sample.frames import ChannelReader
+from headrace.weather.sample.normalization import channel_mean_std
 from headrace.weather.sample.packed import require_packed
 from headrace.weather.sample.precipitation import precipitation_track
-from headrace.weather.source import Output, WeatherSource
+from headrace.weather.sample.raw_steps import FileSteps
+from headrace.weather.source import SampleFormat, WeatherSource
 
 MOST_SAMPLE_BYTES = 1 << 35
 
@@ -107,7 +108,7 @@ def open(
         crop: Delivered (rows, columns); None keeps a whole axis.
         corner: A fixed (row, column) for the crop. Without augment it is (0, 0) by default.
         roll: True shifts the columns at random, with augment. A number is a fixed shift.
-        noise: Deviation of the Gaussian noise on `x`, with augment, in normalised units.
+        noise: Standard deviation of Gaussian noise on `x`, with augment, in normalised units.
         grid: Add position channels: "linear" (2) or "sinusoidal" (4).
         orography: A file with one field, added to `x` as it is.
         zenith: Add the cosine of the solar zenith angle at each input frame's time.
@@ -139,7 +140,7 @@ def open(
     check_number("precipitation_eps", precipitation_eps, float(np.finfo(np.float32).tiny))
     check_int("precipitation_offset", precipitation_offset, 0)
     nan = math.nan if fill_nan is None else check_number("fill_nan", fill_nan)
-    output = Output(
+    output = SampleFormat(
         check_dtype(dtype, (*FLOAT_DTYPES, "int16")),
         check_choice("layout", layout, GRID_LAYOUTS) == "HWC",
     )
@@ -154,8 +155,8 @@ def open(
         )
 
     refuse_mixed_splits(path)
-    reading = Reading(dict(select or {}), channel_names, mmap)
-    archive = Archive(find_inputs(path), reading)
+    reading = ParseOptions(dict(select or {}), channel_names, mmap)
+    archive = WeatherArchive(find_inputs(path), reading)
     catalogue = Catalogue(archive)
     inputs = catalogue.choose(variables, levels)
     outputs = inputs if targets is None else catalogue.choose(targets, levels)
@@ -188,57 +189,61 @@ def open(
     timing = Timing(start, end, join_files, duplicates, step_hours)
     timeline = Timeline(input_tracks, target_tracks, timing)
     windows, left_out = timeline.windows(input_steps, target_steps, stride, every)
+    gaps = timeline.gaps()
     if left_out and timeline.is_dated:
-        gaps = timeline.gaps()
         warn(
             f"{left_out} samples are left out because a step that they need is missing. "
             + (f"Gaps: {listing(gaps, 3)}." if gaps else "The channels cover different times.")
         )
 
-    scores = None if stats is None else channel_scores(stats, archive, inputs, inputs + outputs)
+    mean_std = None if stats is None else channel_mean_std(stats, archive, inputs, inputs + outputs)
     static, static_labels = _static_channels(grid, orography, stored_grid, area, first)
     if zenith and timeline.calendar is None:
         raise MismatchError("zenith needs times, which the files do not have.", first)
     upward = extras.upward_vectors(*positions(stored_grid, "zenith", first)) if zenith else None
-    stacks = {
-        "x": Stack(
-            Frames(inputs, timeline.inputs, fill_levels),
-            slice(0, input_steps),
-            None if scores is None else scores[: len(inputs)],
-            nan,
-            static=static,
-            upward=upward,
-        )
-    }
+    x_stats, y_stats = (None, None) if mean_std is None else np.split(mean_std, [len(inputs)])
+    reader = ChannelReader(inputs, timeline.inputs, fill_levels)
+    raw = FileSteps(reader, timeline.moments, area, output.dtype == np.int16, x_stats)
+    x = ChannelStack(raw, slice(0, input_steps), x_stats, nan, static=static, upward=upward)
+    stacks = {"x": x}
     labels = {"x": [catalogue.label(c) for c in inputs] * input_steps + static_labels}
     labels["x"] += ["cos_zenith"] * (input_steps if zenith else 0)
     if target_steps:
-        y = Stack(
-            Frames(outputs, timeline.targets, fill_levels),
-            slice(input_steps, input_steps + target_steps),
-            None if scores is None or not outputs else scores[len(inputs) :],
-            nan,
-        )
+        later = slice(input_steps, input_steps + target_steps)
         if precipitation is not None:
-            rain = Frames(list(timeline.targets[0].channels), timeline.targets)
-            y = dataclasses.replace(y, frames=rain, log_floor=precipitation_eps)
-        stacks["y"] = y
+            rain = ChannelReader(list(timeline.targets[0].channels), timeline.targets)
+            raw = FileSteps(rain, timeline.moments, area)
+            stacks["y"] = ChannelStack(raw, later, None, nan, precipitation_eps)
+        else:
+            if outputs != inputs:
+                others = ChannelReader(outputs, timeline.targets, fill_levels)
+                raw = dataclasses.replace(raw, reader=others, mean_std=y_stats)
+            stacks["y"] = ChannelStack(raw, later, y_stats, nan)
         labels["y"] = ([catalogue.label(c) for c in outputs] or ["precipitation"]) * target_steps
+    step_bytes = sum(v.array.dtype.itemsize for v in reader.examples) * math.prod(stored_grid.shape)
     return WeatherSource(
         stacks=stacks,
         labels=labels,
-        timeline=timeline,
+        time_axis=timeline.axis,
         windows=windows,
         left_out=left_out,
         grid=stored_grid,
         area=area,
         augmentation=augmentation,
         output=output,
-        contents=catalogue.contents(),
+        groups=windows.groups(step_bytes, max(v.chunk_steps for v in reader.examples)),
+        summary={
+            "variables": catalogue.contents(),
+            "channels of x": listing(labels["x"]),
+            "grid": str(stored_grid),
+            "steps": timeline.describe().removeprefix("there are "),
+            "calendar": timeline.calendar or "none",
+            "gaps": listing(gaps, 5) + (f" ({left_out} samples left out)" if gaps else ""),
+        },
     )
 
 
-def _require_sane_size(channels: int, grid: Grid, archive: Archive) -> None:
+def _require_sane_size(channels: int, grid: HorizontalGrid, archive: WeatherArchive) -> None:
     size = 4 * channels * math.prod(grid.shape)
     if not 0 < size <= MOST_SAMPLE_BYTES:
         raise DataError(
@@ -249,15 +254,15 @@ def _require_sane_size(channels: int, grid: Grid, archive: Archive) -> None:
 
 
 def _augmentation(
-    grid: Grid,
+    grid: HorizontalGrid,
     area: Area,
     augment: bool,
     crop: Any,
     corner: Sequence[int] | None,
     roll: bool | int,
     noise: float,
-    archive: Archive,
-) -> Augmentation:
+    archive: WeatherArchive,
+) -> WeatherAugmentation:
     path, (height, width) = archive.inputs[0].path, area.shape
     if grid.is_flat and crop is not None:
         raise MismatchError("A grid of cells cannot be cropped. Choose a region instead.", path)
@@ -281,7 +286,7 @@ def _augmentation(
         )
     is_drawn = augment and corner is None and (rows, columns) != area.shape
     check_number("noise", noise, 0)
-    return Augmentation(
+    return WeatherAugmentation(
         shape=area.shape,
         crop=(rows, columns),
         roll=None if is_switch and roll and augment else shift,
@@ -291,7 +296,7 @@ def _augmentation(
 
 
 def _static_channels(
-    kind: str | None, orography: PathLike | None, grid: Grid, area: Area, path: str
+    kind: str | None, orography: PathLike | None, grid: HorizontalGrid, area: Area, path: str
 ) -> tuple[Array | None, list[str]]:
     """The channels on the stored grid, so that any area can be cut from them, and their labels."""
     parts: list[Array] = []

@@ -1,270 +1,119 @@
-"""Prepared weather data: each decoded step once. Windows, scores and draws are applied on top."""
+"""Prepared weather data: the same source, with tables of decoded steps in place of the files."""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from headrace.base.fingerprint import digest_arrays
 from headrace.base.kinds import stored_as
-from headrace.base.types import Array, Arrays, Fingerprint
-from headrace.core.field import Field
-from headrace.core.recipe import Recipe, Table
-from headrace.core.request import Context, Request, shared_context
-from headrace.core.source import Measured, Source
-from headrace.formats.arrays.zarr import open_zarr
+from headrace.base.types import Array, Fingerprint
+from headrace.core.recipe import Table
+from headrace.core.request import Context
+from headrace.formats.arrays.base import MemoryArray
 from headrace.formats.shards.table import StoredTable
 from headrace.grids.windows import Windows
-from headrace.io import paths
-from headrace.io.files import File
-from headrace.weather.formats.grid import Grid
-from headrace.weather.index.channels import full_label
-from headrace.weather.index.timeline import Timeline
+from headrace.weather.formats.grid import HorizontalGrid
+from headrace.weather.index.timeline import TimeAxis
 from headrace.weather.sample.area import Area
-from headrace.weather.sample.augmentation import Augmentation
-from headrace.weather.sample.fields import Stack
-from headrace.weather.sample.frames import Frames, Job, Target, write_decoded
-from headrace.weather.sample.packed import packed_scores, write_packed
-from headrace.weather.sample.raw_steps import RawSteps
+from headrace.weather.sample.augmentation import WeatherAugmentation
+from headrace.weather.sample.fields import ChannelStack
+from headrace.weather.sample.frames import Job, Target, write_decoded
 from headrace.weather.source import WeatherSource
 
 
-def recipe(source: WeatherSource) -> Recipe:
-    """One table for `x` and `y` if they have the same channels, or else one for each."""
-    timeline, windows, area = source._timeline, source._windows, source._area
-    is_packed = source._output.dtype == np.int16
-    steps, stacks = windows.steps(np.arange(len(source))), {}
-    for name, stack in source._stacks.items():
-        alike = [s for s in source._stacks.values() if _reads_the_same(s, stack)]
-        stored = np.unique(np.concatenate([steps[:, other.columns].ravel() for other in alike]))
-        decoded = _Decoded(alike[0], timeline.moments[stored], area, is_packed)
-        stacks[name] = {
-            "table": Table(decoded, decoded.inputs),
-            "steps": stored,
-            "columns": (stack.columns.start, stack.columns.stop),
-            "scores": stack.scores,
-            "nan": stack.nan,
-            "log_floor": stack.log_floor,
-            "static": None if stack.static is None else area.cut(stack.static),
-            "upward": None if stack.upward is None else area.cut(stack.upward),
-        }
-    return Recipe(
-        "weather.source",
-        stacks=stacks,
-        raw_channels=_raw_channels(source),
-        labels={"x": source.input_channels, "y": source.target_channels},
-        times=timeline.times,
-        ticks=timeline.ticks,
-        calendar=timeline.calendar,
-        offsets=timeline.ticks[steps[0]] - timeline.ticks[windows.anchors[0]],
-        anchors=windows.anchors,
-        left_out=source.left_out,
-        positions=(source.latitude, source.longitude),
-        is_flat=source._grid.is_flat,
-        augmentation=source._augmentation,
-        output=source._output,
-    )
+class TableSteps:
+    """`RawSteps` in a table that `FileSteps` was stored as.
 
-
-def _raw_channels(source: WeatherSource) -> dict[str, list[str]] | None:
-    """The labels of the channels that statistics cover, by stack; None unless stored raw."""
-    stacks = {name: stack for name, stack in source._stacks.items() if stack.log_floor is None}
-    if source._output.dtype == np.int16 or any(s.frames.fill_levels for s in stacks.values()):
-        return None
-    return {name: list(map(full_label, stack.frames.channels)) for name, stack in stacks.items()}
-
-
-def _reads_the_same(one: Stack, other: Stack) -> bool:
-    return (one.frames.channels, one.log_floor) == (other.frames.channels, other.log_floor)
-
-
-class _Decoded(Source):
-    """Some steps of a stack's channels over the whole area.
-
-    `values` is raw float32, or else packed int16 with its `scores`.
+    Args:
+        steps: int64 (rows,), rising: the step that each row of the table holds.
     """
 
-    def __init__(self, stack: Stack, moments: Array, area: Area, is_packed: bool) -> None:
-        self._stack = stack
-        self._moments = moments
-        self._area = area
-        channels, dtype = len(stack.frames.channels), np.int16 if is_packed else np.float32
-        self.spec = {"values": Field((channels, *area.shape), dtype, ("channel", "y", "x"))}
-        if is_packed:
-            self.spec = {**self.spec, "scores": Field((channels, 2), np.float64)}
+    def __init__(self, table: StoredTable, steps: Array, names: tuple[str, ...] | None) -> None:
+        self.channels = table.spec["values"].shape[0] or 0
+        self.names = names
+        self.fill_levels = False
+        self._table = table
+        self._steps = steps
 
-    def __len__(self) -> int:
-        return len(self._moments)
+    def jobs(self, step: int, target: Target) -> Iterator[Job]:
+        yield lambda: write_decoded(self._row("values", step, target.context), target)
 
-    def read(self, request: Request, out: Arrays) -> None:
-        stack, area, context = self._stack, self._area, request.context
-        for row, moment in enumerate(self._moments[request.indices].tolist()):
-            if "scores" in out:
-                out["scores"][row] = packed_scores(stack, [moment])
-            if "values" in out and "scores" in self.spec:
-                write_packed(stack, out["values"][row], [moment], area, context)
-            elif "values" in out:
-                stack.frames.read(moment, Target(out["values"][row], area, context))
+    def write_packed(self, step: int, target: Target) -> None:
+        values = self._row("values", step, target.context)
+        for stored, delivered in target.area.column_runs:
+            target.out[:, :, delivered] = values[:, target.area.row_span, stored]
 
-    def fingerprint(self) -> Fingerprint:
-        frames, area = self._stack.frames, self._area
-        places = [a for t in frames.tracks for a in (t.inputs, t.rows, np.array(t.moments is None))]
-        return {
-            "channels": str(frames.channels),
-            "selected": str(
-                [sorted(frames.example(c).axes.fixed.items()) for c in frames.channels]
-            ),
-            "places": digest_arrays([self._moments, np.array(area.rows), area.columns, *places]),
-            "fill_levels": frames.fill_levels,
-        }
+    def packed_mean_std(self, step: int, context: Context) -> Array:
+        return self._row("scores", step, context)
 
-    def describe(self, index: int) -> str:
-        return ", ".join(self._stack.frames.paths(self._moments[index]))
-
-    def inputs(self) -> Iterator[object]:
-        """Every file. An xarray data set can only be told from another by all its values."""
-        tracks = self._stack.frames.tracks
-        yield [track.moments for track in tracks]
-        yield self._stack.scores if "scores" in self.spec else None
-        for archive in dict.fromkeys(track.archive for track in tracks):
-            yield repr(archive._reading.channel_names).encode()
-            for item in archive.inputs:
-                if item.file is not None:
-                    yield item.file
-                elif item.dataset is None:
-                    yield from open_zarr(item.path).files
-                    yield from map(File, paths.walk(item.path))
-                else:
-                    for variable in item.variables(archive._reading):
-                        array = variable.array
-                        yield repr(variable.packing).encode()
-                        yield from (
-                            array.view(p, shared_context()) for p in array.parts(array.box())
-                        )
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _StoredFrames(Frames):
-    """Frames from a table. A moment is a step's number.
-
-    Attributes:
-        steps: The step that each row of the table holds, rising.
-    """
-
-    table: StoredTable
-    steps: Array
-
-    def jobs(self, moment: int, target: Target) -> Iterator[Job]:
-        yield functools.partial(self._write, moment, target)
-
-    def stored(self, name: str, moment: int, context: Context) -> Array:
-        """One field of a step. Use it at once."""
-        row = int(self.steps.searchsorted(moment))
-        return self.table.row(name, row, context)
-
-    def _write(self, moment: int, target: Target) -> None:
-        write_decoded(self.stored("values", moment, target.context), target)
-
-
-class _StoredTimeline(Timeline):
-    def __init__(self, times: Array, ticks: Array, calendar: str | None) -> None:
-        self.times, self.ticks, self.calendar = times, ticks, calendar
-        self.moments = np.arange(len(times))
-
-
-class _StoredSteps(RawSteps):
-    """The steps that were stored. Each channel comes from the first table that has it."""
-
-    def __init__(
-        self, groups: Sequence[tuple[Any, Sequence[str]]], timeline: Timeline, area: Area
-    ) -> None:
-        """`groups` pairs each `_StoredFrames` with the labels of its channels."""
-        places: dict[str, tuple[_StoredFrames, int]] = {}
-        for frames, labels in groups:
-            for channel, label in enumerate(labels):
-                places.setdefault(label, (frames, channel))
-        self._places = list(places.values())
-        self._lay_out(tuple(places), timeline, area)
-
-    def fingerprint(self) -> Fingerprint:
-        return {"tables": [frames.table.fingerprint() for frames, _ in self._places]}
-
-    def _read_step(self, step: int, out: Array, context: Context) -> None:
-        source = values = None
-        for plane, (frames, channel) in zip(out, self._places, strict=True):
-            if frames is not source:
-                source = frames
-                values = frames.stored("values", step, context) if step in frames.steps else None
+    def read_raw(self, step: int, channels: Sequence[int], out: Array, context: Context) -> None:
+        values = self._row("values", step, context) if step in self._steps else None
+        for plane, channel in zip(out, channels, strict=True):
             plane[...] = np.nan if values is None else values[channel]
+
+    def paths(self, step: int) -> list[str]:
+        return []
+
+    def origin(self) -> Fingerprint:
+        return self._table.fingerprint()
+
+    def selection(self) -> Fingerprint:
+        return self._table.fingerprint()
+
+    def table(self, steps: Array) -> Table:
+        raise ValueError("This source is prepared already. Prepare the one that it was made from.")
+
+    def _row(self, name: str, step: int, context: Context) -> Array:
+        return self._table.row(name, int(self._steps.searchsorted(step)), context)
 
 
 @stored_as("weather.source")
-class _StoredWeather(WeatherSource):
-    """The source over stored steps, whose grid is the area that was chosen."""
-
-    def __init__(
-        self,
-        *,
-        stacks: Mapping[str, Mapping[str, Any]],
-        times: Array,
-        ticks: Array,
-        calendar: str | None,
-        offsets: Array,
-        anchors: Array,
-        positions: Sequence[Array | None],
-        is_flat: bool,
-        augmentation: Augmentation,
-        raw_channels: Mapping[str, Sequence[str]] | None = None,
-        **unchanged: Any,
-    ) -> None:
-        self._raw_channels = raw_channels
-        self._positions = positions
-        is_anchor = np.isin(np.arange(len(ticks)), anchors)
-        super().__init__(
-            stacks={name: _stored_stack(**parts) for name, parts in stacks.items()},
-            timeline=_StoredTimeline(times, ticks, calendar),
-            windows=Windows(ticks, offsets.tolist(), anchors=is_anchor),
-            grid=Grid(augmentation.shape, is_flat=is_flat),
-            area=Area.whole(augmentation.shape),
-            augmentation=augmentation,
-            contents="",
-            **unchanged,
-        )
-
-    def describe(self, index: int) -> str:
-        return self._timeline.label(self._windows.anchors[index])
-
-    def _measured(self, indices: Array | None) -> Measured:
-        if self._raw_channels is None:
-            raise ValueError(
-                "This was prepared with its values packed or its levels filled. Compute statistics "
-                "from the original files, or name a field to measure it as it is delivered."
-            )
-        groups = [(self._stacks[name].frames, own) for name, own in self._raw_channels.items()]
-        return _StoredSteps(groups, self._timeline, self._area).measured()
-
-    def _position(self, way: int) -> Array | None:
-        return self._positions[way]
-
-    def _packed_scores(self, stack: Stack, moments: Sequence[int], context: Context) -> Array:
-        assert isinstance(stack.frames, _StoredFrames)
-        return np.concatenate([stack.frames.stored("scores", step, context) for step in moments])
-
-    def _write_packed(
-        self, stack: Stack, out: Array, moments: Sequence[int], area: Area, context: Context
-    ) -> None:
-        assert isinstance(stack.frames, _StoredFrames)
-        for frame, moment in zip(np.split(out, len(moments)), moments, strict=True):
-            values = stack.frames.stored("values", moment, context)
-            for stored, delivered in area.column_runs:
-                frame[:, :, delivered] = values[:, area.row_span, stored]
+def _source(
+    *,
+    stacks: Mapping[str, Mapping[str, Any]],
+    times: Array,
+    ticks: Array,
+    calendar: str | None,
+    offsets: Array,
+    anchors: Array,
+    positions: Sequence[Array | None],
+    is_flat: bool,
+    augmentation: WeatherAugmentation,
+    raw_channels: Mapping[str, tuple[str, ...]] | None = None,
+    **unchanged: Any,
+) -> WeatherSource:
+    """The source that `WeatherSource._recipe` describes. Its grid is the area that was chosen."""
+    names, is_anchor = raw_channels or {}, np.isin(np.arange(len(ticks)), anchors)
+    return WeatherSource(
+        stacks={name: _stack(names.get(name), **parts) for name, parts in stacks.items()},
+        time_axis=TimeAxis(times, ticks, calendar),
+        windows=Windows(ticks, offsets.tolist(), anchors=is_anchor),
+        grid=_grid(augmentation.shape, is_flat, *positions),
+        area=Area.whole(augmentation.shape),
+        augmentation=augmentation,
+        **unchanged,
+    )
 
 
-def _stored_stack(table: StoredTable, steps: Array, columns: Sequence[int], **rest: Any) -> Stack:
-    channels: Any = range(table.spec["values"].shape[0] or 0)
-    frames = _StoredFrames(channels, (), table=table, steps=steps)
-    return Stack(frames, slice(*columns), **rest)
+def _stack(
+    names: tuple[str, ...] | None,
+    table: StoredTable,
+    steps: Array,
+    columns: Sequence[int],
+    scores: Array | None,
+    **unchanged: Any,
+) -> ChannelStack:
+    return ChannelStack(TableSteps(table, steps, names), slice(*columns), scores, **unchanged)
+
+
+def _grid(
+    shape: tuple[int, int], is_flat: bool, latitude: Array | None, longitude: Array | None
+) -> HorizontalGrid:
+    if latitude is None or longitude is None:
+        return HorizontalGrid(shape, is_flat=is_flat)
+    if latitude.ndim == 1 and not is_flat:
+        return HorizontalGrid(shape, latitude, longitude, is_regular=True)
+    cells = MemoryArray.of(latitude, "", "latitude"), MemoryArray.of(longitude, "", "longitude")
+    return HorizontalGrid(shape, is_flat=is_flat, cells=cells)

@@ -16,26 +16,26 @@ from headrace.base.types import Array, Arrays, DType, Fingerprint
 from headrace.core.field import Field
 from headrace.core.order import Groups
 from headrace.core.recipe import Recipe
-from headrace.core.request import Context, Request
+from headrace.core.request import Request
 from headrace.core.source import Measured, Source
 from headrace.grids.windows import Windows
 from headrace.jit.intrinsics import STREAMING_BYTES
 from headrace.ops.cast import cast_into
 from headrace.ops.planes import channels_last
-from headrace.weather.formats.grid import Grid
+from headrace.weather.formats.grid import HorizontalGrid
 from headrace.weather.formats.times import to_date
-from headrace.weather.index.timeline import Timeline
+from headrace.weather.index.timeline import TimeAxis
 from headrace.weather.sample.area import Area
-from headrace.weather.sample.augmentation import Augmentation
-from headrace.weather.sample.fields import Stack
-from headrace.weather.sample.packed import packed_scores, write_packed
-from headrace.weather.sample.raw_steps import RawSteps
+from headrace.weather.sample.augmentation import WeatherAugmentation
+from headrace.weather.sample.fields import ChannelStack
+from headrace.weather.sample.frames import Target
+from headrace.weather.sample.measured import MeasuredSteps
 
 
 @stored_as("weather.Output")
 @dataclasses.dataclass(frozen=True)
-class Output:
-    """The form of `x` and `y`."""
+class SampleFormat:
+    """The dtype and the order of axes of `x` and `y`."""
 
     dtype: DType
     channels_last: bool
@@ -52,39 +52,43 @@ class Output:
 class WeatherSource(Source):
     """Samples `x`, `y` and `time`, as `open` describes them.
 
+    It adds time windows, random draws and normalising to the raw steps that its stacks read.
+
     Attributes:
         input_channels, target_channels: A label for each channel of `x` and of `y`.
-        calendar: Of `time`; None if that is a step number.
-        left_out: Samples that do not exist because a step that they need is missing.
+        calendar: The calendar of `time`, or None if that is a step number.
+        left_out: How many samples do not exist because a step that they need is missing.
     """
 
     def __init__(
         self,
         *,
-        stacks: Mapping[str, Stack],
+        stacks: Mapping[str, ChannelStack],
         labels: Mapping[str, Sequence[str]],
-        timeline: Timeline,
+        time_axis: TimeAxis,
         windows: Windows,
         left_out: int,
-        grid: Grid,
+        grid: HorizontalGrid,
         area: Area,
-        augmentation: Augmentation,
-        output: Output,
-        contents: str,
+        augmentation: WeatherAugmentation,
+        output: SampleFormat,
+        groups: Groups | None = None,
+        summary: Mapping[str, str] | None = None,
     ) -> None:
         self.input_channels = tuple(labels["x"])
         self.target_channels = tuple(labels.get("y", ()))
-        self.calendar = timeline.calendar
+        self.calendar = time_axis.calendar
         self.left_out = left_out
-        self._channel_names = {name: tuple(own) for name, own in labels.items()}
+        self._channel_names = {name: stacks[name].names(labels[name]) for name in stacks}
         self._stacks = dict(stacks)
-        self._timeline = timeline
+        self._time_axis = time_axis
         self._windows = windows
         self._grid = grid
         self._area = area
         self._augmentation = augmentation
         self._output = output
-        self._contents = contents
+        self._groups = groups
+        self._summary = dict(summary or {})
         self._fixed_area = area.cropped(
             augmentation.crop, augmentation.corner or (0, 0), augmentation.roll or 0
         )
@@ -92,10 +96,8 @@ class WeatherSource(Source):
         for name, stack in stacks.items():
             spec[name] = output.field(stack.channels, augmentation.crop, grid.is_flat)
             if output.dtype == np.int16:
-                scores = output.field(stack.channels, (1, 1), grid.is_flat).replace(
-                    dtype=np.float32
-                )
-                spec[f"{name}_mean"] = spec[f"{name}_std"] = scores
+                figures = output.field(stack.channels, (1, 1), grid.is_flat)
+                spec[f"{name}_mean"] = spec[f"{name}_std"] = figures.replace(dtype=np.float32)
         spec["time"] = Field((), np.int64)
 
     def __len__(self) -> int:
@@ -118,32 +120,29 @@ class WeatherSource(Source):
         return to_date(np.asarray(time), self.calendar)
 
     def read(self, request: Request, out: Arrays) -> None:
-        steps = self._windows.steps(request.indices)
+        steps = self._windows.steps(request.indices).tolist()
         if "time" in out:
-            out["time"][:] = self._timeline.times[self._windows.anchors[request.indices]]
-        areas = self._areas(request)
-        for row, area in enumerate(areas):
+            out["time"][:] = self._time_axis.times[self._windows.anchors[request.indices]]
+        for row, area in enumerate(self._areas(request)):
             for name, stack in self._stacks.items():
-                own = steps[row, stack.columns]
+                own = steps[row][stack.frames]
                 if name in out:
                     sample = request.rows(slice(row, row + 1))
                     self._write(name, out[name][row], own, area, sample, len(request))
                 for column, field in enumerate((f"{name}_mean", f"{name}_std")):
                     if field in out:
-                        moments = self._timeline.moments[own].tolist()
-                        scores = self._packed_scores(stack, moments, request.context)
-                        out[field][row].flat = scores[:, column]
+                        figures = [stack.raw.packed_mean_std(step, request.context) for step in own]
+                        out[field][row].flat = np.concatenate(figures)[:, column]
 
     def fingerprint(self) -> Fingerprint:
-        archives = {
-            id(t.archive): t.archive for s in self._stacks.values() for t in s.frames.tracks
-        }
-        area, windows = self._area, self._windows
+        area, windows, time_axis = self._area, self._windows, self._time_axis
         ends = windows.steps(np.array([0, len(self) - 1]))
+        # Only precipitation has files of its own.
+        origins = [s for name, s in self._stacks.items() if name == "x" or s.log_floor is not None]
         return {
-            "inputs": [archive.fingerprint() for archive in archives.values()],
-            "times": [self._timeline.label(ends[0, 0]), self._timeline.label(ends[1, -1])],
-            "windows": digest_arrays([self._timeline.times[windows.anchors], ends]),
+            "inputs": [stack.raw.origin() for stack in origins],
+            "times": [time_axis.label(ends[0, 0]), time_axis.label(ends[1, -1])],
+            "windows": digest_arrays([time_axis.times[windows.anchors], ends]),
             "area": digest_arrays([np.array(area.rows), area.columns]),
             "augmentation": plain(options_of(self._augmentation)),
             "x": self._stack_fingerprint("x", self.input_channels),
@@ -155,46 +154,61 @@ class WeatherSource(Source):
         paths = [
             path
             for stack in self._stacks.values()
-            for step in steps[stack.columns]
-            for path in stack.frames.paths(self._timeline.moments[step])
+            for step in steps[stack.frames]
+            for path in stack.raw.paths(step)
         ]
+        time = self._time_axis.label(self._windows.anchors[index])
         names = listing(dict.fromkeys(map(os.path.basename, paths)), 3)
-        return f"{self._timeline.label(self._windows.anchors[index])} in {names}"
+        return f"{time} in {names}" if paths else time
 
-    def groups(self) -> Groups:
-        frames = self._stacks["x"].frames
-        variables = [frames.example(channel) for channel in frames.channels]
-        step_bytes = sum(v.array.dtype.itemsize for v in variables) * np.prod(self._grid.shape)
-        return self._windows.groups(int(step_bytes), max(v.chunk_steps for v in variables))
+    def groups(self) -> Groups | None:
+        return self._groups
 
     def summary(self) -> dict[str, str]:
-        gaps = self._timeline.gaps()
-        return {
-            "variables": self._contents,
-            "channels of x": listing(self.input_channels),
-            "grid": str(self._grid),
-            "steps": self._timeline.describe().removeprefix("there are "),
-            "calendar": self.calendar or "none",
-            "gaps": listing(gaps, 5) + (f" ({self.left_out} samples left out)" if gaps else ""),
-        }
+        return dict(self._summary)
 
     def _measured(self, indices: Array | None) -> Measured:
-        plain_stacks = [stack for stack in self._stacks.values() if stack.log_floor is None]
-        steps = RawSteps([stack.frames for stack in plain_stacks], self._timeline, self._area)
-        return steps.measured()
+        everything = np.arange(len(self._time_axis.times))
+        steps = everything if indices is None else np.unique(self._windows.steps(indices))
+        raws = [stack.raw for stack in self._stacks.values() if stack.log_floor is None]
+        source = MeasuredSteps(raws, steps, self._time_axis, self._area.shape)
+        return Measured(source, "frame", source.names, "change", per_cell=True)
 
     def _recipe(self) -> Recipe:
-        from headrace.weather.prepared import recipe  # It builds on this module.
-
-        return recipe(self)
-
-    def _packed_scores(self, stack: Stack, moments: Sequence[int], context: Context) -> Array:
-        return packed_scores(stack, moments)
-
-    def _write_packed(
-        self, stack: Stack, out: Array, moments: Sequence[int], area: Area, context: Context
-    ) -> None:
-        write_packed(stack, out, moments, area, context)
+        """`prepared.py` reads this. Stacks with the same raw steps share one table."""
+        windows, area, (times, ticks, calendar) = self._windows, self._area, self._time_axis
+        steps, stacks = windows.steps(np.arange(len(self))), {}
+        for name, stack in self._stacks.items():
+            used = [steps[:, s.frames].ravel() for s in self._stacks.values() if s.raw is stack.raw]
+            stored = np.unique(np.concatenate(used))
+            stacks[name] = {
+                "table": stack.raw.table(stored),
+                "steps": stored,
+                "columns": (stack.frames.start, stack.frames.stop),
+                "scores": stack.mean_std,
+                "nan": stack.nan,
+                "log_floor": stack.log_floor,
+                "static": None if stack.static is None else area.cut(stack.static),
+                "upward": None if stack.upward is None else area.cut(stack.upward),
+            }
+        names = {name: s.raw.names for name, s in self._stacks.items() if s.log_floor is None}
+        is_raw = self._output.dtype != np.int16 and not self._stacks["x"].raw.fill_levels
+        return Recipe(
+            "weather.source",
+            stacks=stacks,
+            raw_channels=names if is_raw else None,
+            labels={"x": self.input_channels, "y": self.target_channels},
+            times=times,
+            ticks=ticks,
+            calendar=calendar,
+            offsets=ticks[steps[0]] - ticks[windows.anchors[0]],
+            anchors=windows.anchors,
+            left_out=self.left_out,
+            positions=(self.latitude, self.longitude),
+            is_flat=self._grid.is_flat,
+            augmentation=self._augmentation,
+            output=self._output,
+        )
 
     def _areas(self, request: Request) -> list[Area]:
         augmentation = self._augmentation
@@ -206,27 +220,22 @@ class WeatherSource(Source):
         return [self._area.cropped(augmentation.crop, corner, roll) for corner, roll in pairs]
 
     def _write(
-        self, name: str, out: Array, steps: Array, area: Area, sample: Request, together: int
+        self, name: str, out: Array, steps: list[int], area: Area, sample: Request, together: int
     ) -> None:
         """Fill one sample's `x` or `y`, in place where no later step has to go over it again.
 
         `together` is how many samples are written before any is used.
         """
-        stack, context, timeline = self._stacks[name], sample.context, self._timeline
+        stack, context = self._stacks[name], sample.context
         shape = (stack.channels, *area.shape)
-        moments = timeline.moments[steps].tolist()
         is_noisy = name == "x" and self._augmentation.noise > 0
         is_reworked = is_noisy or stack.log_floor is not None
         dtype = np.dtype(np.float32) if is_reworked else out.dtype
         is_in_place = dtype == out.dtype and not self._output.channels_last
         canvas = out.reshape(shape) if is_in_place else context.scratch(shape, dtype)
-        if out.dtype == np.int16:
-            self._write_packed(stack, canvas, moments, area, context)
-        else:
-            dates = [(time, self.calendar or "") for time in timeline.times[steps].tolist()]
-            unused_bytes = out.nbytes * (together if is_in_place else 1)
-            stream = not is_reworked and unused_bytes >= STREAMING_BYTES
-            stack.write(canvas, moments, dates, area, context, stream)
+        unused_bytes = out.nbytes * (together if is_in_place else 1)
+        stream = not is_reworked and unused_bytes >= STREAMING_BYTES
+        stack.write(steps, self._time_axis, Target(canvas, area, context, stream=stream))
         if is_noisy:
             with context.stage("noise"):
                 self._augmentation.add_noise(canvas, sample.keys)
@@ -240,16 +249,13 @@ class WeatherSource(Source):
 
     def _stack_fingerprint(self, name: str, labels: Sequence[str]) -> Fingerprint:
         stack = self._stacks[name]
-        frames = stack.frames
-        chosen = [sorted(frames.example(channel).axes.fixed.items()) for channel in frames.channels]
         return {
             "field": str(self.spec[name]),
             "channels": " ".join(labels),
-            "selected": digest_arrays([np.array(str(chosen))]),
-            "stored": digest_arrays(a for t in frames.tracks for a in (t.inputs, t.rows)),
-            "stats": None if stack.scores is None else digest_arrays([stack.scores]),
+            **stack.raw.selection(),
+            "stats": None if stack.mean_std is None else digest_arrays([stack.mean_std]),
             "static": None if stack.static is None else digest_arrays([stack.static]),
-            "fill_levels": frames.fill_levels,
+            "fill_levels": stack.raw.fill_levels,
             "fill_nan": plain(stack.nan),
             "precipitation_eps": stack.log_floor,
         }

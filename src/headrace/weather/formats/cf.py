@@ -10,9 +10,15 @@ import numpy as np
 
 from headrace.base.types import Array
 from headrace.formats.arrays.base import Container, StoredArray
-from headrace.weather.formats.grid import Grid
+from headrace.weather.formats.grid import HorizontalGrid
 from headrace.weather.formats.times import decode_times, is_time
-from headrace.weather.formats.variable import Axes, Channel, Variable, chosen_index, packing_of
+from headrace.weather.formats.variable import (
+    Axes,
+    Channel,
+    WeatherVariable,
+    chosen_index,
+    packing_of,
+)
 
 MOST_COORDINATES = 1 << 26
 
@@ -30,9 +36,9 @@ _HORIZONTAL = (
 )
 
 
-def cf_variables(container: Container, select: Mapping[str, Any]) -> list[Variable]:
+def cf_variables(container: Container, select: Mapping[str, Any]) -> list[WeatherVariable]:
     """The arrays that hold fields on a grid, in stored order."""
-    return _Reader(container, select).variables()
+    return _CfParser(container, select).variables()
 
 
 def coordinate_values(array: StoredArray) -> Array:
@@ -42,14 +48,14 @@ def coordinate_values(array: StoredArray) -> Array:
     return array.read()
 
 
-class _Reader:
+class _CfParser:
     """Works out one file's variables, decoding each coordinate once."""
 
     def __init__(self, container: Container, select: Mapping[str, Any]) -> None:
         self._arrays = container.arrays
         self._select = select
         self._times: dict[str, tuple[Array, str]] = {}
-        self._grids: dict[tuple[Any, ...], Grid] = {}
+        self._grids: dict[tuple[Any, ...], HorizontalGrid] = {}
         self._latitudes = [a for a in self._arrays.values() if _is_geographic(a, 0)]
         self._longitudes = [a for a in self._arrays.values() if _is_geographic(a, 1)]
         described = [container.attrs.get("", {}), *(a.attrs for a in self._arrays.values())]
@@ -60,7 +66,7 @@ class _Reader:
             for name in str(attrs.get(role, "")).split()
         }
 
-    def variables(self) -> list[Variable]:
+    def variables(self) -> list[WeatherVariable]:
         found = []
         for name, array in self._arrays.items():
             is_field = array.dtype.kind in "biuf" and array.shape and all(array.dims)
@@ -71,7 +77,7 @@ class _Reader:
                     found.append(self._variable(array, *horizontal))
         return found
 
-    def _variable(self, array: StoredArray, row: int | None, column: int) -> Variable:
+    def _variable(self, array: StoredArray, row: int | None, column: int) -> WeatherVariable:
         clock, time = self._clock(array)
         channel = problem = preliminary = None
         channels, unit = self._single_level(array)
@@ -100,7 +106,7 @@ class _Reader:
             axes = [array.dims.index(dim) for dim in clock.dims if dim in array.dims]
             picked = tuple(slice(None) if axis == time else fixed.get(axis, 0) for axis in axes)
             times = np.ravel(seconds[picked])
-        return Variable(
+        return WeatherVariable(
             array,
             Axes(column, row, time, channel, fixed, second),
             channels,
@@ -177,7 +183,7 @@ class _Reader:
                     return latitude, longitude
         return None
 
-    def _grid(self, array: StoredArray, row: int | None, column: int) -> Grid:
+    def _grid(self, array: StoredArray, row: int | None, column: int) -> HorizontalGrid:
         dims = [array.dims[axis] for axis in (row, column) if axis is not None]
         shape = (1 if row is None else array.shape[row], array.shape[column])
         mapping = self._arrays.get(str(array.attrs.get("grid_mapping")))
@@ -188,7 +194,7 @@ class _Reader:
         if cells is not None and set(cells[0].dims) != set(dims):
             cells = None
         if row is None:
-            grid = Grid(shape, is_flat=True, cells=cells)
+            grid = HorizontalGrid(shape, is_flat=True, cells=cells)
         else:
             axes = [self._coordinate(dim, size) for dim, size in zip(dims, shape, strict=True)]
             rows, columns = (
@@ -197,7 +203,7 @@ class _Reader:
                 else coordinate_values(a).astype("f8")
                 for a in axes
             )
-            grid = Grid(
+            grid = HorizontalGrid(
                 shape,
                 rows,
                 columns,
@@ -274,7 +280,7 @@ def _pole(mapping: StoredArray | None) -> tuple[float, float] | None:
     if "grid_north_pole_latitude" not in attrs or "grid_north_pole_longitude" not in attrs:
         return None
     if np.any(attrs.get("north_pole_grid_longitude", 0)):
-        return None  # A further turn about the new pole, which `Grid` does not model.
+        return None  # A further turn about the new pole, which `HorizontalGrid` does not model.
     latitude, longitude = (
         float(np.ravel(attrs[f"grid_north_pole_{name}"])[0]) for name in ("latitude", "longitude")
     )

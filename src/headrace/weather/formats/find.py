@@ -19,7 +19,7 @@ from headrace.weather.formats import single_array
 from headrace.weather.formats.cf import cf_variables
 from headrace.weather.formats.from_xarray import is_xarray, xarray_container, xarray_name
 from headrace.weather.formats.grib import grib_variables, is_grib
-from headrace.weather.formats.variable import Variable
+from headrace.weather.formats.variable import WeatherVariable
 
 SUFFIXES = (
     *(".h5", ".hdf5", ".hdf", ".nc", ".nc3", ".nc4", ".cdf", ".netcdf"),
@@ -29,7 +29,7 @@ _FOURCASTNET_TEST_FOLDER = "out_of_sample"
 
 
 @dataclasses.dataclass(frozen=True)
-class Reading:
+class ParseOptions:
     """The options that decide how any file is understood."""
 
     select: Mapping[str, Any] = dataclasses.field(default_factory=dict)
@@ -45,7 +45,7 @@ class Input:
     file: File | None = None
     dataset: Any = None
 
-    def variables(self, reading: Reading) -> list[Variable]:
+    def variables(self, reading: ParseOptions) -> list[WeatherVariable]:
         """Parse its header."""
         if self.dataset is not None:
             return _interpret(xarray_container(self.dataset), reading)
@@ -104,7 +104,7 @@ def refuse_mixed_splits(given: Any) -> None:
             )
 
 
-def _interpret(container: Container, reading: Reading) -> list[Variable]:
+def _interpret(container: Container, reading: ParseOptions) -> list[WeatherVariable]:
     try:
         if single_array.is_anemoi(container):
             return [single_array.anemoi_variable(container, reading.select)]

@@ -25,8 +25,8 @@ from headrace.io.files import File
 from headrace.ops.convert import FLOAT32
 from headrace.weather.formats.cf import MOST_COORDINATES
 from headrace.weather.formats.grib_sections import check_messages
-from headrace.weather.formats.grid import Grid
-from headrace.weather.formats.variable import Axes, Channel, Variable, chosen_index
+from headrace.weather.formats.grid import HorizontalGrid
+from headrace.weather.formats.variable import Axes, Channel, WeatherVariable, chosen_index
 
 _SIGNATURE_WITHIN_BYTES = 1024  # A bulletin's heading may come first.
 _HECTOPASCALS = {"isobaricInhPa": 1.0, "isobaricInPa": 0.01}
@@ -38,7 +38,7 @@ _MISSING = float(np.finfo(np.float32).max)
 _eccodes_lock = ForkSafeLock()
 
 
-class _Scan(NamedTuple):
+class _ScanOrder(NamedTuple):
     """How a message's values lie on its grid."""
 
     shape: tuple[int, int]
@@ -75,7 +75,7 @@ class _Messages(ChunkedArray):
 
     file: File
     places: list[_Place]
-    scan: _Scan
+    scan: _ScanOrder
 
     def load(self, position: tuple[int, ...], context: Context) -> Array:
         start, stop, field = self.places[position[0]]
@@ -94,13 +94,13 @@ def is_grib(file: File) -> bool:
     return start >= 0 and head[start + 7 : start + 8] in (b"\x01", b"\x02")
 
 
-def grib_variables(file: File, select: Mapping[str, Any]) -> list[Variable]:
+def grib_variables(file: File, select: Mapping[str, Any]) -> list[WeatherVariable]:
     """One variable for each quantity and level, dated by valid time.
 
     Pressure levels are listed from the ground up and others by rising number, as cfgrib does.
     """
     found: dict[_Series, dict[int, list[tuple[int, Any]]]] = {}
-    grids: dict[str, tuple[Grid, _Scan]] = {}
+    grids: dict[str, tuple[HorizontalGrid, _ScanOrder]] = {}
     starts = set()
     with _stream(file, 0, file.size) as (stream, _):
         with File(stream.path).open() as local:
@@ -140,7 +140,7 @@ def grib_variables(file: File, select: Mapping[str, Any]) -> list[Variable]:
         )
         has_level = series.level_type not in ("surface", "meanSea", "entireAtmosphere")
         variables.append(
-            Variable(
+            WeatherVariable(
                 array,
                 Axes(column=2, row=1, time=0),
                 (Channel(name, series.level if has_level else None),),
@@ -193,7 +193,7 @@ def _valid_time(message: Any) -> int:
     return int(datetime.datetime.strptime(text, "%Y%m%d%H%M%z").timestamp())
 
 
-def _grid(message: Any, file: File) -> tuple[Grid, _Scan]:
+def _grid(message: Any, file: File) -> tuple[HorizontalGrid, _ScanOrder]:
     count, kind = message["numberOfPoints"], message["gridType"]
     if count > MOST_COORDINATES or kind == "sh":
         raise DataError(
@@ -207,18 +207,20 @@ def _grid(message: Any, file: File) -> tuple[Grid, _Scan]:
     )
     is_flat = shape[0] * shape[1] != count
     flags = (message.get(key) for key in ("jPointsAreConsecutive", "alternativeRowScanning"))
-    scan = _Scan((1, count), False, False) if is_flat else _Scan(shape, *map(bool, flags))
+    scan = _ScanOrder((1, count), False, False) if is_flat else _ScanOrder(shape, *map(bool, flags))
     if kind == "unstructured_grid":
-        return Grid(scan.shape, is_flat=True), scan
+        return HorizontalGrid(scan.shape, is_flat=True), scan
     # ecCodes lists the positions as if no row ran backwards.
     forwards = scan._replace(alternating=False)
     latitude, longitude = (
         forwards.arrange(np.array(message[key], ndmin=1)) for key in ("latitudes", "longitudes")
     )
     if kind in ("regular_ll", "regular_gg"):
-        return Grid(shape, latitude[:, 0].copy(), longitude[0].copy(), is_regular=True), scan
+        return HorizontalGrid(
+            shape, latitude[:, 0].copy(), longitude[0].copy(), is_regular=True
+        ), scan
     latitudes, longitudes = (
         MemoryArray.of(values[0] if is_flat else values, file.path, "position")
         for values in (latitude, longitude)
     )
-    return Grid(scan.shape, is_flat=is_flat, cells=(latitudes, longitudes)), scan
+    return HorizontalGrid(scan.shape, is_flat=is_flat, cells=(latitudes, longitudes)), scan

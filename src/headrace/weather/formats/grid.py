@@ -15,7 +15,7 @@ _LANDMARK_CELLS = 1024
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Grid:
+class HorizontalGrid:
     """Rows and columns, or one row of cells.
 
     Attributes:
@@ -46,7 +46,7 @@ class Grid:
                 text += f", {name} {values[0]:g} to {values[-1]:g}"
         return text
 
-    def matches(self, other: Grid) -> bool:
+    def matches(self, other: HorizontalGrid) -> bool:
         """Whether the two have the same cells in the same order, as far as both tell."""
         if (self.shape, self.is_flat) != (other.shape, other.is_flat):
             return False

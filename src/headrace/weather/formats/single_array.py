@@ -10,9 +10,15 @@ import numpy as np
 from headrace.base.types import Array
 from headrace.formats.arrays.base import Container, StoredArray
 from headrace.weather.formats.cf import coordinate_values
-from headrace.weather.formats.grid import Grid
+from headrace.weather.formats.grid import HorizontalGrid
 from headrace.weather.formats.times import decode_times, is_time
-from headrace.weather.formats.variable import Axes, Channel, Variable, chosen_index, packing_of
+from headrace.weather.formats.variable import (
+    Axes,
+    Channel,
+    WeatherVariable,
+    chosen_index,
+    packing_of,
+)
 
 FOURCASTNET_ARRAY = "fields"
 FOURCASTNET_CHANNELS = (
@@ -30,7 +36,7 @@ def is_anemoi(container: Container) -> bool:
     return {"data", "dates"} <= arrays.keys() and len(arrays["data"].shape) == 4
 
 
-def anemoi_variable(container: Container, select: Mapping[str, Any]) -> Variable:
+def anemoi_variable(container: Container, select: Mapping[str, Any]) -> WeatherVariable:
     """The array (date, variable, member, cell)."""
     arrays, attrs = container.arrays, container.attrs.get("", {})
     array = arrays["data"]
@@ -42,11 +48,11 @@ def anemoi_variable(container: Container, select: Mapping[str, Any]) -> Variable
     member = chosen_index("member", list(range(min(array.shape[2], MOST_CHANNELS))), select)
     cells = [_beside(container, name, array.shape[3]) for name in ("latitudes", "longitudes")]
     positions = None if cells[0] is None or cells[1] is None else (cells[0], cells[1])
-    return Variable(
+    return WeatherVariable(
         array,
         Axes(column=3, time=0, channel=1, fixed={2: member if isinstance(member, int) else 0}),
         _channels(array, names),
-        Grid((1, array.shape[3]), is_flat=True, cells=positions),
+        HorizontalGrid((1, array.shape[3]), is_flat=True, cells=positions),
         packing_of(array),
         times,
         calendar,
@@ -65,7 +71,7 @@ def is_positional(array: StoredArray) -> bool:
 
 def positional_variable(
     container: Container, array: StoredArray, channel_names: Sequence[str] | None
-) -> Variable:
+) -> WeatherVariable:
     """An array (time, channel, row, column), (time, row, column) or (row, column)."""
     rank = len(array.shape)
     axes = Axes(rank - 1, rank - 2, 0 if rank > 2 else None, 1 if rank == 4 else None)
@@ -74,7 +80,9 @@ def positional_variable(
     clock = next((c for c in clocks if c is not None and rank > 2 and is_time(c)), None)
     times, calendar = (None, None) if clock is None else _times(array, clock)
     grid = _grid(container, array)
-    return Variable(array, axes, channels, grid, packing_of(array), times, calendar, (), rank == 4)
+    return WeatherVariable(
+        array, axes, channels, grid, packing_of(array), times, calendar, (), rank == 4
+    )
 
 
 def _stacked(
@@ -104,18 +112,20 @@ def _times(array: StoredArray, clock: StoredArray) -> tuple[Array, str]:
     return decode_times(clock, coordinate_values(clock))
 
 
-def _grid(container: Container, array: StoredArray) -> Grid:
+def _grid(container: Container, array: StoredArray) -> HorizontalGrid:
     height, width = array.shape[-2:]
     for names in (("lat", "lon"), ("latitude", "longitude")):
         rows, columns = _beside(container, names[0], height), _beside(container, names[1], width)
         if rows is not None and columns is not None:
             latitude, longitude = (coordinate_values(a).astype(np.float64) for a in (rows, columns))
-            return Grid((height, width), latitude, longitude, is_regular=True)
+            return HorizontalGrid((height, width), latitude, longitude, is_regular=True)
     if array.name == FOURCASTNET_ARRAY and width == 2 * (height - 1) <= MOST_CHANNELS:
         # The layout stores no coordinates, but fixes them: pole to pole, and east from 0.
         longitude = np.linspace(0, 360, width, endpoint=False)
-        return Grid((height, width), np.linspace(90, -90, height), longitude, is_regular=True)
-    return Grid((height, width))
+        return HorizontalGrid(
+            (height, width), np.linspace(90, -90, height), longitude, is_regular=True
+        )
+    return HorizontalGrid((height, width))
 
 
 def _beside(container: Container, name: str, size: int) -> StoredArray | None:

@@ -13,7 +13,7 @@ from headrace.base.errors import listing
 from headrace.base.types import Array
 from headrace.formats.arrays.base import Box, StoredArray, box_shape
 from headrace.ops.convert import Packing
-from headrace.weather.formats.grid import Grid
+from headrace.weather.formats.grid import HorizontalGrid
 
 MEMBER_AXES = ("member", "number", "ensemble", "realization")
 
@@ -44,7 +44,7 @@ class Axes:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Variable:
+class WeatherVariable:
     """An array and its meaning.
 
     Attributes:
@@ -59,7 +59,7 @@ class Variable:
     array: StoredArray
     axes: Axes
     channels: tuple[Channel, ...]
-    grid: Grid
+    grid: HorizontalGrid
     packing: Packing
     times: Array | None = None
     calendar: str | None = None

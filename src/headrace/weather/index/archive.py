@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,13 @@ from headrace.base.fingerprint import digest_arrays, spread
 from headrace.base.progress import progress_bar
 from headrace.base.types import Array, Fingerprint
 from headrace.core.cache import Cache
-from headrace.io.files import fingerprint_files
-from headrace.weather.formats.find import Input, Reading
-from headrace.weather.formats.grid import Grid
-from headrace.weather.formats.variable import Channel, Variable
+from headrace.core.request import shared_context
+from headrace.formats.arrays.zarr import open_zarr
+from headrace.io import paths
+from headrace.io.files import File, fingerprint_files
+from headrace.weather.formats.find import Input, ParseOptions
+from headrace.weather.formats.grid import HorizontalGrid
+from headrace.weather.formats.variable import Channel, WeatherVariable
 
 # Parsed headers kept at once. An archive of more files parses them again as they are needed.
 _HEADER_CACHE_BYTES = 1 << 27
@@ -37,19 +40,19 @@ class Holding:
 
     input: int
     channels: tuple[Channel, ...]
-    grid: Grid
+    grid: HorizontalGrid
     steps: int | None
     times: Array | None
     calendar: str | None
     absent: tuple[int, ...]
 
 
-class _Header:
+class _ParsedInput:
     """Where each channel lies in one input: its variable, and its index along the channel axis."""
 
-    def __init__(self, variables: list[Variable]) -> None:
+    def __init__(self, variables: list[WeatherVariable]) -> None:
         self.variables = variables
-        self.places: dict[Channel, tuple[Variable, int]] = {}
+        self.places: dict[Channel, tuple[WeatherVariable, int]] = {}
         for variable in variables:
             for index, channel in enumerate(variable.channels):
                 if self.places.setdefault(channel, (variable, index)) != (variable, index):
@@ -61,7 +64,7 @@ class _Header:
         self.nbytes = sum(_BYTES_A_VARIABLE + _BYTES_A_CHUNK * _chunks(v) for v in variables)
 
 
-class Archive:
+class WeatherArchive:
     """The headers of all inputs, read once.
 
     Attributes:
@@ -69,14 +72,14 @@ class Archive:
         examples: For each channel, the first variable that holds it.
     """
 
-    def __init__(self, inputs: Sequence[Input], reading: Reading) -> None:
+    def __init__(self, inputs: Sequence[Input], reading: ParseOptions) -> None:
         self.inputs = list(inputs)
         self.holdings: list[Holding] = []
-        self.examples: dict[Channel, Variable] = {}
+        self.examples: dict[Channel, WeatherVariable] = {}
         self._reading = reading
         self._headers = Cache(_HEADER_CACHE_BYTES)
         self._problems: dict[Channel, DataError] = {}
-        self._grids: list[Grid] = []
+        self._grids: list[HorizontalGrid] = []
         self._channel_sets: dict[tuple[Channel, ...], tuple[Channel, ...]] = {}
         show = len(inputs) >= _FILES_WORTH_A_BAR
         with progress_bar("Reading headers", len(inputs), show=show) as advance:
@@ -87,11 +90,11 @@ class Archive:
         if not self.channels:
             raise DataError("There is no array of numbers on a grid in it.", inputs[0].path)
 
-    def place(self, input: int, channel: Channel) -> tuple[Variable, int]:
+    def place(self, input: int, channel: Channel) -> tuple[WeatherVariable, int]:
         """The variable that holds a channel in one input, and the channel's index in it."""
         return self._header(input).places[channel]
 
-    def common_grid(self, channels: Iterable[Channel]) -> Grid:
+    def common_grid(self, channels: Iterable[Channel]) -> HorizontalGrid:
         """The grid that `channels` share in every input. Raises if one cannot be read."""
         wanted = set(channels)
         for channel in wanted & self._problems.keys():
@@ -116,16 +119,31 @@ class Archive:
         sampled = [self._some_values(others[position]) for position in spread(len(others), 4)]
         return {"files": fingerprint_files(files), "stores": sampled}
 
+    def contents(self) -> Iterator[object]:
+        """All that the values depend on: every file, or all the values of an xarray data set."""
+        yield repr(self._reading.channel_names).encode()
+        for item in self.inputs:
+            if item.file is not None:
+                yield item.file
+            elif item.dataset is None:
+                yield from open_zarr(item.path).files
+                yield from map(File, paths.walk(item.path))
+            else:
+                for variable in item.variables(self._reading):
+                    array = variable.array
+                    yield repr(variable.packing).encode()
+                    yield from (array.view(p, shared_context()) for p in array.parts(array.box()))
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_headers": Cache(_HEADER_CACHE_BYTES)}
 
-    def _header(self, input: int) -> _Header:
+    def _header(self, input: int) -> _ParsedInput:
         return self._headers.get(
-            input, lambda: _Header(self.inputs[input].variables(self._reading))
+            input, lambda: _ParsedInput(self.inputs[input].variables(self._reading))
         )
 
     def _add(self, input: int) -> None:
-        alike: dict[Any, list[Variable]] = {}
+        alike: dict[Any, list[WeatherVariable]] = {}
         for variable in self._header(input).variables:
             times = None if variable.times is None else variable.times.tobytes()
             key = (variable.grid, times, variable.steps, variable.is_constant, variable.absent)
@@ -149,7 +167,7 @@ class Archive:
                 )
             )
 
-    def _shared_grid(self, grid: Grid) -> Grid:
+    def _shared_grid(self, grid: HorizontalGrid) -> HorizontalGrid:
         """One object for equal grids, so that coordinates are not kept for every file."""
         for known in self._grids:
             is_alike = (known.rows is None, known.cells is None) == (
@@ -175,6 +193,6 @@ class Archive:
         return "empty"
 
 
-def _chunks(variable: Variable) -> int:
+def _chunks(variable: WeatherVariable) -> int:
     array = variable.array
     return math.prod(array.shape) // math.prod(array.chunk_shape) if array.chunk_shape else 0

@@ -16,7 +16,7 @@ from headrace.weather.formats.single_array import (
     FOURCASTNET_TRAINED,
 )
 from headrace.weather.formats.variable import Channel
-from headrace.weather.index.archive import Archive
+from headrace.weather.index.archive import WeatherArchive
 
 COSMO_VARIABLES = (
     *("U_10M", "V_10M", "PMSL", "PS", "T_2M", "FI"),
@@ -27,7 +27,7 @@ COSMO_VARIABLES = (
 class Catalogue:
     """An archive's channels by name."""
 
-    def __init__(self, archive: Archive) -> None:
+    def __init__(self, archive: WeatherArchive) -> None:
         self._archive = archive
         self._by_name: dict[str, list[Channel]] = collections.defaultdict(list)
         for channel in archive.channels:

@@ -7,7 +7,7 @@ import functools
 import numbers
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,14 +35,30 @@ class Timing:
     step_hours: float = 6
 
 
+class TimeAxis(NamedTuple):
+    """When each step is.
+
+    Attributes:
+        times: int64 (steps,), in seconds, or step numbers if `calendar` is None.
+        ticks: int64 (steps,), as `Windows` takes them.
+    """
+
+    times: Array
+    ticks: Array
+    calendar: str | None
+
+    def label(self, step: int) -> str:
+        """A step's time as text."""
+        return _format(int(self.times[step]), self.calendar)
+
+
 class Timeline:
     """The steps at which all input channels or all target channels are stored.
 
     Attributes:
         inputs, targets: The tracks, cut to the time range.
-        moments: int64 (steps,): what `Track.locate` takes.
-        times: int64 (steps,): seconds, or step numbers if `calendar` is None.
-        ticks: int64 (steps,), as `Windows` takes them.
+        moments: int64 (steps,): what `Track.entry` takes.
+        axis: The time of each step.
         step_seconds: The spacing of the steps, or None if it is unknown or is in months.
     """
 
@@ -68,10 +84,10 @@ class Timeline:
         with_inputs, with_targets = _common(self.inputs, in_range), _common(self.targets, in_range)
         self.moments = np.union1d(with_inputs, with_targets) if targets else with_inputs
         if self.is_dated:
-            self.moments, self.ticks = self._lattice(with_inputs)
-            self.times = self.moments
+            self.moments, ticks = self._lattice(with_inputs)
+            self.axis = TimeAxis(self.moments, ticks, self.calendar)
         else:
-            self.times, self.ticks = all_times[self.moments], all_ticks[self.moments]
+            self.axis = TimeAxis(all_times[self.moments], all_ticks[self.moments], self.calendar)
         self.has_inputs = np.isin(self.moments, with_inputs)
         self._has_targets = np.isin(self.moments, with_targets)
 
@@ -83,7 +99,7 @@ class Timeline:
         usable = [self.has_inputs] * input_steps + [self._has_targets] * target_steps
         period, places = self._thinning(every)
         anchors = places % period == 0
-        windows = Windows(self.ticks, offsets, usable=usable, anchors=anchors)
+        windows = Windows(self.axis.ticks, offsets, usable=usable, anchors=anchors)
         if not len(windows):
             raise MismatchError(
                 f"There are no samples. One needs {offsets[-1] - offsets[0] + 1} steps in a row, "
@@ -93,35 +109,29 @@ class Timeline:
                 self.path,
             )
         if not self.is_dated:
-            return windows, len(Windows(self.ticks, offsets, anchors=anchors)) - len(windows)
+            return windows, len(Windows(self.axis.ticks, offsets, anchors=anchors)) - len(windows)
         unbroken = 0
         for run in np.split(places, self._run_starts()[1:]):
             first, last = int(run[0]) - offsets[0], int(run[-1]) - offsets[-1]
             unbroken += max(0, last // period - (first - 1) // period)
         return windows, unbroken - len(windows)
 
-    def label(self, step: int) -> str:
-        """A step's time as text."""
-        return self._format(int(self.times[step]))
-
     def describe(self) -> str:
         """The number of steps and their range, as a clause."""
-        if not len(self.times):
-            first, last = map(self._format, self._whole_range.tolist())
+        if not len(self.moments):
+            first, last = (_format(time, self.calendar) for time in self._whole_range.tolist())
             return (
                 f"no step has all the channels in that range; the data runs from {first} to {last}"
             )
         spacing = f", {times.format_duration(self.step_seconds)} apart" if self.step_seconds else ""
-        return f"there are {len(self.times):,} from {self.label(0)} to {self.label(-1)}{spacing}"
+        first, last = self.axis.label(0), self.axis.label(-1)
+        return f"there are {len(self.moments):,} from {first} to {last}{spacing}"
 
     def gaps(self) -> list[str]:
         """Each break in time, as text."""
-        present = np.flatnonzero(self.has_inputs)
-        breaks = np.flatnonzero(self.is_dated & (np.diff(self.ticks[present]) > 1))
-        return [f"{self.label(present[i])} to {self.label(present[i + 1])}" for i in breaks]
-
-    def _format(self, time: int) -> str:
-        return f"step {time}" if self.calendar is None else times.format_time(time, self.calendar)
+        present, label = np.flatnonzero(self.has_inputs), self.axis.label
+        breaks = np.flatnonzero(self.is_dated & (np.diff(self.axis.ticks[present]) > 1))
+        return [f"{label(present[i])} to {label(present[i + 1])}" for i in breaks]
 
     def _number_steps(self, tracks: list[Track], timing: Timing) -> tuple[Array, Array, Array]:
         """The moments, times and ticks of files that have no time coordinate."""
@@ -190,21 +200,25 @@ class Timeline:
 
     def _run_starts(self) -> Array:
         """The first step of each stretch that no sample could leave, even with no gaps."""
-        return np.flatnonzero(np.diff(self.ticks, prepend=-_UNBOUNDED) >= RUN_GAP)
+        return np.flatnonzero(np.diff(self.axis.ticks, prepend=-_UNBOUNDED) >= RUN_GAP)
 
     def _thinning(self, every: int | str) -> tuple[int, Array]:
         """A period, and a count for each step that is a multiple of it at the anchors."""
         if not isinstance(every, str):
-            starts = self._run_starts()
-            origins = np.repeat(self.ticks[starts], np.diff(starts, append=len(self.ticks)))
-            return check_int("every", every, 1), self.ticks - origins
+            starts, ticks = self._run_starts(), self.axis.ticks
+            origins = np.repeat(ticks[starts], np.diff(starts, append=len(ticks)))
+            return check_int("every", every, 1), ticks - origins
         seconds, spacing = times.parse_duration("every", every), self.step_seconds
         if spacing is None or seconds % spacing:
             known = "unknown" if spacing is None else times.format_duration(spacing)
             raise MismatchError(
                 f"every={every!r} must be a multiple of the data's step ({known}).", self.path
             )
-        return seconds // spacing, self.times // spacing
+        return seconds // spacing, self.axis.times // spacing
+
+
+def _format(time: int, calendar: str | None) -> str:
+    return f"step {time}" if calendar is None else times.format_time(time, calendar)
 
 
 def _within(track: Track, moments: Array, timing: Timing) -> Track:

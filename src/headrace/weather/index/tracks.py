@@ -16,7 +16,7 @@ from headrace.base.types import Array
 from headrace.grids.windows import MOST_STEPS
 from headrace.weather.formats.times import format_time
 from headrace.weather.formats.variable import Channel
-from headrace.weather.index.archive import Archive, Holding
+from headrace.weather.index.archive import Holding, WeatherArchive
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,23 +29,22 @@ class Track:
         calendar: None without a time coordinate.
     """
 
-    archive: Archive
+    archive: WeatherArchive
     channels: frozenset[Channel]
     moments: Array | None
     inputs: Array
     rows: Array
     calendar: str | None = None
 
-    def locate(self, moment: int) -> tuple[int, int]:
-        """The input and the row of a moment that the track has."""
-        entry = 0 if self.moments is None else self.moments.searchsorted(moment)
-        return int(self.inputs[entry]), int(self.rows[entry])
+    def entry(self, moment: int) -> int:
+        """The position in `inputs` and `rows` of a moment that the track has."""
+        return 0 if self.moments is None else int(self.moments.searchsorted(moment))
 
     def has(self, moment: int) -> bool:
         """Whether the moment is stored."""
         if self.moments is None:
             return True
-        entry = self.moments.searchsorted(moment)
+        entry = self.entry(moment)
         return bool(entry < len(self.moments) and self.moments[entry] == moment)
 
     def path(self, entry: int = 0) -> str:
@@ -78,7 +77,7 @@ class Track:
         return self.only(np.delete(np.arange(len(self.moments)), repeats + (keep == "first")))
 
 
-def find_tracks(archive: Archive, channels: Iterable[Channel]) -> list[Track]:
+def find_tracks(archive: WeatherArchive, channels: Iterable[Channel]) -> list[Track]:
     """Tracks that cover `channels`. Their times are sorted, and may still repeat."""
     # Equal sets of channels are one object, so this is quick for any number of files.
     sets = {id(h.channels): frozenset(h.channels) for h in archive.holdings}
@@ -113,7 +112,7 @@ def require_one_calendar(found: Sequence[tuple[str | None, str]]) -> None:
             )
 
 
-def _track(archive: Archive, channels: list[Channel], holdings: list[Holding]) -> Track:
+def _track(archive: WeatherArchive, channels: list[Channel], holdings: list[Holding]) -> Track:
     timed = [holding for holding in holdings if holding.steps is not None]
     if not timed:
         inputs = np.array([holdings[0].input])

@@ -12,7 +12,7 @@ import numpy as np
 from headrace.base.checks import check_choice, check_number
 from headrace.base.errors import MismatchError
 from headrace.base.types import Array
-from headrace.weather.formats.grid import Grid
+from headrace.weather.formats.grid import HorizontalGrid
 
 _ROWS_WITH_BOTH_POLES = 721
 _MARGIN_DEGREES = 1e-4  # Keeps a bound that float32 coordinates miss by a rounding error.
@@ -66,7 +66,7 @@ class Area:
 
 
 def choose_area(
-    grid: Grid,
+    grid: HorizontalGrid,
     drop_pole: bool,
     latitude: Sequence[float] | None,
     longitude: Sequence[float] | None,
@@ -91,7 +91,7 @@ def choose_area(
     return area
 
 
-def positions(grid: Grid, option: str, path: str) -> tuple[Array, Array]:
+def positions(grid: HorizontalGrid, option: str, path: str) -> tuple[Array, Array]:
     """Each cell's latitude and longitude in degrees, both (rows, columns), which `option` needs."""
     found = grid.positions()
     if found is None:
@@ -102,7 +102,7 @@ def positions(grid: Grid, option: str, path: str) -> tuple[Array, Array]:
 
 
 def _region(
-    grid: Grid,
+    grid: HorizontalGrid,
     area: Area,
     latitude: Sequence[float] | None,
     longitude: Sequence[float] | None,

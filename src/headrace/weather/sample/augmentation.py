@@ -18,7 +18,7 @@ _NOISE_BLOCK = 1 << 16
 
 @stored_as("weather.Augmentation")
 @dataclasses.dataclass(frozen=True)
-class Augmentation:
+class WeatherAugmentation:
     """How a sample is cut from a grid of `shape`.
 
     Attributes:

@@ -10,12 +10,12 @@ from headrace.base.errors import DataError, listing
 from headrace.base.types import Array
 from headrace.core.request import shared_context
 from headrace.weather.formats import times
-from headrace.weather.formats.find import Reading, find_inputs
-from headrace.weather.formats.grid import Grid
-from headrace.weather.index.archive import Archive
+from headrace.weather.formats.find import ParseOptions, find_inputs
+from headrace.weather.formats.grid import HorizontalGrid
+from headrace.weather.index.archive import WeatherArchive
 from headrace.weather.index.tracks import find_tracks
 from headrace.weather.sample.area import Area
-from headrace.weather.sample.frames import Frames, Target
+from headrace.weather.sample.frames import ChannelReader, Target
 
 GRID_CHANNELS = {
     "linear": ("grid_x", "grid_y"),
@@ -38,9 +38,9 @@ def grid_channels(kind: str, shape: tuple[int, int]) -> Array:
     return np.concatenate([np.sin(2 * np.pi * places), np.cos(2 * np.pi * places)], dtype="f4")
 
 
-def read_orography(path: Any, grid: Grid, area: Area) -> Array:
+def read_orography(path: Any, grid: HorizontalGrid, area: Area) -> Array:
     """float32 (1, rows, columns) of the area, as stored. A file may lack a dropped last row."""
-    archive = Archive(find_inputs(path), Reading())
+    archive = WeatherArchive(find_inputs(path), ParseOptions())
     known = [channel for channel in archive.channels if channel.name in _OROGRAPHY_NAMES]
     channels, where = known or archive.channels, archive.inputs[0].path
     if len(channels) > 1:
@@ -57,7 +57,7 @@ def read_orography(path: Any, grid: Grid, area: Area) -> Array:
     (track,) = find_tracks(archive, channels)
     out = np.empty((1, *area.shape), np.float32)
     moment = 0 if track.moments is None else track.moments[0]
-    Frames(channels, [track]).read(moment, Target(out, area, shared_context()))
+    ChannelReader(channels, [track]).read(moment, Target(out, area, shared_context()))
     return out
 
 

@@ -9,82 +9,79 @@ from collections.abc import Sequence
 import numpy as np
 
 from headrace.base.types import Array
-from headrace.core.request import Context
 from headrace.ops.convert import unpack_into
-from headrace.weather.sample.area import Area
+from headrace.weather.index.timeline import TimeAxis
 from headrace.weather.sample.extras import sun_vector
-from headrace.weather.sample.frames import Frames, Job, Target, write_decoded
+from headrace.weather.sample.frames import Job, Target, write_decoded
+from headrace.weather.sample.raw_steps import RawSteps
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 @dataclasses.dataclass(frozen=True)
-class Stack:
-    """What `x` or `y` is made of, in this order.
+class ChannelStack:
+    """The channels of `x` or `y`: each frame's, then static ones, then each frame's zenith angle.
 
     Attributes:
-        columns: Which of a window's frames.
-        scores: float64 (channels, 2), or None for raw values.
-        log_floor: Deliver `log1p(value / log_floor)`.
-        static: float32 (n, rows, columns) on the stored grid.
-        upward: float32 (3, rows, columns) on the stored grid, for a zenith channel for each frame.
+        frames: The frames of a time window that it takes.
+        mean_std: float64 (channels of a frame, 2) for z-scores, or None for raw values.
+        nan: The value that is delivered in place of NaN.
+        log_floor: If given, `log1p(value / log_floor)` is delivered.
+        static: float32 (n, rows, columns) on the stored grid: the channels that never change.
+        upward: float32 (3, rows, columns) on the stored grid: the unit vector to each cell's
+            zenith. None leaves the zenith channels out.
     """
 
-    frames: Frames
-    columns: slice
-    scores: Array | None = None
+    raw: RawSteps
+    frames: slice
+    mean_std: Array | None = None
     nan: float = math.nan
     log_floor: float | None = None
     static: Array | None = None
     upward: Array | None = None
 
     @property
-    def steps(self) -> int:
-        """How many frames."""
-        return int(self.columns.stop - self.columns.start)
-
-    @property
     def channels(self) -> int:
         """The length of the channel axis."""
-        per_frame = len(self.frames.channels) + (self.upward is not None)
-        return self.steps * per_frame + (0 if self.static is None else len(self.static))
+        frames = int(self.frames.stop - self.frames.start)
+        per_frame = self.raw.channels + (self.upward is not None)
+        return frames * per_frame + (0 if self.static is None else len(self.static))
 
-    def write(
-        self,
-        out: Array,
-        moments: Sequence[int],
-        dates: Sequence[tuple[int, str]],
-        area: Area,
-        context: Context,
-        stream: bool,
-    ) -> None:
-        """Fill (channels, rows, columns) from the frames at `moments`, whose times are `dates`.
+    def names(self, labels: Sequence[str]) -> tuple[str, ...]:
+        """Its channels' `labels`, with every level spelt out so that none is taken for another."""
+        own = self.raw.names if self.raw.names and self.log_floor is None else ()
+        full = own * int(self.frames.stop - self.frames.start)
+        return (*full, *labels[len(full) :])
 
-        With `log_floor`, `out` must be float32.
-        """
-        width = len(self.frames.channels)
-        target = Target(out, area, context, None, self.nan, stream)
-        values = target._replace(scores=self.scores, nan=math.nan if self.log_floor else self.nan)
+    def write(self, steps: Sequence[int], time_axis: TimeAxis, target: Target) -> None:
+        """Fill the target from its frames' `steps`. With `log_floor`, it must be float32."""
+        out, width = target.out, self.raw.channels
+        nan = math.nan if self.log_floor else self.nan
         jobs: list[Job] = []
-        for frame, moment in enumerate(moments):
-            part = values._replace(out=out[frame * width : (frame + 1) * width])
-            jobs += self.frames.jobs(moment, part)
+        for frame, step in enumerate(steps):
+            channels = out[frame * width : (frame + 1) * width]
+            part = Target(channels, target.area, target.context, self.mean_std, nan, target.stream)
+            if out.dtype == np.int16:
+                self.raw.write_packed(step, part)
+            else:
+                jobs += self.raw.jobs(step, part)
         # Threads whose samples share chunks start at different ones, so none waits for another.
-        first = int(moments[0] * _GOLDEN_RATIO % 1 * len(jobs))
+        first = int(steps[0] * _GOLDEN_RATIO % 1 * len(jobs))
         for job in jobs[first:] + jobs[:first]:
             job()
-        written = len(moments) * width
+        written = len(steps) * width
         if self.log_floor is not None:
             np.divide(out[:written], np.float32(self.log_floor), out=out[:written])
             np.log1p(out[:written], out=out[:written])
             out[:written][np.isnan(out[:written])] = self.nan
         if self.static is not None:
-            write_decoded(self.static, target.channels(slice(written, written + len(self.static))))
+            static = target._replace(out=out[written : written + len(self.static)], nan=self.nan)
+            write_decoded(self.static, static)
             written += len(self.static)
         if self.upward is not None:
-            with context.stage("zenith"):
-                upward = area.cut(self.upward)
-                for frame, date in enumerate(dates, written):
-                    x, y, z = sun_vector(*date)
+            with target.context.stage("zenith"):
+                upward = target.area.cut(self.upward)
+                for frame, step in enumerate(steps, written):
+                    x, y, z = sun_vector(int(time_axis.times[step]), time_axis.calendar or "")
                     cosine = upward[:1] * x + upward[1:2] * y + upward[2:] * z
                     unpack_into(out[frame : frame + 1], cosine)

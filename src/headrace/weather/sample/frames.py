@@ -14,7 +14,8 @@ from headrace.base.types import Array
 from headrace.core.request import Context
 from headrace.formats.arrays.base import Box, relative
 from headrace.ops.convert import has_nan, unpack_into
-from headrace.weather.formats.variable import Channel, Variable
+from headrace.weather.formats.variable import Channel, WeatherVariable
+from headrace.weather.index.archive import WeatherArchive
 from headrace.weather.index.tracks import Track
 from headrace.weather.sample.area import Area
 from headrace.weather.sample.fill import fill_levels
@@ -30,26 +31,48 @@ class Target(NamedTuple):
 
     Attributes:
         out: (channels, rows, columns).
-        scores: float64 (channels, 2), or None for raw values.
+        mean_std: float64 (channels, 2), or None for raw values.
         holes: bool (channels,), in which to note the channels that have missing cells.
     """
 
     out: Array
     area: Area
     context: Context
-    scores: Array | None = None
+    mean_std: Array | None = None
     nan: float = math.nan
     stream: bool = False
     holes: Array | None = None
 
     def channels(self, span: slice) -> Target:
         """The target for some of the channels."""
-        scores = None if self.scores is None else self.scores[span]
-        return Target(self.out[span], self.area, self.context, scores, self.nan, self.stream)
+        mean_std = None if self.mean_std is None else self.mean_std[span]
+        return Target(self.out[span], self.area, self.context, mean_std, self.nan, self.stream)
+
+
+@dataclasses.dataclass(slots=True)
+class ChannelRun:
+    """Channels that are neighbours both in a stored variable and in the output.
+
+    Attributes:
+        row: The step's index along the variable's time axis.
+        start, stop: The channels' indices in the variable.
+        position: The first one's index in the output.
+    """
+
+    variable: WeatherVariable
+    row: int
+    start: int
+    stop: int
+    position: int
+
+    @property
+    def delivered(self) -> slice:
+        """The channels of the output."""
+        return slice(self.position, self.position + self.stop - self.start)
 
 
 @dataclasses.dataclass(frozen=True)
-class Frames:
+class ChannelReader:
     """A list of channels, and the tracks that say where they are stored.
 
     Attributes:
@@ -62,44 +85,43 @@ class Frames:
 
     def jobs(self, moment: int, target: Target) -> Iterator[Job]:
         """Calls that together write one step. They may run in any order, on any threads."""
-        for variable, row, indices, span in self.runs(moment):
-            part = target.channels(span)
-            if self._is_filled(variable):
-                yield functools.partial(self._read_filled, variable, row, indices, part)
+        for run in self.runs(moment):
+            variable, part = run.variable, target.channels(run.delivered)
+            if self.fill_levels and not variable.is_stack and len(variable.channels) > 1:
+                yield functools.partial(self._read_filled, run, part)
             elif _is_indirect(variable, target.area):
-                yield functools.partial(_read_planes, variable, row, indices, part)
+                yield functools.partial(_read_planes, run, part)
             else:
-                yield from _direct_jobs(variable, row, slice(indices[0], indices[-1] + 1), part)
+                yield from _direct_jobs(variable, run.row, slice(run.start, run.stop), part)
 
     def read(self, moment: int, target: Target) -> None:
         """Write one step, on the calling thread."""
         for job in self.jobs(moment, target):
             job()
 
-    def example(self, channel: Channel) -> Variable:
-        """One of the variables that hold a channel."""
-        track = next(track for track in self.tracks if channel in track.channels)
-        return track.archive.examples[channel]
+    @property
+    def archive(self) -> WeatherArchive:
+        """The files that all the tracks lie in."""
+        return self.tracks[0].archive
 
-    def paths(self, moment: int) -> list[str]:
-        """The files that hold a step."""
-        return [track.archive.inputs[track.locate(moment)[0]].path for track in self.tracks]
+    @property
+    def examples(self) -> list[WeatherVariable]:
+        """For each channel, one of the variables that hold it."""
+        return [self.archive.examples[channel] for channel in self.channels]
 
-    def runs(self, moment: int) -> Iterator[tuple[Variable, int, list[int], slice]]:
-        """Channels that can be read together: their variable, row, stored and output indices."""
-        located = [track.locate(moment) for track in self.tracks]
-        run: tuple[Variable, int, list[int]] | None = None
-        for position, (channel, number) in enumerate(self._tracked):
-            input, row = located[number]
-            variable, index = self.tracks[number].archive.place(input, channel)
-            if run is not None:
-                if run[0] is variable and index == run[2][-1] + 1:
-                    run[2].append(index)
-                    continue
-                yield *run, slice(position - len(run[2]), position)
-            run = (variable, row, [index])
-        if run is not None:
-            yield *run, slice(len(self.channels) - len(run[2]), len(self.channels))
+    def runs(self, moment: int) -> list[ChannelRun]:
+        """The channels of a step, in groups that can be read together."""
+        entries = [(track, track.entry(moment)) for track in self.tracks]
+        places = [(int(track.inputs[entry]), int(track.rows[entry])) for track, entry in entries]
+        archive, runs = self.archive, list[ChannelRun]()
+        for position, (channel, track) in enumerate(self._tracked):
+            input, row = places[track]
+            variable, index = archive.place(input, channel)
+            if runs and runs[-1].variable is variable and runs[-1].stop == index:
+                runs[-1].stop += 1
+            else:
+                runs.append(ChannelRun(variable, row, index, index + 1, position))
+        return runs
 
     @functools.cached_property
     def _tracked(self) -> list[tuple[Channel, int]]:
@@ -111,11 +133,10 @@ class Frames:
         """By variable, the first level that has lacked cells. It changes only the speed."""
         return {}
 
-    def _read_filled(
-        self, variable: Variable, row: int, indices: list[int], target: Target
-    ) -> None:
+    def _read_filled(self, run: ChannelRun, target: Target) -> None:
         """Whole levels go straight to the output; the others are decoded and filled first."""
-        name, first, stop = variable.array.name, indices[0], indices[-1] + 1
+        variable, row, first, stop = run.variable, run.row, run.start, run.stop
+        name = variable.array.name
         split = first if _is_indirect(variable, target.area) else self._lowest_holes.get(name, stop)
         split = min(max(split, first), stop)
         holes = np.zeros(split - first, bool)
@@ -128,17 +149,19 @@ class Frames:
             filled = _filled_levels(variable, row, split, stop, target.context)
             write_decoded(filled, target.channels(slice(split - first, None)))
 
-    def _is_filled(self, variable: Variable) -> bool:
-        return self.fill_levels and not variable.is_stack and len(variable.channels) > 1
 
-
-def _is_indirect(variable: Variable, area: Area) -> bool:
+def _is_indirect(variable: WeatherVariable, area: Area) -> bool:
     """Whether channels must be decoded whole before their area is taken from them."""
     return bool(variable.axes.preliminary) or len(area.column_runs) > _MOST_COLUMN_RUNS
 
 
 def _direct_jobs(
-    variable: Variable, row: int, channels: slice, target: Target, *, preliminary: bool = False
+    variable: WeatherVariable,
+    row: int,
+    channels: slice,
+    target: Target,
+    *,
+    preliminary: bool = False,
 ) -> Iterator[Job]:
     """One job for each chunk, or stretch of a file, that holds some of the values."""
     area = target.area
@@ -151,17 +174,25 @@ def _direct_jobs(
             yield functools.partial(_copy, variable, part, piece, where[0], target)
 
 
-def _copy(variable: Variable, part: Box, out: Array, channels: slice, target: Target) -> None:
+def _copy(
+    variable: WeatherVariable, part: Box, out: Array, channels: slice, target: Target
+) -> None:
     stored = variable.as_planes(variable.array.shared_view(part, target.context), part)
-    scores = None if target.scores is None else target.scores[channels]
+    mean_std = None if target.mean_std is None else target.mean_std[channels]
     holes = None if target.holes is None else target.holes[channels]
     with target.context.stage("convert"):
         unpack_into(
-            out, stored, variable.packing, scores, nan=target.nan, stream=target.stream, holes=holes
+            out,
+            stored,
+            variable.packing,
+            mean_std,
+            nan=target.nan,
+            stream=target.stream,
+            holes=holes,
         )
 
 
-def _decode(variable: Variable, row: int, channels: slice, context: Context) -> Array:
+def _decode(variable: WeatherVariable, row: int, channels: slice, context: Context) -> Array:
     """Whole channels as float32 (channels, rows, columns), final values before preliminary ones."""
     whole = Area.whole(variable.grid.shape)
     planes = []
@@ -188,16 +219,18 @@ def write_decoded(planes: Array, target: Target) -> None:
     )
     with target.context.stage("convert"):
         for out, values in pieces:
-            unpack_into(out, values, mean_std=target.scores, nan=target.nan, stream=target.stream)
+            unpack_into(out, values, mean_std=target.mean_std, nan=target.nan, stream=target.stream)
 
 
-def _read_planes(variable: Variable, row: int, indices: list[int], target: Target) -> None:
-    for position, index in enumerate(indices):
-        plane = _decode(variable, row, slice(index, index + 1), target.context)
+def _read_planes(run: ChannelRun, target: Target) -> None:
+    for position, index in enumerate(range(run.start, run.stop)):
+        plane = _decode(run.variable, run.row, slice(index, index + 1), target.context)
         write_decoded(plane, target.channels(slice(position, position + 1)))
 
 
-def _filled_levels(variable: Variable, row: int, start: int, stop: int, context: Context) -> Array:
+def _filled_levels(
+    variable: WeatherVariable, row: int, start: int, stop: int, context: Context
+) -> Array:
     """Whole levels after the fill rule, which needs every level back to one that lacks no cell."""
     base = max(start - 1, 0)
     planes = _decode(variable, row, slice(base, stop), context)

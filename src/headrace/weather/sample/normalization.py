@@ -1,4 +1,4 @@
-"""Finds each channel's mean and deviation in a set of statistics."""
+"""Finds each channel's mean and standard deviation in a set of statistics."""
 
 from __future__ import annotations
 
@@ -10,17 +10,17 @@ from headrace.base.errors import MismatchError, listing
 from headrace.base.types import Array, PathLike
 from headrace.formats.statistics import Statistics, given_statistics
 from headrace.weather.formats.variable import Channel
-from headrace.weather.index.archive import Archive
+from headrace.weather.index.archive import WeatherArchive
 from headrace.weather.index.channels import Catalogue, full_label
 
 
-def channel_scores(
+def channel_mean_std(
     stats: PathLike | Statistics,
-    archive: Archive,
+    archive: WeatherArchive,
     inputs: Sequence[Channel],
     used: Sequence[Channel],
 ) -> Array:
-    """float64 (len(used), 2): the mean and deviation of each channel in `used`.
+    """float64 (len(used), 2): the mean and standard deviation of each channel in `used`.
 
     Args:
         inputs: The channels of `variables`, whose order statistics without names may have.
@@ -32,18 +32,20 @@ def channel_scores(
         rows = [order.index(channel) for channel in used]
     else:
         rows = [_named_row(stats.names, channel, archive, where) for channel in used]
-    scores = np.stack([stats.mean[rows], stats.std[rows]], axis=1)
-    for channel, (mean, std) in zip(used, scores.tolist(), strict=True):
+    mean_std = np.stack([stats.mean[rows], stats.std[rows]], axis=1)
+    for channel, (mean, std) in zip(used, mean_std.tolist(), strict=True):
         if not (np.isfinite([mean, std]).all() and std > 0):
             raise MismatchError(
                 f"Channel {full_label(channel)!r} has the mean {mean:g} and the std {std:g}, which "
                 "cannot normalise it. Leave it out, or compute the statistics again.",
                 where,
             )
-    return scores
+    return mean_std
 
 
-def _named_row(names: Sequence[str], channel: Channel, archive: Archive, where: object) -> int:
+def _named_row(
+    names: Sequence[str], channel: Channel, archive: WeatherArchive, where: object
+) -> int:
     labels = [full_label(channel), Catalogue(archive).label(channel)]
     variable = archive.examples[channel]
     if variable.is_stack:  # Measured before its channels were given names.
@@ -58,7 +60,11 @@ def _named_row(names: Sequence[str], channel: Channel, archive: Archive, where: 
 
 
 def _unnamed_order(
-    count: int, archive: Archive, inputs: Sequence[Channel], used: Sequence[Channel], where: object
+    count: int,
+    archive: WeatherArchive,
+    inputs: Sequence[Channel],
+    used: Sequence[Channel],
+    where: object,
 ) -> Sequence[Channel]:
     """The channels that `count` rows without names stand for."""
     catalogue = Catalogue(archive)

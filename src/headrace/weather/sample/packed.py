@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from headrace.base.types import Array
-from headrace.core.request import Context
 from headrace.formats.arrays.base import relative
-from headrace.weather.formats.variable import Variable
-from headrace.weather.sample.area import Area
-from headrace.weather.sample.fields import Stack
+from headrace.weather.formats.variable import WeatherVariable
+from headrace.weather.sample.frames import ChannelReader, Target
 
 _UNSIGNED_SHIFT = 1 << 15
 
 
-def require_packed(variable: Variable) -> None:
+def require_packed(variable: WeatherVariable) -> None:
     """Refuse a variable that does not fit in int16."""
     dtype = variable.packing.dtype
     if dtype.kind not in "iu" or dtype.itemsize != 2 or variable.axes.preliminary:
@@ -26,39 +22,30 @@ def require_packed(variable: Variable) -> None:
         )
 
 
-def packed_scores(stack: Stack, moments: Sequence[int]) -> Array:
-    """(channels, 2) such that `(stored - mean) / std` is the value that float32 would give."""
-    found = []
-    for moment in moments:
-        for variable, _, indices, span in stack.frames.runs(moment):
-            packing = variable.packing
-            zero = packing.offset + packing.scale * _UNSIGNED_SHIFT * (packing.dtype.kind == "u")
-            scores = (
-                np.tile([0.0, 1.0], (len(indices), 1))
-                if stack.scores is None
-                else stack.scores[span]
-            )
-            found.append((scores - [zero, 0]) / packing.scale)
-    return np.concatenate(found)
+def packed_mean_std(reader: ChannelReader, moment: int, mean_std: Array | None) -> Array:
+    """float64 (channels, 2) such that `(stored - mean) / std` is what float32 would give."""
+    found = np.tile([0.0, 1.0], (len(reader.channels), 1)) if mean_std is None else mean_std.copy()
+    for run in reader.runs(moment):
+        packing = run.variable.packing
+        zero = packing.offset + packing.scale * _UNSIGNED_SHIFT * (packing.dtype.kind == "u")
+        found[run.delivered] = (found[run.delivered] - [zero, 0]) / packing.scale
+    return found
 
 
-def write_packed(
-    stack: Stack, out: Array, moments: Sequence[int], area: Area, context: Context
-) -> None:
-    """Fill int16 (channels, rows, columns). Unsigned values are lowered by 32768."""
-    frames = out.reshape(len(moments), -1, *out.shape[1:])[:, :, :: area.rows.step]
-    for frame, moment in zip(frames, moments, strict=True):
-        for variable, row, indices, span in stack.frames.runs(moment):
-            require_packed(variable)
-            packing = variable.packing
-            values = frame[span].view(packing.dtype.newbyteorder("="))
-            for stored, delivered in area.column_runs:
-                box = variable.box(row, slice(indices[0], indices[-1] + 1), area.row_span, stored)
-                for part in variable.array.parts(box):
-                    view = variable.array.shared_view(part, context).view(packing.dtype)
-                    where = variable.planes_of(relative(part, box))
-                    values[:, :, delivered][where] = variable.as_planes(view, part)
-            if any((plane == mark).any() for mark in set(packing.missing) for plane in values):
-                raise variable.array.error("has missing cells, which need a float dtype.")
-            if packing.dtype.kind == "u":
-                values -= _UNSIGNED_SHIFT
+def write_packed(reader: ChannelReader, moment: int, target: Target) -> None:
+    """Write one step as int16. Unsigned values are lowered by 32768."""
+    area, context = target.area, target.context
+    for run in reader.runs(moment):
+        variable, packing = run.variable, run.variable.packing
+        require_packed(variable)
+        values = target.out[run.delivered, :: area.rows.step].view(packing.dtype.newbyteorder("="))
+        for stored, delivered in area.column_runs:
+            box = variable.box(run.row, slice(run.start, run.stop), area.row_span, stored)
+            for part in variable.array.parts(box):
+                view = variable.array.shared_view(part, context).view(packing.dtype)
+                where = variable.planes_of(relative(part, box))
+                values[:, :, delivered][where] = variable.as_planes(view, part)
+        if any((plane == mark).any() for mark in set(packing.missing) for plane in values):
+            raise variable.array.error("has missing cells, which need a float dtype.")
+        if packing.dtype.kind == "u":
+            values -= _UNSIGNED_SHIFT

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from headrace.base.errors import DataError, listing
-from headrace.weather.formats.find import Input, Reading, find_inputs
-from headrace.weather.formats.grid import Grid
-from headrace.weather.index.archive import Archive
+from headrace.weather.formats.find import Input, ParseOptions, find_inputs
+from headrace.weather.formats.grid import HorizontalGrid
+from headrace.weather.index.archive import WeatherArchive
 from headrace.weather.index.channels import Catalogue
 from headrace.weather.index.tracks import Track, file_lengths, find_tracks
 
@@ -19,7 +19,7 @@ _NAMES = ("tp", "total_precipitation", "pr", "TOT_PREC")
 
 
 def precipitation_track(
-    path: Any, fields: Track, grid: Grid, reading: Reading, offset: int
+    path: Any, fields: Track, grid: HorizontalGrid, reading: ParseOptions, offset: int
 ) -> Track:
     """The track of the one precipitation channel, with moments that match those of `fields`.
 
@@ -29,7 +29,7 @@ def precipitation_track(
     inputs = find_inputs(path)
     if fields.calendar is None:
         inputs = _namesakes(inputs, fields)
-    archive = Archive(inputs, dataclasses.replace(reading, channel_names=None))
+    archive = WeatherArchive(inputs, dataclasses.replace(reading, channel_names=None))
     stored = Catalogue(archive).over_time()
     channels = [channel for channel in stored if channel.name in _NAMES] or stored
     if len(channels) != 1:

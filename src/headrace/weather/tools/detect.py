@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from headrace.base.errors import DataError
-from headrace.weather.formats.find import Reading, find_inputs
+from headrace.weather.formats.find import ParseOptions, find_inputs
 from headrace.weather.formats.single_array import FOURCASTNET_ARRAY
 
 _FILES_TRIED = 3
@@ -20,7 +20,7 @@ def recognise(path: str) -> dict[str, Any] | None:
         return None
     for item in inputs[:_FILES_TRIED]:
         try:
-            variables = item.variables(Reading())
+            variables = item.variables(ParseOptions())
         except DataError:
             if item.path.lower().endswith(_UNMISTAKABLE):
                 return {}  # Opening it will say what is wrong.
