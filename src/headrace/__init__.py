@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from headrace.core.transform import Transform
     from headrace.core.views import concat, mix
     from headrace.formats.statistics import Statistics
+    from headrace.grids.file_arrays import open_array
     from headrace.io.remote.faults import RemoteError
     from headrace.io.remote.settings import configure_remote
     from headrace.loader.loader import Loader
@@ -48,6 +49,7 @@ __all__ = [
     "mix",
     "motion",
     "mri",
+    "open_array",
     "open_prepared",
     "prepare",
     "simulation",
@@ -74,6 +76,7 @@ _HOMES = {
     "from_arrays": "core.from_python",
     "from_dataset": "core.from_python",
     "mix": "core.views",
+    "open_array": "grids.file_arrays",
     "open_prepared": "preparation.prepare",
     "prepare": "preparation.prepare",
     "statistics": "preparation.statistics",

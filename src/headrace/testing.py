@@ -17,7 +17,7 @@ from headrace.core.cache import Cache
 from headrace.core.field import Field, empty_rows
 from headrace.core.order import sample_keys
 from headrace.core.request import Context, Request
-from headrace.core.source import Source
+from headrace.core.source import Source, random_stages
 from headrace.loader.loader import Loader
 
 __all__ = ["check_source"]
@@ -31,7 +31,8 @@ def check_source(source: Source, *, samples: int = 12) -> None:
 
     About `samples` samples are read in many ways, which must all give the same bytes: into memory
     filled with different garbage, singly and together, in any order, a field at a time, with and
-    without a cache, from several threads, after pickling, and through a resumed loader.
+    without a cache, from several threads, after pickling, and through a resumed loader. A source
+    that wraps others must have every one that draws at random among its `parents`.
     """
     _check_description(source)
     indices = np.array(spread(len(source), samples), np.int64)
@@ -67,6 +68,7 @@ def check_source(source: Source, *, samples: int = 12) -> None:
     copy = _unpickled(source)
     compare(_Reader(copy, whole).read(rows), rows, "differs after pickling")
     _require(copy.fingerprint() == source.fingerprint(), "The fingerprint differs after pickling.")
+    _check_parents(source, whole)
     _check_loader(source.subset(indices))
 
 
@@ -137,6 +139,26 @@ def _check_variable_rows(name: str, field: Field, rows: Array) -> None:
             and all(size in (None, n) for size, n in zip(field.shape, row.shape, strict=True)),
             f"Each entry of {name!r} must be an array like {field}; one is {row!r}.",
         )
+
+
+class _StreamCounter(Context):
+    """Counts the streams of the keys that random steps draw from."""
+
+    streams = 0
+
+    def stream_keys(self, keys: Array, stream: int) -> Array:
+        self.streams = max(self.streams, stream + 1)
+        return super().stream_keys(keys, stream)
+
+
+def _check_parents(source: Source, whole: Request) -> None:
+    context = _StreamCounter(Cache(0), Pool(0))
+    _Reader(source, Request(whole.indices, whole.keys, context)).read(np.arange(len(whole)))
+    _require(
+        context.streams <= random_stages(source),
+        "It reads from a source with random steps that is not among its parents, so a random step "
+        "on top would repeat their draws. Set self.parents to a list of the sources that it reads.",
+    )
 
 
 def _check_loader(source: Source) -> None:

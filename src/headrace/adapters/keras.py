@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from headrace.adapters.checks import already_imported, check_loader
-from headrace.loader.loader import Loader
+from headrace.loader.loader import Loader, begin_pass
 
 
 def to_keras(loader: Loader) -> Any:
@@ -51,14 +51,14 @@ class _Batches:
 
     def on_epoch_begin(self) -> None:
         self._refuse_second_sharding()
-        self._epoch, position = self._loader._begin_pass()
+        (self._epoch, position), batches = begin_pass(self._loader)
         if position:
             raise ValueError(
                 f"The loaded state is partway through epoch {self._epoch}, and Keras runs only "
                 f"whole epochs. Start this one again with loader.set_epoch({self._epoch})."
             )
         # Keras reads ahead of its model, so what it has taken is not what it has trained on.
-        self._pass = self._loader._pass(moves_cursor=False)
+        self._pass = batches
         self._taken = 0
 
     def on_epoch_end(self) -> None:

@@ -11,7 +11,7 @@ from headrace.adapters.checks import already_imported, check_loader
 from headrace.base.types import Array
 from headrace.core.field import Field
 from headrace.loader.delivery.base import is_numeric
-from headrace.loader.loader import Loader
+from headrace.loader.loader import Loader, batch_fields
 
 
 def to_tf_data(loader: Loader) -> Any:
@@ -22,7 +22,11 @@ def to_tf_data(loader: Loader) -> Any:
     """
     tf = already_imported("tensorflow")
     check_loader(loader, "numpy")
-    signature = {name: _tensor_spec(tf, name, field) for name, field in _fields(loader).items()}
+    structure: Any
+    if isinstance(fields := batch_fields(loader), dict):
+        structure = {name: _tensor_spec(tf, name, field) for name, field in fields.items()}
+    else:
+        structure = tuple(_tensor_spec(tf, name, field) for name, field in fields)
 
     def batches() -> Iterator[Any]:
         return (tf.nest.map_structure(_storable, batch) for batch in loader)
@@ -32,18 +36,8 @@ def to_tf_data(loader: Loader) -> Any:
     options.experimental_optimization.inject_prefetch = False
     options.experimental_optimization.map_parallelization = False
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    structure = tuple(signature[name] for name in loader._names) if loader._as_tuple else signature
     dataset = tf.data.Dataset.from_generator(batches, output_signature=structure)
     return dataset.with_options(options)
-
-
-def _fields(loader: Loader) -> dict[str, Field]:
-    """The entries of the loader's batches."""
-    fields = {**loader.source.spec, "valid": Field((), bool)}
-    if loader._normalizer is not None:
-        fields = loader._normalizer.outputs(fields)
-    # The others are `index` and the lengths of variable axes.
-    return {name: fields.get(name, Field((), np.int64)) for name in loader._names}
 
 
 def _tensor_spec(tf: Any, name: str, field: Field) -> Any:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import abc
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,49 @@ import numpy.typing as npt
 
 from headrace.base.errors import DataError
 from headrace.base.fingerprint import digest_arrays, spread
-from headrace.base.types import Array, Arrays, Fingerprint
+from headrace.base.types import Array, Arrays, DType, Fingerprint
 from headrace.core.field import Field, Spec
 from headrace.core.python_samples import first_readable, infer_spec, store_sample
 from headrace.core.recipe import Table
-from headrace.core.request import Request
+from headrace.core.request import Context, Request, shared_context
 from headrace.core.source import Sample, Source
 
 # An array can be a memory map of terabytes; beyond this only evenly spaced rows are digested.
 _DIGESTED_BYTES = 1 << 26
+
+
+class LazyArray(abc.ABC):
+    """An array whose rows stay in their file until they are wanted.
+
+    Attributes:
+        shape: (rows, *the shape of a row).
+        dtype: In native byte order.
+    """
+
+    shape: tuple[int, ...]
+    dtype: DType
+
+    @abc.abstractmethod
+    def read_rows(self, indices: Array, out: Array, context: Context) -> None:
+        """Fill the C-contiguous (n, *shape[1:]) `out` with the rows of int64 (n,) `indices`."""
+
+    @abc.abstractmethod
+    def inputs(self) -> Iterable[object]:
+        """What the values depend on, as `Table.inputs` gives it."""
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> Array:
+        """A new array of the rows that an integer, a slice or a list of integers chooses."""
+        every = range(len(self))
+        if isinstance(rows, slice) or np.ndim(rows):
+            indices = every[rows] if isinstance(rows, slice) else [every[row] for row in rows]
+            out = np.empty((len(indices), *self.shape[1:]), self.dtype)
+            self.read_rows(np.array(indices, np.int64), out, shared_context())
+            return out
+        row: Array = self[[rows]][0]
+        return row
 
 
 class ArraySource(Source):
@@ -27,7 +62,7 @@ class ArraySource(Source):
     def __init__(self, arrays: Mapping[str, Any]) -> None:
         if not isinstance(arrays, Mapping) or not arrays:
             raise ValueError('from_arrays takes a dict of one or more arrays: {"x": array}.')
-        self._arrays: Arrays = {}
+        self._arrays: dict[str, Array | LazyArray] = {}
         self.spec = spec = {}
         for name, values in arrays.items():
             self._arrays[name], spec[name] = _column(name, values)
@@ -42,7 +77,9 @@ class ArraySource(Source):
     def read(self, request: Request, out: Arrays) -> None:
         for name, rows in out.items():
             array = self._arrays[name]
-            if array.flags.c_contiguous and array.dtype.isnative and array.flags.aligned:
+            if isinstance(array, LazyArray):
+                array.read_rows(request.indices, rows, request.context)
+            elif array.flags.c_contiguous and array.dtype.isnative and array.flags.aligned:
                 # The default mode would check the indices and go through a temporary copy.
                 array.take(request.indices, 0, rows, "clip")
             else:
@@ -52,15 +89,20 @@ class ArraySource(Source):
         return {"arrays": {name: self._digest(name) for name in self._arrays}}
 
     def _recipe(self) -> Table:
-        return Table(self, lambda: [self._arrays])
+        return Table(self, self._inputs)
+
+    def _inputs(self) -> Iterator[object]:
+        for array in self._arrays.values():
+            yield from array.inputs() if isinstance(array, LazyArray) else [array]
 
     def _digest(self, name: str) -> str:
         array, field = self._arrays[name], self.spec[name]
         if field.variable_axis is not None:
             return digest_arrays(array[spread(len(array), 4096)])
-        if array.nbytes > _DIGESTED_BYTES:
-            array = array[spread(len(array), min(4096, max(2, _DIGESTED_BYTES // field.nbytes)))]
-        return digest_arrays([array])
+        if len(array) * field.nbytes <= _DIGESTED_BYTES:
+            return digest_arrays([array[:]])
+        most = min(4096, max(2, _DIGESTED_BYTES // field.nbytes))
+        return digest_arrays([array[spread(len(array), most)]])
 
 
 class DatasetSource(Source):
@@ -103,10 +145,11 @@ class DatasetSource(Source):
         return dict(zip(names, values, strict=False))
 
 
-def from_arrays(arrays: Mapping[str, npt.ArrayLike]) -> Source:
+def from_arrays(arrays: Mapping[str, npt.ArrayLike | LazyArray]) -> Source:
     """A source whose sample i is row i of each array. Nothing is copied, so memory maps work.
 
-    A list of arrays that differ in length along one axis becomes a field with a variable axis.
+    A list of arrays that differ in length along one axis becomes a field with a variable axis. An
+    array from `open_array` stays in its file. Any other, such as an h5py data set, is loaded whole.
     """
     return ArraySource(arrays)
 
@@ -122,8 +165,10 @@ def from_dataset(dataset: Any, *, spec: Spec | None = None) -> Source:
     return DatasetSource(dataset, spec)
 
 
-def _column(name: str, values: Any) -> tuple[Array, Field]:
+def _column(name: str, values: Any) -> tuple[Array | LazyArray, Field]:
     """One argument of `from_arrays` as an array with a row for each sample, and its field."""
+    if isinstance(values, LazyArray):
+        return values, Field(values.shape[1:], values.dtype)
     is_objects = isinstance(values, np.ndarray) and values.dtype == object
     if is_objects or isinstance(values, list | tuple):
         values = list(values)

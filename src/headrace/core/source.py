@@ -29,13 +29,6 @@ _SAMPLES_COMPARED = 8
 _CONTAINERS = (list, tuple, set, frozenset, dict)
 
 
-class _FoundAmongAttributes:
-    """The default of `Source.parents`. Unlike a property, it gives way to an assignment."""
-
-    def __get__(self, source: Source | None, owner: type) -> Sequence[Source]:
-        return () if source is None else _sources_held(source)
-
-
 class Source(abc.ABC):
     """Random access to samples whose fields are known in advance.
 
@@ -44,14 +37,9 @@ class Source(abc.ABC):
 
     Attributes:
         spec: The fields of one sample, by name.
-        parents: The sources that this one reads from. By default they are the sources among its
-            attributes, also inside lists, tuples and dicts; set it if they are held elsewhere.
-            Through them, a random step on top avoids the draws of the steps beneath, and
-            `headrace.statistics` finds the channels' names.
     """
 
     spec: Spec
-    parents: Sequence[Source] = _FoundAmongAttributes()  # type: ignore[assignment]
 
     # How many streams of each key this source draws from, after those of its parents.
     _own_random_stages = 0
@@ -95,6 +83,21 @@ class Source(abc.ABC):
         starts = range(0, len(self), _LABELS_AT_ONCE)
         pieces = (np.arange(start, min(start + _LABELS_AT_ONCE, len(self))) for start in starts)
         return np.concatenate([read_rows(self, rows, ["label"])["label"] for rows in pieces])
+
+    @property
+    def parents(self) -> Sequence[Source]:
+        """The sources that this one reads from.
+
+        By default they are the sources among its attributes, also inside lists, tuples and dicts.
+        Assign a list if they are held elsewhere. Through them, a random step on top avoids the
+        draws of the steps beneath, and `headrace.statistics` finds the channels' names.
+        """
+        own: dict[str, Sequence[Source]] = vars(self)
+        return own["parents"] if "parents" in own else _sources_held(self)
+
+    @parents.setter
+    def parents(self, parents: Sequence[Source]) -> None:
+        vars(self)["parents"] = parents
 
     @property
     def base(self) -> Source:
@@ -218,10 +221,6 @@ class Derived(Source):
     """A source made from one other."""
 
     source: Source
-
-    @property
-    def parents(self) -> Sequence[Source]:  # type: ignore[override]
-        return (self.source,)
 
     @property
     def base(self) -> Source:

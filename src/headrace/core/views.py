@@ -80,7 +80,7 @@ class Concat(Source):
     """Several sources, one after another."""
 
     def __init__(self, sources: Iterable[Source]) -> None:
-        self.parents = self.sources = list(sources)
+        self.sources = list(sources)
         self.spec = _common_spec(self.sources)
         self._starts = np.cumsum([0] + [len(source) for source in self.sources])
 

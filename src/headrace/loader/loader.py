@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 import numpy.typing as npt
 
 from headrace.base import machine
@@ -18,9 +19,11 @@ from headrace.base.fingerprint import plain
 from headrace.base.types import Arrays, Fingerprint
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
+from headrace.core.field import Field
 from headrace.core.source import Source
 from headrace.loader.batches import BatchMaker, batch_names
-from headrace.loader.delivery.base import choose_delivery
+from headrace.loader.cursor import Progress
+from headrace.loader.delivery.choose import choose_delivery
 from headrace.loader.delivery.normalize import Normalize, choose_normalizer
 from headrace.loader.order_options import choose_order
 from headrace.loader.prefetch import Made, Prefetcher
@@ -126,9 +129,7 @@ class Loader:
         self._finds_rank = world_size is None
         self._known_schedule = None if world_size is None else schedule
         self._running: Prefetcher | None = None
-        self._cursor = Cursor(0, 0)
-        self._requested: Cursor | None = None
-        self._just_loaded = False
+        self._progress = Progress()
         self._trainer_count = TrainerCount()
         self._tally = _Tally()
 
@@ -156,7 +157,7 @@ class Loader:
                 self._send_ahead()
             cursor = self._schedule.after(cursor)
             if moves_cursor:
-                self._cursor = cursor
+                self._progress.cursor = cursor
             now = time.perf_counter()
             tally.waited += now - asked
             tally.seconds += now - counted
@@ -178,12 +179,12 @@ class Loader:
     @property
     def epoch(self) -> int:
         """The epoch of the batch that would be handed over next."""
-        return self._cursor.epoch
+        return self._progress.cursor.epoch
 
     @property
     def position(self) -> int:
         """How many samples of `epoch` have been handed over, on all ranks together."""
-        return self._cursor.position
+        return self._progress.cursor.position
 
     @property
     def dataset(self) -> Source:
@@ -193,26 +194,21 @@ class Loader:
     @property
     def sampler(self) -> Sampler:
         """For Lightning, and scripts that call `loader.sampler.set_epoch(epoch)`."""
-        return Sampler(self)
+        return Sampler(self._progress, self._trainer_count, lambda: self._schedule)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. State that was just loaded outranks one such call."""
-        epoch = check_int("epoch", epoch, 0)
-        if self._just_loaded:
-            self._just_loaded = False
-        elif self._requested is None or self._requested.epoch != epoch:
-            self._requested = self._cursor = Cursor(epoch, 0)
+        self._progress.set_epoch(check_int("epoch", epoch, 0))
 
     def state_dict(self) -> dict[str, Any]:
         """Where the consumer is, as plain JSON values. Every rank's is the same."""
-        state = save_state(self._cursor, self._identity)
-        return {**state, **self._trainer_count.saved(self._cursor)}
+        state = save_state(self._progress.cursor, self._identity)
+        return {**state, **self._trainer_count.saved(self._progress.cursor)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from `state`. Raises `ValueError` if data or order differ."""
-        self._requested = self._cursor = restore_state(state, self._identity)
-        self._just_loaded = True
-        self._trainer_count = TrainerCount.restored(state, self._cursor)
+        self._progress.load(restore_state(state, self._identity))
+        self._trainer_count.restore(state, self._progress.cursor)
 
     def report(self) -> Report:
         """Time in each stage, and how long the consumer waited."""
@@ -245,12 +241,7 @@ class Loader:
 
     def _begin_pass(self) -> Cursor:
         self._notice_other_ranks()
-        cursor = self._requested or self._cursor
-        if self._requested is None and cursor.position > 0:
-            cursor = Cursor(cursor.epoch + 1, 0)
-        self._requested, self._just_loaded = None, False
-        self._cursor = self._schedule.settled(cursor)
-        return self._cursor
+        return self._progress.begin_pass(self._schedule)
 
     def _present(self, made: Made) -> Any:
         batch = self._delivery.convert(self._wanted(made))
@@ -327,6 +318,24 @@ class Loader:
             **self._order_identity,
             "data": plain(self.source.fingerprint()),
         }
+
+
+def begin_pass(loader: Loader) -> tuple[Cursor, Iterator[Any]]:
+    """For adapters that read ahead: where the next pass begins, and its batches.
+
+    Taking those does not move the loader's cursor.
+    """
+    return loader._begin_pass(), loader._pass(moves_cursor=False)
+
+
+def batch_fields(loader: Loader) -> dict[str, Field] | tuple[tuple[str, Field], ...]:
+    """For adapters: the entries of a batch, in a tuple if the batches are tuples."""
+    fields = {**loader.source.spec, "valid": Field((), bool)}
+    if loader._normalizer is not None:
+        fields = loader._normalizer.outputs(fields)
+    # The others are `index` and the lengths of variable axes.
+    entries = tuple((name, fields.get(name, Field((), np.int64))) for name in loader._names)
+    return entries if loader._as_tuple else dict(entries)
 
 
 class _Tally:

@@ -8,14 +8,12 @@ on where it is and notes that the trainer's count is now ahead.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from headrace.base.checks import check_int
-from headrace.loader.schedule import Cursor
-
-if TYPE_CHECKING:
-    from headrace.loader.loader import Loader
+from headrace.loader.cursor import Progress
+from headrace.loader.schedule import Cursor, Schedule
 
 
 @dataclasses.dataclass
@@ -38,33 +36,34 @@ class TrainerCount:
             return {}
         return {"trainer_ahead": self.ahead, "trainer_just_resumed": just_resumed}
 
-    @classmethod
-    def restored(cls, state: Mapping[str, Any], cursor: Cursor) -> TrainerCount:
+    def restore(self, state: Mapping[str, Any], cursor: Cursor) -> None:
         """The inverse of `saved`."""
-        ahead = check_int("The state's trainer_ahead", state.get("trainer_ahead", 0))
-        return cls(ahead, (cursor,) if state.get("trainer_just_resumed") else ())
+        self.ahead = check_int("The state's trainer_ahead", state.get("trainer_ahead", 0))
+        self.false_ends = (cursor,) if state.get("trainer_just_resumed") else ()
 
 
 @dataclasses.dataclass(frozen=True)
 class Sampler:
     """Takes the place of PyTorch's `DistributedSampler`, for whoever calls `set_epoch` on it."""
 
-    loader: Loader
+    _progress: Progress
+    _count: TrainerCount
+    _schedule: Callable[[], Schedule]
 
     def set_epoch(self, epoch: int) -> None:
         """As `Loader.set_epoch`, but a resumed run goes on exactly as if it had not stopped."""
-        loader, count = self.loader, self.loader._trainer_count
+        progress, count = self._progress, self._count
         own_epoch = max(0, check_int("epoch", epoch, 0) - count.ahead)
-        resuming, loader._just_loaded = loader._just_loaded, False
-        moves_on = own_epoch > loader.epoch
-        ended_falsely = loader._cursor in count.false_ends and (moves_on or not resuming)
+        resuming, progress.just_loaded = progress.just_loaded, False
+        moves_on = own_epoch > progress.cursor.epoch
+        ended_falsely = progress.cursor in count.false_ends and (moves_on or not resuming)
         if ended_falsely:
-            loader._requested = loader._cursor
+            progress.requested = progress.cursor
         elif moves_on or not resuming:
             # On resuming, the trainer had cut the saved epoch short, as by `limit_train_batches`.
-            loader.set_epoch(own_epoch)
-        count.false_ends = ()
-        if ended_falsely or (resuming and loader.position == 0):
-            count.ahead = epoch - loader.epoch
+            progress.set_epoch(own_epoch)
+        count.false_ends, cursor = (), progress.cursor
+        if ended_falsely or (resuming and cursor.position == 0):
+            count.ahead = epoch - cursor.epoch
             if resuming:
-                count.false_ends = (loader._cursor, loader._schedule.after(loader._cursor))
+                count.false_ends = (cursor, self._schedule().after(cursor))

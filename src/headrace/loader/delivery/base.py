@@ -5,11 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from headrace.base import machine
-from headrace.base.checks import check_choice
 from headrace.base.dtypes import is_bfloat16
 from headrace.base.types import Arrays, DType
 from headrace.core.buffers import Pool
-from headrace.core.field import Spec
 from headrace.loader.schedule import Schedule
 
 
@@ -54,20 +52,3 @@ class Delivery:
 def is_numeric(dtype: DType) -> bool:
     """Whether frameworks have tensors of this dtype."""
     return dtype.kind in "biufc" or is_bfloat16(dtype)
-
-
-def choose_delivery(framework: str, device: Any, spec: Spec) -> Delivery:
-    """The delivery for the loader's options of those names."""
-    from headrace.loader.delivery.jax import JaxDelivery
-    from headrace.loader.delivery.torch import torch_delivery
-
-    check_choice("framework", framework, ("numpy", "torch", "jax"))
-    if framework == "torch":
-        return torch_delivery(device)
-    if framework == "jax":
-        return JaxDelivery(device, spec)
-    if device is not None and str(device) != "cpu":
-        raise ValueError(
-            f"NumPy arrays cannot be on the device {device!r}. Add framework='torch' or 'jax'."
-        )
-    return Delivery()
