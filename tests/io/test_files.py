@@ -6,7 +6,6 @@ import pytest
 from headrace import DataError
 from headrace.io import paths
 from headrace.io.files import (
-    MOST_OPEN_FILES,
     SMALL_FILE_BYTES,
     File,
     fingerprint_files,
@@ -14,6 +13,7 @@ from headrace.io.files import (
     read_small_files,
 )
 from headrace.io.index import saved_index
+from headrace.io.local import MOST_OPEN_FILES
 
 CONTENT = np.random.default_rng(0).bytes(1 << 21)
 

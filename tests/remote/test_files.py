@@ -13,6 +13,7 @@ import headrace as hr
 from headrace.io import paths
 from headrace.io.files import File, MissingFileError, fingerprint_files, read_file
 from headrace.io.remote import folders, ranges
+from tests.io.test_parts import check_every_way_of_reading, check_members_of_a_tar
 from tests.remote.support import write_bytes
 
 NAMES = ["a/1.npy", "a/10.npy", "a/2.npy", "a/.hidden", "a/b/3.npy", "c d/é+&=@.npy", "top.txt"]
@@ -39,6 +40,11 @@ def test_every_way_of_reading(bucket, store):
         file.read(len(data) - 1, 2)
     with pytest.raises(hr.DataError, match="the limit is 1,000"):
         read_file(f"{store}/file", 1000)
+
+
+@pytest.mark.parametrize("check", [check_members_of_a_tar, check_every_way_of_reading])
+def test_parts_of_a_remote_file(bucket, url, check):
+    check(bucket, url)
 
 
 def test_tiny_and_missing_files(bucket, store):

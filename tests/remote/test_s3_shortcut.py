@@ -1,5 +1,8 @@
 """After a bucket's first reply, requests pass botocore's client by."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 
 import headrace as hr
@@ -60,6 +63,23 @@ def test_a_refusal_is_left_to_botocore_from_then_on(bucket, web, long_ways):
     web.fail_with(None, None, 403)
     assert [read_file("s3://bucket/file", SIZE) for _ in range(4)] == [data] * 4
     assert (len(long_ways), web.requests) == (3, 5)
+
+
+@pytest.mark.parametrize("lost", ["session", "credentials"])
+def test_botocore_takes_over_if_its_insides_have_changed(bucket, web, monkeypatch, long_ways, lost):
+    after = s3_shortcut.Shortcut.after
+    monkeypatch.setattr(
+        s3_shortcut.Shortcut, "after", lambda *given: replace(after(*given), **{lost: object()})
+    )
+    hr.configure_remote("s3://", storage_options=servers.s3_options(web.url))
+    data = write_bytes(bucket / "file", SIZE)
+    assert [read_file("s3://bucket/file", SIZE) for _ in range(3)] == [data] * 3
+    assert (len(long_ways), web.requests) == (3, 3)
+
+
+def test_there_is_no_shortcut_from_a_client_of_another_kind():
+    request = SimpleNamespace(headers={}, url="http://127.0.0.1/bucket/file")
+    assert s3_shortcut.Shortcut.after(object(), request, "file") is None
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import headrace as hr
-from headrace.io.files import MOST_OPEN_FILES
+from headrace.io.local import MOST_OPEN_FILES
 from headrace.simulation import generate
 from headrace.simulation.tools import detect
 from headrace.testing import check_source

@@ -43,8 +43,8 @@ class AcceleratedLoader:
         loader, accelerator = self._loader, self._accelerator
         send_to_device = already_imported("accelerate.utils").send_to_device
         position = loader.position
-        # Accelerate's own loaders announce themselves this way; there is no public one.
-        accelerator.gradient_state._add_dataloader(self)
+        state = accelerator.gradient_state
+        state.dataloader_references += [self]  # Accelerate watches the last one.
         try:
             for batch in loader:
                 self.end_of_dataloader = loader.position == 0
@@ -54,7 +54,7 @@ class AcceleratedLoader:
                     batch = send_to_device(batch, accelerator.device)
                 yield batch
         finally:
-            accelerator.gradient_state._remove_dataloader(self)
+            state.dataloader_references = [r for r in state.dataloader_references if r is not self]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -15,7 +15,8 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from headrace.base.errors import DataError, listing
 from headrace.base.types import PathLike
-from headrace.io.files import File, missing_file, reading
+from headrace.io.errors import missing_file, reading
+from headrace.io.files import File
 from headrace.io.remote import client, folders
 from headrace.io.remote.addresses import Url, given_url, is_remote
 
@@ -28,7 +29,7 @@ _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir", "lost+found"}
 _hidden: contextvars.ContextVar[Collection[str]] = contextvars.ContextVar("hidden", default=())
 
 
-class Entry(NamedTuple):
+class FolderEntry(NamedTuple):
     """Something in a folder. Links are followed."""
 
     name: str
@@ -74,15 +75,17 @@ def listed_file(path: str) -> object:
     return ascii((os.path.basename(path), folders.version(path))).encode()
 
 
-def list_folder(folder: str) -> list[Entry]:
+def list_folder(folder: str) -> list[FolderEntry]:
     """A folder's entries sorted by code point, without hidden files and archivers' clutter."""
     if is_remote(folder):
         kinds = folders.entries(folder).items()
-        found = sorted(Entry(n, join(folder, n), kind) for n, kind in kinds if not _is_clutter(n))
+        found = sorted(
+            FolderEntry(n, join(folder, n), kind) for n, kind in kinds if not _is_clutter(n)
+        )
     else:
         with reading(folder), os.scandir(folder) as entries:
             kept = (e for e in entries if not (_is_clutter(e.name) or _leads_up(e, folder)))
-            found = sorted(Entry(e.name, e.path, e.is_dir()) for e in kept)
+            found = sorted(FolderEntry(e.name, e.path, e.is_dir()) for e in kept)
     hidden = _hidden.get()
     return [entry for entry in found if entry.path not in hidden] if hidden else found
 

@@ -36,7 +36,7 @@ from headrace.formats.codecs import chunks
 from headrace.io.files import File
 from headrace.io.index import saved_index
 from headrace.io.remote.addresses import is_remote
-from headrace.io.remote.stream import collector_paused
+from headrace.io.stream import collector_paused
 
 MOST_CHUNKS = 1 << 26
 
@@ -76,7 +76,7 @@ def h5py_file(file: File, *, by_name: bool = False, stream: Any = None) -> Itera
     A file object spares HDF5's file locks, which fail on many cluster file systems. Only
     `by_name` can follow references to other files. `stream` stands in for `file.open()`.
     """
-    if by_name and is_remote(file.path):
+    if by_name and (file.is_remote or file.is_part):
         raise DataError("Virtual and external arrays are read only from a local copy.", file.path)
     try:
         with (

@@ -9,7 +9,7 @@ import struct
 
 from headrace.base.types import Array
 from headrace.io.files import File
-from headrace.io.remote.stream import Stream
+from headrace.io.stream import Stream
 
 # A version 1 node: its signature and type, level, number of children, and two siblings' addresses.
 _HEAD = struct.Struct("<5sBH16x")

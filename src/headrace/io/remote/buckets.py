@@ -25,7 +25,10 @@ _sent: contextvars.ContextVar[Any] = contextvars.ContextVar("sent", default=None
 
 
 class _Buckets(Store):
-    """In fsspec, the methods with an underscore are the asynchronous interface."""
+    """fsspec's manual, under "Async", names each method's coroutine with a leading underscore.
+
+    So `_info`, `_ls`, `_call_s3` and `_call` are the public `info`, `ls`, `call_s3` and `call`.
+    """
 
     _files: Any
 

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from headrace.base.locks import ForkSafeLock
 from headrace.base.waiting import expect_waiting
-from headrace.io.files import missing_file
+from headrace.io.errors import missing_file
 from headrace.io.remote.addresses import Url
 from headrace.io.remote.buckets import GoogleStore, S3Store
 from headrace.io.remote.faults import RemoteError, ReplyError, fault_of

@@ -1,27 +1,24 @@
-"""A file in a store, behind the interface of a local one."""
+"""A whole file in a store. Readers use it through `files.File`."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
 import json
 import logging
-import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from typing import BinaryIO, cast
+from collections.abc import Sequence
+from typing import cast
 
 from headrace.base.types import Array
 from headrace.core.cache import Cache
-from headrace.io.files import File, too_large
+from headrace.io.errors import changed, too_large
 from headrace.io.remote import client, ranges
 from headrace.io.remote.addresses import Url, opened_at, to_url
 from headrace.io.remote.disk_cache import DiskCache
 from headrace.io.remote.ranges import REQUEST_BYTES, Span
 from headrace.io.remote.store import Reply, Version
-from headrace.io.remote.stream import Stream
 
 # Parsers make many small reads near each other. Those are served from blocks in memory.
 _BLOCK_BYTES = 1 << 14
@@ -29,7 +26,7 @@ _FIRST_BYTES = 4 * _BLOCK_BYTES
 _MEMORY_BYTES = 64 << 20
 _DISK_BLOCK_BYTES = 1 << 20
 # The requests of one long read, and so the extra memory that it takes.
-_BYTES_AT_ONCE = 8 * REQUEST_BYTES
+BYTES_AT_ONCE = 8 * REQUEST_BYTES
 
 _log = logging.getLogger("headrace")
 
@@ -45,16 +42,14 @@ _blocks = Cache(_MEMORY_BYTES)
 _run = _Run()
 
 
-class RemoteFile(File):
-    """What `File` gives for a URL. Every reply is checked to be of the version first seen.
+class RemoteFile:
+    """Every reply is checked to be of the version first seen. `File` has checked the ranges.
 
     Attributes:
         modified: No time, but a number that changes with the version.
     """
 
-    __slots__ = ("_is_ranged", "_version")
-
-    path: Url
+    __slots__ = ("_is_ranged", "_version", "modified", "path", "size", "stamp")
 
     def __init__(self, path: str, first: Reply | None = None) -> None:
         """`first` is a reply from the file's start, if there is one already."""
@@ -69,55 +64,32 @@ class RemoteFile(File):
             self._take(first)
 
     def read_into(self, offset: int, out: Array) -> None:
-        self.require(offset, out.nbytes)
-        if not out.flags.c_contiguous:
-            raise ValueError("Reading needs a C-contiguous array.")
-        target = out.reshape(-1).view("u1")
-        if 0 < len(target) < REQUEST_BYTES:
-            target[:] = self._read_through_blocks((offset, offset + len(target)))
+        """Fill the uint8 (size,) `out` with the bytes from `offset` on."""
+        if 0 < len(out) < REQUEST_BYTES:
+            out[:] = self._read_through_blocks((offset, offset + len(out)))
             return
-        for start, stop in ranges.split([(offset, offset + len(target))], self._bytes_at_once):
-            (target[start - offset : stop - offset],) = self.read_ranges([(start, stop)])
+        for start, stop in ranges.split([(offset, offset + len(out))], self._bytes_at_once):
+            (out[start - offset : stop - offset],) = self.read_ranges([(start, stop)])
 
     def read_ranges(self, spans: Sequence[Span]) -> list[Array]:
-        for start, stop in spans:
-            self.require(start, stop - start)
+        """A new uint8 array for each (start, stop), all fetched at the same time."""
         disk = _disk_cache(self.path)
         if disk is None or not self._version.tag:
             return self._fetch(spans)
         blocks = ranges.blocks_of(spans, _DISK_BLOCK_BYTES, self.size)
         return ranges.gather(spans, blocks, functools.partial(self._through_disk, disk))
 
-    def read_many(self, offsets: Array, out: Array, positions: Array | None = None) -> None:
-        rows, positions = self._rows(offsets, out, positions)
+    def read_many(self, offsets: Array, rows: Array, positions: Array) -> None:
+        """Fill the uint8 (n, size) `rows[positions]` with the bytes from `offsets` on."""
         size = rows.shape[1]
         if size >= self._bytes_at_once:
             for offset, row in zip(offsets.tolist(), positions.tolist(), strict=True):
                 self.read_into(offset, rows[row])
             return
-        for first, last in ranges.split([(0, len(offsets))], self._bytes_at_once // max(size, 1)):
+        for first, last in ranges.split([(0, len(offsets))], self._bytes_at_once // size):
             spans = [(offset, offset + size) for offset in offsets[first:last].tolist()]
             for row, values in zip(positions[first:last], self.read_ranges(spans), strict=True):
                 rows[row] = values
-
-    def view(self, offset: int, size: int, *, mapped: bool = True) -> Array:
-        return super().view(offset, size, mapped=False)
-
-    def open(self) -> BinaryIO:
-        return cast("BinaryIO", Stream(self))
-
-    @contextlib.contextmanager
-    def on_disk(self, start: int, stop: int) -> Iterator[tuple[str, int]]:
-        with tempfile.NamedTemporaryFile(prefix="headrace-") as copy:
-            for span in ranges.split([(start, stop)], _BYTES_AT_ONCE):
-                copy.write(self.read_ranges([span])[0].data)
-            copy.flush()
-            yield copy.name, 0
-
-    def probes(self) -> list[bytes]:
-        if self._probes is None:
-            self._probes = [data.tobytes() for data in self.read_ranges(self._probe_spans())]
-        return self._probes
 
     def _take(self, first: Reply) -> None:
         self._version, self._is_ranged = first.version, first.is_ranged
@@ -125,13 +97,13 @@ class RemoteFile(File):
         # Without a tag, nothing that is cached or saved outlasts the next opening.
         digest = hashlib.sha256(ascii(first.version.tag or opened_at()).encode()).digest()
         self.modified = int.from_bytes(digest[:7])
-        self._probes = None
+        self.stamp = self.path, self.size, self.modified
         if not self._is_ranged and self.size > REQUEST_BYTES:
             _warn_of_no_ranges(self.path.host)
 
     @property
     def _bytes_at_once(self) -> int:
-        return _BYTES_AT_ONCE if self._is_ranged else max(_BYTES_AT_ONCE, self.size)
+        return BYTES_AT_ONCE if self._is_ranged else max(BYTES_AT_ONCE, self.size)
 
     def _read_through_blocks(self, span: Span) -> Array:
         """A thread that keeps reading on gets as much again ahead of it, up to one request."""
@@ -170,7 +142,7 @@ class RemoteFile(File):
     def _request(self, spans: Sequence[Span]) -> list[bytes]:
         replies = client.get(self.path, spans) if spans else []
         if any(reply.version != self._version for reply in replies):
-            raise self._changed("has been changed")
+            raise changed(self.path)
         return [reply.data for reply in replies]
 
 

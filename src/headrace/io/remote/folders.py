@@ -10,10 +10,11 @@ from collections.abc import Iterator
 
 from headrace.base.errors import DataError
 from headrace.core.cache import Cache
-from headrace.io.files import File, MissingFileError
+from headrace.io.errors import MissingFileError
 from headrace.io.remote import client
 from headrace.io.remote.addresses import Url, opened_at, to_url
 from headrace.io.remote.faults import RefusedError, RemoteError
+from headrace.io.remote.file import RemoteFile
 from headrace.io.remote.store import FOLDER
 
 _MEMORY_BYTES = 64 << 20
@@ -97,7 +98,7 @@ def _versions_in(folder: Url) -> dict[str, str]:
 
 def _ask_version(path: str) -> str:
     try:
-        return str(File(path).stamp[1:])
+        return str(RemoteFile(path).stamp[1:])
     except MissingFileError:  # A page may link to nothing.
         return ""
 

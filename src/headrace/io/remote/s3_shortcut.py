@@ -58,12 +58,15 @@ class Shortcut:
 
     async def get(self, key: str, start: int, stop: int) -> Reply | None:
         """`Store.get`. None leaves a redirect, a refusal or anything unusual to botocore."""
-        response = await self.session.send(await self._request(key, start, stop))
         try:
-            data = await response.raw.read()
-        finally:
-            response.raw.release()
-        status, headers = response.status_code, response.headers
+            response = await self.session.send(await self._request(key, start, stop))
+            try:
+                data = await response.raw.read()
+            finally:
+                response.raw.release()
+            status, headers = response.status_code, response.headers
+        except (AttributeError, ImportError, TypeError):  # botocore's insides have changed.
+            return None
         if status >= HTTPStatus.NOT_FOUND:
             raise ReplyError(status=status)
         if status not in _SUCCESSES or not _fits_checksum(data, headers):

@@ -1,4 +1,4 @@
-"""A remote file as the file object that libraries want."""
+"""A remote file, or a part of a file, as the file object that libraries want."""
 
 from __future__ import annotations
 
@@ -7,13 +7,19 @@ import gc
 import io
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from headrace.base.locks import ForkSafeLock
 from headrace.base.types import Array
-from headrace.io.files import File
+
+
+class _Readable(Protocol):
+    size: int
+
+    def read_into(self, offset: int, out: Array) -> None: ...
+    def read_ranges(self, spans: list[tuple[int, int]]) -> list[Array]: ...
 
 
 class Stream(io.RawIOBase):
@@ -22,7 +28,7 @@ class Stream(io.RawIOBase):
     Libraries swallow a failed read, or report it as damage. So leaving the block raises it again.
     """
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: _Readable) -> None:
         self._file = file
         self._position = 0
         self._failure: BaseException | None = None
