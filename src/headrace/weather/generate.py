@@ -19,7 +19,7 @@ from headrace.weather.formats.single_array import FOURCASTNET_CHANNELS
 from headrace.weather.index.channels import COSMO_VARIABLES
 from headrace.weather.opening import open as open_weather
 
-# A plausible mean and deviation, in SI units, for each of FourCastNet's channels.
+# A plausible mean and standard deviation, in SI units, for each of FourCastNet's channels.
 _CLIMATE = np.array(
     [
         *((0, 5.5), (0, 4.7), (278, 21), (96_700, 9600), (100_950, 1330), (274, 15.6), (0, 6.1)),

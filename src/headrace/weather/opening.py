@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import datetime
 import math
 from collections.abc import Mapping, Sequence
@@ -34,7 +33,6 @@ from headrace.weather.sample import extras
 from headrace.weather.sample.area import Area, choose_area, positions
 from headrace.weather.sample.augmentation import WeatherAugmentation
 from headrace.weather.sample.fields import ChannelStack
-from headrace.weather.sample.frames import ChannelReader
 from headrace.weather.sample.normalization import channel_mean_std
 from headrace.weather.sample.packed import require_packed
 from headrace.weather.sample.precipitation import precipitation_track
@@ -202,8 +200,8 @@ def open(
         raise MismatchError("zenith needs times, which the files do not have.", first)
     upward = extras.upward_vectors(*positions(stored_grid, "zenith", first)) if zenith else None
     x_stats, y_stats = (None, None) if mean_std is None else np.split(mean_std, [len(inputs)])
-    reader = ChannelReader(inputs, timeline.inputs, fill_levels)
-    raw = FileSteps(reader, timeline.moments, area, output.dtype == np.int16, x_stats)
+    moments, is_packed = timeline.moments, output.dtype == np.int16
+    raw = FileSteps(inputs, timeline.inputs, moments, area, fill_levels, is_packed, x_stats)
     x = ChannelStack(raw, slice(0, input_steps), x_stats, nan, static=static, upward=upward)
     stacks = {"x": x}
     labels = {"x": [catalogue.label(c) for c in inputs] * input_steps + static_labels}
@@ -211,16 +209,17 @@ def open(
     if target_steps:
         later = slice(input_steps, input_steps + target_steps)
         if precipitation is not None:
-            rain = ChannelReader(list(timeline.targets[0].channels), timeline.targets)
-            raw = FileSteps(rain, timeline.moments, area)
+            raw = FileSteps(list(timeline.targets[0].channels), timeline.targets, moments, area)
             stacks["y"] = ChannelStack(raw, later, None, nan, precipitation_eps)
         else:
             if outputs != inputs:
-                others = ChannelReader(outputs, timeline.targets, fill_levels)
-                raw = dataclasses.replace(raw, reader=others, mean_std=y_stats)
+                raw = FileSteps(
+                    outputs, timeline.targets, moments, area, fill_levels, is_packed, y_stats
+                )
             stacks["y"] = ChannelStack(raw, later, y_stats, nan)
         labels["y"] = ([catalogue.label(c) for c in outputs] or ["precipitation"]) * target_steps
-    step_bytes = sum(v.array.dtype.itemsize for v in reader.examples) * math.prod(stored_grid.shape)
+    examples = [archive.examples[channel] for channel in inputs]
+    step_bytes = sum(v.array.dtype.itemsize for v in examples) * math.prod(stored_grid.shape)
     return WeatherSource(
         stacks=stacks,
         labels=labels,
@@ -231,7 +230,7 @@ def open(
         area=area,
         augmentation=augmentation,
         output=output,
-        groups=windows.groups(step_bytes, max(v.chunk_steps for v in reader.examples)),
+        groups=windows.groups(step_bytes, max(v.chunk_steps for v in examples)),
         summary={
             "variables": catalogue.contents(),
             "channels of x": listing(labels["x"]),

@@ -31,7 +31,7 @@ class TableSteps:
     """
 
     def __init__(self, table: StoredTable, steps: Array, names: tuple[str, ...] | None) -> None:
-        self.channels = table.spec["values"].shape[0] or 0
+        self.channel_count = table.spec["values"].shape[0] or 0
         self.names = names
         self.fill_levels = False
         self._table = table
@@ -39,11 +39,6 @@ class TableSteps:
 
     def jobs(self, step: int, target: Target) -> Iterator[Job]:
         yield lambda: write_decoded(self._row("values", step, target.context), target)
-
-    def write_packed(self, step: int, target: Target) -> None:
-        values = self._row("values", step, target.context)
-        for stored, delivered in target.area.column_runs:
-            target.out[:, :, delivered] = values[:, target.area.row_span, stored]
 
     def packed_mean_std(self, step: int, context: Context) -> Array:
         return self._row("scores", step, context)

@@ -22,7 +22,7 @@ from headrace.grids.windows import Windows
 from headrace.jit.intrinsics import STREAMING_BYTES
 from headrace.ops.cast import cast_into
 from headrace.ops.planes import channels_last
-from headrace.weather.formats.grid import HorizontalGrid
+from headrace.weather.formats.grid import HorizontalGrid, Positions
 from headrace.weather.formats.times import to_date
 from headrace.weather.index.timeline import TimeAxis
 from headrace.weather.sample.area import Area
@@ -43,9 +43,8 @@ class SampleFormat:
     def field(self, channels: int, shape: tuple[int, int], is_flat: bool) -> Field:
         """The field with that many channels on a grid of that shape."""
         sizes = {"cell": shape[1]} if is_flat else {"y": shape[0], "x": shape[1]}
-        sizes = (
-            {**sizes, "channel": channels} if self.channels_last else {"channel": channels, **sizes}
-        )
+        channel = {"channel": channels}
+        sizes = sizes | channel if self.channels_last else channel | sizes
         return Field(list(sizes.values()), self.dtype, list(sizes))
 
 
@@ -106,12 +105,14 @@ class WeatherSource(Source):
     @property
     def latitude(self) -> Array | None:
         """Degrees north, before any roll or crop: (rows,), (rows, columns) or (cells,)."""
-        return self._position(0)
+        positions = self._positions()
+        return positions and positions.latitude
 
     @property
     def longitude(self) -> Array | None:
         """Degrees east, as stored: (columns,), (rows, columns) or (cells,)."""
-        return self._position(1)
+        positions = self._positions()
+        return positions and positions.longitude
 
     def dates(self, time: Any) -> Any:
         """The cftime dates of values of the field `time`."""
@@ -260,11 +261,13 @@ class WeatherSource(Source):
             "precipitation_eps": stack.log_floor,
         }
 
-    def _position(self, way: int) -> Array | None:
+    def _positions(self) -> Positions | None:
         found = self._grid.positions()
         if found is None:
             return None
-        values = self._area.cut(np.broadcast_to(found[way], self._grid.shape))
-        if self._grid.is_flat or (self._grid.is_regular and way == 1):
-            return np.array(values[0])
-        return np.array(values[:, 0]) if self._grid.is_regular else values
+        latitude, longitude = map(self._area.cut, found)
+        if self._grid.is_flat:
+            return Positions(latitude[0], longitude[0])
+        if self._grid.is_regular:
+            return Positions(latitude[:, 0].copy(), longitude[0].copy())
+        return Positions(latitude, longitude)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,10 +29,22 @@ _LEVEL_NAME = re.compile(r"lev|layer|height|depth|pres|isobaric|hybrid|altitude|
 _PRESSURE_NAMES = ("pressure_level", "plev", "isobaricinhpa")
 _HECTOPASCALS = {"pa": 0.01, "hpa": 1.0, "mb": 1.0, "mbar": 1.0, "millibar": 1.0, "millibars": 1.0}
 _FINAL, _PRELIMINARY = 1, 5
-# For rows and then columns: names of true and of other coordinates, the CF axis, and the units.
-_HORIZONTAL = (
-    (("lat", "latitude"), ("rlat", "y", "yc", "grid_latitude", "south_north"), "Y", "degrees?_?n"),
-    (("lon", "longitude"), ("rlon", "x", "xc", "grid_longitude", "west_east"), "X", "degrees?_?e"),
+
+
+class _Direction(NamedTuple):
+    """How the axis of rows or of columns is recognised. `units` is a regular expression."""
+
+    geographic_names: tuple[str, ...]
+    projected_names: tuple[str, ...]
+    cf_axis: str
+    units: str
+
+
+_ROWS = _Direction(
+    ("lat", "latitude"), ("rlat", "y", "yc", "grid_latitude", "south_north"), "Y", "degrees?_?n"
+)
+_COLUMNS = _Direction(
+    ("lon", "longitude"), ("rlon", "x", "xc", "grid_longitude", "west_east"), "X", "degrees?_?e"
 )
 
 
@@ -56,8 +68,8 @@ class _CfParser:
         self._select = select
         self._times: dict[str, tuple[Array, str]] = {}
         self._grids: dict[tuple[Any, ...], HorizontalGrid] = {}
-        self._latitudes = [a for a in self._arrays.values() if _is_geographic(a, 0)]
-        self._longitudes = [a for a in self._arrays.values() if _is_geographic(a, 1)]
+        self._latitudes = [a for a in self._arrays.values() if _is_geographic(a, _ROWS)]
+        self._longitudes = [a for a in self._arrays.values() if _is_geographic(a, _COLUMNS)]
         described = [container.attrs.get("", {}), *(a.attrs for a in self._arrays.values())]
         self._metadata = {a.name for a in self._latitudes + self._longitudes} | {
             name
@@ -149,7 +161,7 @@ class _CfParser:
         dims = array.dims
         row, column = (
             next((axis for axis, dim in enumerate(dims) if self._runs_along(dim, way)), None)
-            for way in (0, 1)
+            for way in (_ROWS, _COLUMNS)
         )
         if row is not None and column is not None and row != column:
             return row, column
@@ -161,15 +173,14 @@ class _CfParser:
         is_series = len(dims) >= 3 and dims[0].lower() in _TIME_NAMES
         return (len(dims) - 2, len(dims) - 1) if is_series and row is column is None else None
 
-    def _runs_along(self, dim: str, way: int) -> bool:
-        true_names, other_names, letter, _ = _HORIZONTAL[way]
-        if dim.lower() in true_names + other_names:
+    def _runs_along(self, dim: str, way: _Direction) -> bool:
+        if dim.lower() in way.geographic_names + way.projected_names:
             return True
         coordinate = self._arrays.get(dim)
         return coordinate is not None and (
             _is_geographic(coordinate, way)
-            or str(coordinate.attrs.get("axis")) == letter
-            or str(coordinate.attrs.get("standard_name")) in other_names
+            or str(coordinate.attrs.get("axis")) == way.cf_axis
+            or str(coordinate.attrs.get("standard_name")) in way.projected_names
         )
 
     def _cell_positions(self, array: StoredArray) -> tuple[StoredArray, StoredArray] | None:
@@ -203,11 +214,12 @@ class _CfParser:
                 else coordinate_values(a).astype("f8")
                 for a in axes
             )
+            ways = zip(axes, (_ROWS, _COLUMNS), strict=True)
             grid = HorizontalGrid(
                 shape,
                 rows,
                 columns,
-                is_regular=all(a is not None and _is_geographic(a, i) for i, a in enumerate(axes)),
+                is_regular=all(a is not None and _is_geographic(a, way) for a, way in ways),
                 cells=cells,
                 transposed=cells is not None and cells[0].dims[0] != dims[0],
                 pole=_pole(mapping),
@@ -261,17 +273,13 @@ def _level(value: float, unit: float) -> float:
     return float(f"{value * unit:.7g}")
 
 
-def _is_geographic(array: StoredArray, way: int) -> bool:
-    """Whether an array holds true latitudes (way 0) or longitudes (way 1)."""
-    names, other_names, _, units = _HORIZONTAL[way]
-    standard_name = str(array.attrs.get("standard_name"))
-    if (
-        array.dtype.kind not in "iuf"
-        or standard_name in other_names
-        or array.name in other_names[:1]
-    ):
+def _is_geographic(array: StoredArray, way: _Direction) -> bool:
+    """Whether an array holds true latitudes (for `_ROWS`) or longitudes (for `_COLUMNS`)."""
+    standard_name, names = str(array.attrs.get("standard_name")), way.geographic_names
+    is_projected = standard_name in way.projected_names or array.name in way.projected_names[:1]
+    if array.dtype.kind not in "iuf" or is_projected:
         return False
-    has_units = re.match(units, str(array.attrs.get("units")).lower())
+    has_units = re.match(way.units, str(array.attrs.get("units")).lower())
     return bool(has_units or standard_name in names or array.name.lower().rstrip("s") in names)
 
 

@@ -106,13 +106,13 @@ def grib_variables(file: File, select: Mapping[str, Any]) -> list[WeatherVariabl
         with File(stream.path).open() as local:
             check_messages(local)
         for key, message in stream.items():
-            place = key if isinstance(key, tuple) else (key, 0)
-            starts.add(place[0])
+            start, field = key if isinstance(key, tuple) else (key, 0)
+            starts.add(start)
             series = _series(message)
             if series.grid not in grids:
                 grids[series.grid] = _grid(message, file)
             members = found.setdefault(series, collections.defaultdict(list))
-            members[message.get("number") or 0].append((_valid_time(message), place))
+            members[message.get("number") or 0].append((_valid_time(message), (start, field)))
     stops = dict(itertools.pairwise([*sorted(starts), file.size]))
     names = list(dict.fromkeys(series.name for series in found))
     variables = []

@@ -1,4 +1,4 @@
-"""Checks the frame of each GRIB message. ecCodes trusts it, and may hang or crash if it lies."""
+"""Checks the section lengths of GRIB messages. ecCodes may hang or crash if they are wrong."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,16 +15,23 @@ _DEGREES_APART = 1e-4
 _LANDMARK_CELLS = 1024
 
 
+class Positions(NamedTuple):
+    """Where cells lie, in degrees north and east."""
+
+    latitude: Array
+    longitude: Array
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class HorizontalGrid:
     """Rows and columns, or one row of cells.
 
     Attributes:
-        shape: (rows, columns); (1, cells) if `is_flat`.
+        shape: (rows, columns), or (1, cells) if `is_flat`.
         rows, columns: The axes' own coordinates, where the file has them.
-        is_regular: Those coordinates are latitude and longitude.
+        is_regular: Whether those coordinates are latitude and longitude.
         cells: Each cell's latitude and longitude, where those are not the axes. Read on demand.
-        transposed: `cells` are stored (columns, rows).
+        transposed: Whether `cells` are stored as (columns, rows).
         pole: The latitude and longitude of a rotated north pole.
     """
 
@@ -69,8 +77,12 @@ class HorizontalGrid:
         steps = np.abs((np.diff(self.columns) + 180) % 360 - 180)
         return self.is_regular and bool(np.allclose(steps, spacing, rtol=0.01))
 
-    def positions(self) -> tuple[Array, Array] | None:
-        """Latitude and longitude in degrees, as arrays that broadcast to `shape`, if known."""
+    def positions(self) -> Positions | None:
+        """Each cell's position as read-only (rows, columns) arrays, if the file tells."""
+        found = self._coordinates()
+        return found and Positions(*(np.broadcast_to(values, self.shape) for values in found))
+
+    def _coordinates(self) -> tuple[Array, Array] | None:
         if self.cells is not None:
             latitude, longitude = (self._oriented(_degrees(array)) for array in self.cells)
             return latitude, longitude

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import cftime
 import numpy as np
@@ -34,6 +34,13 @@ _FRACTIONS = {"millisecond": 10**3, "microsecond": 10**6, "nanosecond": 10**9}
 # Dates further than 200,000 years away are damage, and cftime cannot represent them.
 _FURTHEST = 200_000 * 365 * DAY
 _DATE = re.compile(r"(\d{1,6})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d))?)?)?)?)?")
+
+
+class Period(NamedTuple):
+    """The first and the last second of a stretch of time."""
+
+    first: int
+    last: int
 
 
 def is_time(array: StoredArray) -> bool:
@@ -66,10 +73,8 @@ def decode_times(array: StoredArray, values: Array) -> tuple[Array, str]:
 def from_dates(dates: Array) -> tuple[Array, dict[str, str]]:
     """cftime dates as numbers, and the attributes that describe those."""
     calendar = dates.flat[0].calendar
-    return np.asarray(cftime.date2num(dates, _EPOCH, calendar)), {
-        "units": _EPOCH,
-        "calendar": calendar,
-    }
+    attrs = {"units": _EPOCH, "calendar": calendar}
+    return np.asarray(cftime.date2num(dates, _EPOCH, calendar)), attrs
 
 
 def to_date(seconds: Any, calendar: str) -> Any:
@@ -78,12 +83,12 @@ def to_date(seconds: Any, calendar: str) -> Any:
 
 
 def format_time(seconds: int, calendar: str) -> str:
-    """ISO 8601."""
+    """A time as ISO 8601 text."""
     return str(to_date(int(seconds), calendar).isoformat())
 
 
 def format_duration(seconds: int) -> str:
-    """In the largest unit that divides it, such as "6h"."""
+    """A duration in the largest unit that divides it, such as "6h"."""
     units = ((DAY, "d"), (HOUR, "h"), (60, "min"), (1, "s"))
     return next(f"{seconds // size}{name}" for size, name in units if seconds % size == 0)
 
@@ -96,8 +101,8 @@ def parse_duration(name: str, text: str) -> int:
     return int(match[1]) * _UNITS[match[2]]
 
 
-def period(name: str, value: object, calendar: str) -> tuple[int, int]:
-    """The first and last second of a date as precise as it is written: "2016" is all that year."""
+def period(name: str, value: object, calendar: str) -> Period:
+    """The time that a date covers, as precise as it is written: "2016" is all that year."""
     if getattr(value, "tzinfo", None) is not None:
         value = (value - value.utcoffset()).replace(tzinfo=None)  # type: ignore[attr-defined]
     text = value.isoformat() if hasattr(value, "isoformat") else str(value)
@@ -110,9 +115,9 @@ def period(name: str, value: object, calendar: str) -> tuple[int, int]:
     except ValueError as error:
         raise ValueError(f"{name}={value!r} is not a {calendar} date: {error}.") from None
     if len(parts) > 2:
-        return first, first + (DAY, HOUR, 60, 1)[len(parts) - 3] - 1
+        return Period(first, first + (DAY, HOUR, 60, 1)[len(parts) - 3] - 1)
     year, month = parts[0], 12 if len(parts) == 1 else parts[1]
-    return first, _date_seconds([year + month // 12, month % 12 + 1], calendar) - 1
+    return Period(first, _date_seconds([year + month // 12, month % 12 + 1], calendar) - 1)
 
 
 def month_numbers(seconds: Array, calendar: str) -> Array:

@@ -27,11 +27,11 @@ class Channel(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Axes:
-    """Which of an array's axes are which. Those not named here are read at one index.
+    """The role of each of an array's axes, by position.
 
     Attributes:
-        row: None on a flat grid.
-        fixed: That index, by axis; 0 if it is not given.
+        row: The axis of rows, or None on a grid that is a list of cells.
+        fixed: The index at which each other axis is read, which is 0 if it is not given.
         preliminary: Other indices at which to look for the cells that are missing at `fixed`.
     """
 
@@ -48,12 +48,12 @@ class WeatherVariable:
     """An array and its meaning.
 
     Attributes:
-        channels: Along the channel axis, in stored order.
+        channels: What lies along the channel axis, in stored order.
         times: int64 seconds of each step, or None if the file has no time coordinate.
         absent: Steps that the file lists but marks as missing.
-        is_stack: The channels are different quantities, and not levels of one.
-        level_unit: hPa in one of the file's own level units.
-        problem: Why it cannot be read as it is. Only an error if it is asked for.
+        is_stack: Whether the channels are different quantities, and not levels of one.
+        level_unit: The size in hPa of the unit in which the file gives levels.
+        problem: Why it cannot be read as it is. This is raised only if it is chosen.
     """
 
     array: StoredArray
@@ -85,7 +85,7 @@ class WeatherVariable:
         return 1 if chunks is None or self.axes.time is None else chunks[self.axes.time]
 
     def box(
-        self, step: int, channels: slice, rows: slice, columns: slice, *, preliminary: bool = False
+        self, step: int, channels: slice, rows: slice, columns: slice, preliminary: bool = False
     ) -> Box:
         """Where some channels, rows and columns of a step lie in the array."""
         axes = self.axes

@@ -16,6 +16,7 @@ from headrace.base.types import Array, Fingerprint
 from headrace.core.cache import Cache
 from headrace.core.request import shared_context
 from headrace.formats.arrays.zarr import open_zarr
+from headrace.grids.reading import Plan
 from headrace.io import paths
 from headrace.io.files import File, fingerprint_files
 from headrace.weather.formats.find import Input, ParseOptions
@@ -35,7 +36,7 @@ class Holding:
 
     Attributes:
         times: int64 seconds, or None without a time coordinate.
-        steps: None for channels that are constant in time.
+        steps: How many steps there are, or None for channels that are constant in time.
     """
 
     input: int
@@ -132,7 +133,7 @@ class WeatherArchive:
                 for variable in item.variables(self._reading):
                     array = variable.array
                     yield repr(variable.packing).encode()
-                    yield from (array.view(p, shared_context()) for p in array.parts(array.box()))
+                    yield from Plan(array, [array.box()]).views(shared_context())
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_headers": Cache(_HEADER_CACHE_BYTES)}
@@ -170,11 +171,9 @@ class WeatherArchive:
     def _shared_grid(self, grid: HorizontalGrid) -> HorizontalGrid:
         """One object for equal grids, so that coordinates are not kept for every file."""
         for known in self._grids:
-            is_alike = (known.rows is None, known.cells is None) == (
-                grid.rows is None,
-                grid.cells is None,
-            )
-            if is_alike and known.matches(grid):
+            has_same_coordinates = (known.rows is None) == (grid.rows is None)
+            has_same_coordinates &= (known.cells is None) == (grid.cells is None)
+            if has_same_coordinates and known.matches(grid):
                 return known
         self._grids.append(grid)
         return grid

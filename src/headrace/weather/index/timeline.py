@@ -57,7 +57,7 @@ class Timeline:
 
     Attributes:
         inputs, targets: The tracks, cut to the time range.
-        moments: int64 (steps,): what `Track.entry` takes.
+        moments: int64 (steps,), by which `Track.locate` finds each step.
         axis: The time of each step.
         step_seconds: The spacing of the steps, or None if it is unknown or is in months.
     """
@@ -77,7 +77,10 @@ class Timeline:
         else:
             stored, all_times, all_ticks = self._number_steps(timed, timing)
         self._whole_range = all_times[[0, -1]]
-        first, last = self._bound("start", timing.start, 0), self._bound("end", timing.end, 1)
+        first, last = (
+            self._period("start", timing.start).first,
+            self._period("end", timing.end).last,
+        )
         in_range = stored[(all_times >= first) & (all_times <= last)]
         self.inputs = [_within(track, in_range, timing) for track in inputs]
         self.targets = [_within(track, in_range, timing) for track in targets]
@@ -94,7 +97,7 @@ class Timeline:
     def windows(
         self, input_steps: int, target_steps: int, stride: int, every: int | str
     ) -> tuple[Windows, int]:
-        """The samples, anchored at their newest input, and how many more gaps have cost."""
+        """The samples, anchored at their newest input, and how many are lost to gaps."""
         offsets = [stride * frame for frame in range(1 - input_steps, target_steps + 1)]
         usable = [self.has_inputs] * input_steps + [self._has_targets] * target_steps
         period, places = self._thinning(every)
@@ -176,14 +179,14 @@ class Timeline:
         moments = moments[(moments - before) % step == 0]
         return moments, _ticks(moments, step)
 
-    def _bound(self, name: str, value: Any, side: int) -> int:
-        """The first (side 0) or last (side 1) time that an option lets in."""
+    def _period(self, name: str, value: Any) -> times.Period:
+        """The times that the option `start` or `end` stands for."""
         if value is None:
-            return (-_UNBOUNDED, _UNBOUNDED)[side]
+            return times.Period(-_UNBOUNDED, _UNBOUNDED)
         is_number = isinstance(value, numbers.Integral) or str(value).isdecimal()
         if self.calendar is None:
             if is_number:
-                return int(value)
+                return times.Period(int(value), int(value))
             raise MismatchError(
                 f"The files have no time coordinate, so {name} must be a step number; got "
                 f"{value!r}. Files named by year are dated if step_hours fits their length.",
@@ -196,7 +199,7 @@ class Timeline:
                     f"{name} takes a date, and the data runs from {first} to {last}; got {value}.",
                     self.path,
                 )
-        return times.period(name, value, self.calendar)[side]
+        return times.period(name, value, self.calendar)
 
     def _run_starts(self) -> Array:
         """The first step of each stretch that no sample could leave, even with no gaps."""

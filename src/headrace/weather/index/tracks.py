@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,14 +20,21 @@ from headrace.weather.formats.variable import Channel
 from headrace.weather.index.archive import Holding, WeatherArchive
 
 
+class Location(NamedTuple):
+    """The number of an archive's input, and an index along the time axis there."""
+
+    input: int
+    row: int
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Track:
     """The stored steps of channels that lie in the same files.
 
     Attributes:
-        moments: int64 (n,), rising; None for constant channels, which have one entry.
-        inputs, rows: (n,): each moment's input, and its index along the time axis there.
-        calendar: None without a time coordinate.
+        moments: int64 (n,), rising. Constant channels have None, and one location.
+        inputs, rows: Integers (n,), each moment's `Location`.
+        calendar: The calendar of the moments, or None without a time coordinate.
     """
 
     archive: WeatherArchive
@@ -36,15 +44,16 @@ class Track:
     rows: Array
     calendar: str | None = None
 
-    def entry(self, moment: int) -> int:
-        """The position in `inputs` and `rows` of a moment that the track has."""
-        return 0 if self.moments is None else int(self.moments.searchsorted(moment))
+    def locate(self, moment: int) -> Location:
+        """Where a moment that the track has is stored."""
+        entry = 0 if self.moments is None else self.moments.searchsorted(moment)
+        return Location(int(self.inputs[entry]), int(self.rows[entry]))
 
     def has(self, moment: int) -> bool:
         """Whether the moment is stored."""
         if self.moments is None:
             return True
-        entry = self.entry(moment)
+        entry = self.moments.searchsorted(moment)
         return bool(entry < len(self.moments) and self.moments[entry] == moment)
 
     def path(self, entry: int = 0) -> str:

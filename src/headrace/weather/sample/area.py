@@ -12,7 +12,7 @@ import numpy as np
 from headrace.base.checks import check_choice, check_number
 from headrace.base.errors import MismatchError
 from headrace.base.types import Array
-from headrace.weather.formats.grid import HorizontalGrid
+from headrace.weather.formats.grid import HorizontalGrid, Positions
 
 _ROWS_WITH_BOTH_POLES = 721
 _MARGIN_DEGREES = 1e-4  # Keeps a bound that float32 coordinates miss by a rounding error.
@@ -24,7 +24,7 @@ class Area:
 
     Attributes:
         rows: Neighbouring rows, rising or falling.
-        columns: int64 (width,).
+        columns: int64 (width,), the stored index of each delivered column.
     """
 
     rows: range
@@ -48,7 +48,7 @@ class Area:
 
     @functools.cached_property
     def column_runs(self) -> list[tuple[slice, slice]]:
-        """(stored, delivered) columns for each run of neighbours."""
+        """For each run of neighbouring columns, its stored and its delivered slice."""
         edges = [0, *(np.flatnonzero(np.diff(self.columns) != 1) + 1).tolist(), len(self.columns)]
         return [
             (slice(int(self.columns[start]), int(self.columns[stop - 1]) + 1), slice(start, stop))
@@ -85,20 +85,20 @@ def choose_area(
             raise MismatchError("A grid of cells has no rows to order by latitude.", path)
         rows = grid.rows
         if rows is None:
-            rows = positions(grid, "latitude_order", path)[0].mean(1)
+            rows = positions(grid, "latitude_order", path).latitude.mean(1)
         if (rows[0] < rows[-1]) != (latitude_order == "ascending"):
             area = Area(area.rows[::-1], area.columns)
     return area
 
 
-def positions(grid: HorizontalGrid, option: str, path: str) -> tuple[Array, Array]:
-    """Each cell's latitude and longitude in degrees, both (rows, columns), which `option` needs."""
+def positions(grid: HorizontalGrid, option: str, path: str) -> Positions:
+    """Each cell's position, which `option` needs. Without them, the error names `path`."""
     found = grid.positions()
     if found is None:
         raise MismatchError(
             f"{option} needs latitudes and longitudes, which the files do not have.", path
         )
-    return np.broadcast_to(found[0], grid.shape), np.broadcast_to(found[1], grid.shape)
+    return found
 
 
 def _region(
@@ -135,6 +135,5 @@ def _region(
 def _pair(name: str, values: Sequence[float], limit: float) -> tuple[float, float]:
     if isinstance(values, str) or np.shape(values) != (2,):
         raise ValueError(f"{name} takes two bounds in degrees; got {values!r}.")
-    return check_number(name, values[0], -limit, limit), check_number(
-        name, values[1], -limit, limit
-    )
+    first, second = (check_number(name, value, -limit, limit) for value in values)
+    return first, second

@@ -22,9 +22,9 @@ class WeatherAugmentation:
     """How a sample is cut from a grid of `shape`.
 
     Attributes:
-        crop: Delivered (rows, columns).
-        roll, corner: Fixed values, or None to draw them.
-        noise: The deviation of the noise on the inputs.
+        crop: The delivered (rows, columns).
+        roll, corner: The shift of the columns and the crop's first cell, or None to draw them.
+        noise: The standard deviation of the noise on the inputs.
     """
 
     shape: tuple[int, int]
@@ -44,7 +44,7 @@ class WeatherAugmentation:
         return self.roll == 0 and self.crop == self.shape
 
     def draw(self, keys: Array) -> Arrays:
-        """`roll`, int64 (n,), and `corner`, int64 (n, 2)."""
+        """Each sample's `roll` as int64 (n,), and its `corner` as int64 (n, 2)."""
         count = len(keys)
         roll = (
             integers(keys, _ROLL, self.shape[1]) if self.roll is None else np.full(count, self.roll)

@@ -8,14 +8,13 @@ import numpy as np
 
 from headrace.base.errors import DataError, listing
 from headrace.base.types import Array
-from headrace.core.request import shared_context
 from headrace.weather.formats import times
 from headrace.weather.formats.find import ParseOptions, find_inputs
 from headrace.weather.formats.grid import HorizontalGrid
 from headrace.weather.index.archive import WeatherArchive
 from headrace.weather.index.tracks import find_tracks
 from headrace.weather.sample.area import Area
-from headrace.weather.sample.frames import ChannelReader, Target
+from headrace.weather.sample.raw_steps import FileSteps
 
 GRID_CHANNELS = {
     "linear": ("grid_x", "grid_y"),
@@ -55,10 +54,8 @@ def read_orography(path: Any, grid: HorizontalGrid, area: Area) -> Array:
     if not (own.matches(grid) or (is_already_cut and own.rows is None)):
         raise DataError(f"The orography is on {own}, but the fields are on {grid}.", where)
     (track,) = find_tracks(archive, channels)
-    out = np.empty((1, *area.shape), np.float32)
-    moment = 0 if track.moments is None else track.moments[0]
-    ChannelReader(channels, [track]).read(moment, Target(out, area, shared_context()))
-    return out
+    moments = np.zeros(1, np.int64) if track.moments is None else track.moments
+    return np.asarray(FileSteps(channels, [track], moments, area)[0]["values"])
 
 
 def upward_vectors(latitude: Array, longitude: Array) -> Array:

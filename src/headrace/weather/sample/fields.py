@@ -44,7 +44,7 @@ class ChannelStack:
     def channels(self) -> int:
         """The length of the channel axis."""
         frames = int(self.frames.stop - self.frames.start)
-        per_frame = self.raw.channels + (self.upward is not None)
+        per_frame = self.raw.channel_count + (self.upward is not None)
         return frames * per_frame + (0 if self.static is None else len(self.static))
 
     def names(self, labels: Sequence[str]) -> tuple[str, ...]:
@@ -55,16 +55,13 @@ class ChannelStack:
 
     def write(self, steps: Sequence[int], time_axis: TimeAxis, target: Target) -> None:
         """Fill the target from its frames' `steps`. With `log_floor`, it must be float32."""
-        out, width = target.out, self.raw.channels
+        out, width = target.out, self.raw.channel_count
         nan = math.nan if self.log_floor else self.nan
         jobs: list[Job] = []
         for frame, step in enumerate(steps):
             channels = out[frame * width : (frame + 1) * width]
             part = Target(channels, target.area, target.context, self.mean_std, nan, target.stream)
-            if out.dtype == np.int16:
-                self.raw.write_packed(step, part)
-            else:
-                jobs += self.raw.jobs(step, part)
+            jobs += self.raw.jobs(step, part)
         # Threads whose samples share chunks start at different ones, so none waits for another.
         first = int(steps[0] * _GOLDEN_RATIO % 1 * len(jobs))
         for job in jobs[first:] + jobs[:first]:

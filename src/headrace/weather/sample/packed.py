@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from headrace.base.types import Array
-from headrace.formats.arrays.base import relative
 from headrace.weather.formats.variable import WeatherVariable
-from headrace.weather.sample.frames import ChannelReader, Target
+from headrace.weather.sample.frames import ChannelRun, Target, part_jobs
 
 _UNSIGNED_SHIFT = 1 << 15
 
@@ -22,30 +21,21 @@ def require_packed(variable: WeatherVariable) -> None:
         )
 
 
-def packed_mean_std(reader: ChannelReader, moment: int, mean_std: Array | None) -> Array:
-    """float64 (channels, 2) such that `(stored - mean) / std` is what float32 would give."""
-    found = np.tile([0.0, 1.0], (len(reader.channels), 1)) if mean_std is None else mean_std.copy()
-    for run in reader.runs(moment):
-        packing = run.variable.packing
-        zero = packing.offset + packing.scale * _UNSIGNED_SHIFT * (packing.dtype.kind == "u")
-        found[run.delivered] = (found[run.delivered] - [zero, 0]) / packing.scale
-    return found
+def packed_mean_std(variable: WeatherVariable, mean_std: Array) -> Array:
+    """The float64 (channels, 2) statistics of physical values, in the units of the int16 ones."""
+    packing = variable.packing
+    zero = packing.offset + packing.scale * _UNSIGNED_SHIFT * (packing.dtype.kind == "u")
+    return np.asarray((mean_std - [zero, 0]) / packing.scale)
 
 
-def write_packed(reader: ChannelReader, moment: int, target: Target) -> None:
-    """Write one step as int16. Unsigned values are lowered by 32768."""
-    area, context = target.area, target.context
-    for run in reader.runs(moment):
-        variable, packing = run.variable, run.variable.packing
-        require_packed(variable)
-        values = target.out[run.delivered, :: area.rows.step].view(packing.dtype.newbyteorder("="))
-        for stored, delivered in area.column_runs:
-            box = variable.box(run.row, slice(run.start, run.stop), area.row_span, stored)
-            for part in variable.array.parts(box):
-                view = variable.array.shared_view(part, context).view(packing.dtype)
-                where = variable.planes_of(relative(part, box))
-                values[:, :, delivered][where] = variable.as_planes(view, part)
-        if any((plane == mark).any() for mark in set(packing.missing) for plane in values):
-            raise variable.array.error("has missing cells, which need a float dtype.")
-        if packing.dtype.kind == "u":
-            values -= _UNSIGNED_SHIFT
+def write_packed(run: ChannelRun, target: Target) -> None:
+    """Write a run as int16. Unsigned values are lowered by 32768."""
+    require_packed(run.variable)
+    for job in part_jobs(run, target):
+        job()
+    packing = run.variable.packing
+    values = target.out.view(packing.dtype.newbyteorder("="))
+    if any((plane == mark).any() for mark in set(packing.missing) for plane in values):
+        raise run.variable.array.error("has missing cells, which need a float dtype.")
+    if packing.dtype.kind == "u":
+        values -= _UNSIGNED_SHIFT

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
@@ -14,9 +15,11 @@ from headrace.core.field import Field
 from headrace.core.recipe import Table
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
+from headrace.weather.formats.variable import Channel
 from headrace.weather.index.channels import full_label
+from headrace.weather.index.tracks import Track
 from headrace.weather.sample.area import Area
-from headrace.weather.sample.frames import ChannelReader, Job, Target
+from headrace.weather.sample.frames import ChannelRun, Job, Target, run_jobs, write_filled
 from headrace.weather.sample.packed import packed_mean_std, write_packed
 
 
@@ -24,20 +27,16 @@ class RawSteps(Protocol):
     """What samples are made from: the user's files, or a table of prepared data.
 
     Attributes:
-        channels: How many channels a step has.
         names: The channels' full labels, or None if their raw values are no longer known.
         fill_levels: Whether cells below the ground are filled as they are read.
     """
 
-    channels: int
+    channel_count: int
     names: tuple[str, ...] | None
     fill_levels: bool
 
     def jobs(self, step: int, target: Target) -> Iterator[Job]:
-        """Calls that together write one step as floats. They may run in any order."""
-
-    def write_packed(self, step: int, target: Target) -> None:
-        """Write one step as the int16 values that are stored."""
+        """Calls that together write one step. They may be made in any order."""
 
     def packed_mean_std(self, step: int, context: Context) -> Array:
         """float64 (channels, 2) such that `(packed - mean) / std` is what float32 would give."""
@@ -66,24 +65,31 @@ class FileSteps(Source):
     are int16 and come with their `packed_mean_std` as `scores`.
 
     Attributes:
-        moments: int64 (steps,), by which the reader's tracks find each step.
+        tracks: Where the channels are stored, all in one archive.
+        moments: int64 (steps,), by which the tracks find each step.
         mean_std: float64 (channels, 2), the statistics that `packed_mean_std` takes into account.
     """
 
-    reader: ChannelReader
+    channels: list[Channel]
+    tracks: Sequence[Track]
     moments: Array
     area: Area
+    fill_levels: bool = False
     is_packed: bool = False
     mean_std: Array | None = None
 
     def __post_init__(self) -> None:
-        self.channels = len(self.reader.channels)
-        self.fill_levels = self.reader.fill_levels
-        self.names: tuple[str, ...] | None = tuple(map(full_label, self.reader.channels))
-        shape, dtype = (self.channels, *self.area.shape), np.int16 if self.is_packed else np.float32
-        self.spec = spec = {"values": Field(shape, dtype, ("channel", "y", "x"))}
+        self.channel_count = count = len(self.channels)
+        self.names: tuple[str, ...] | None = tuple(map(full_label, self.channels))
+        dtype = np.int16 if self.is_packed else np.float32
+        self.spec = spec = {
+            "values": Field((count, *self.area.shape), dtype, ("channel", "y", "x"))
+        }
         if self.is_packed:
-            spec["scores"] = Field((self.channels, 2), np.float64)
+            spec["scores"] = Field((count, 2), np.float64)
+        self._archive = self.tracks[0].archive
+        self._track_of = {c: n for n, track in enumerate(self.tracks) for c in track.channels}
+        self._lowest_holes: dict[str, int] = {}
 
     def __len__(self) -> int:
         return len(self.moments)
@@ -93,52 +99,57 @@ class FileSteps(Source):
             if "scores" in out:
                 out["scores"][row] = self.packed_mean_std(step, request.context)
             if "values" in out:
-                target = Target(out["values"][row], self.area, request.context)
-                if self.is_packed:
-                    self.write_packed(step, target)
-                else:
-                    self.reader.read(self.moments[step], target)
+                for job in self.jobs(step, Target(out["values"][row], self.area, request.context)):
+                    job()
 
     def fingerprint(self) -> Fingerprint:
-        reader, area = self.reader, self.area
-        places = [a for t in reader.tracks for a in (t.inputs, t.rows, np.array(t.moments is None))]
+        places = [a for t in self.tracks for a in (t.inputs, t.rows, np.array(t.moments is None))]
+        area = [np.array(self.area.rows), self.area.columns]
         return {
-            "channels": str(reader.channels),
+            "channels": str(self.channels),
             "selected": self._selected(),
-            "places": digest_arrays([self.moments, np.array(area.rows), area.columns, *places]),
-            "fill_levels": reader.fill_levels,
+            "places": digest_arrays([self.moments, *area, *places]),
+            "fill_levels": self.fill_levels,
         }
 
     def describe(self, index: int) -> str:
         return ", ".join(self.paths(index))
 
     def jobs(self, step: int, target: Target) -> Iterator[Job]:
-        return self.reader.jobs(self.moments[step], target)
-
-    def write_packed(self, step: int, target: Target) -> None:
-        write_packed(self.reader, self.moments[step], target)
+        for run, span in self._runs(step, self.channels):
+            variable, part = run.variable, target.channels(span)
+            if self.is_packed:
+                yield functools.partial(write_packed, run, part)
+            elif self.fill_levels and not variable.is_stack and len(variable.channels) > 1:
+                yield functools.partial(write_filled, run, part, self._lowest_holes)
+            else:
+                yield from run_jobs(run, part)
 
     def packed_mean_std(self, step: int, context: Context) -> Array:
-        return packed_mean_std(self.reader, self.moments[step], self.mean_std)
+        given = (
+            np.tile([0.0, 1.0], (self.channel_count, 1)) if self.mean_std is None else self.mean_std
+        )
+        runs = self._runs(step, self.channels)
+        return np.concatenate([packed_mean_std(run.variable, given[span]) for run, span in runs])
 
     def read_raw(self, step: int, channels: Sequence[int], out: Array, context: Context) -> None:
-        moment, tracks = self.moments[step], self.reader.tracks
-        if all(track.has(moment) for track in tracks):
-            reader = ChannelReader([self.reader.channels[index] for index in channels], tracks)
-            reader.read(moment, Target(out, self.area, context))
-        else:
+        if not all(track.has(self.moments[step]) for track in self.tracks):
             out[...] = np.nan
+            return
+        for run, span in self._runs(step, [self.channels[index] for index in channels]):
+            for job in run_jobs(run, Target(out[span], self.area, context)):
+                job()
 
     def paths(self, step: int) -> list[str]:
-        return [track.path(track.entry(self.moments[step])) for track in self.reader.tracks]
+        return [self._archive.inputs[t.locate(self.moments[step]).input].path for t in self.tracks]
 
     def origin(self) -> Fingerprint:
-        return self.reader.archive.fingerprint()
+        return self._archive.fingerprint()
 
     def selection(self) -> Fingerprint:
         return {
             "selected": digest_arrays([np.array(self._selected())]),
-            "stored": digest_arrays(a for t in self.reader.tracks for a in (t.inputs, t.rows)),
+            "stored": digest_arrays(a for t in self.tracks for a in (t.inputs, t.rows)),
         }
 
     def table(self, steps: Array) -> Table:
@@ -148,10 +159,22 @@ class FileSteps(Source):
         return Table(self, self._inputs)
 
     def _inputs(self) -> Iterator[object]:
-        yield [track.moments for track in self.reader.tracks]
+        yield [track.moments for track in self.tracks]
         yield self.mean_std if self.is_packed else None
-        yield from self.reader.archive.contents()
+        yield from self._archive.contents()
 
     def _selected(self) -> str:
         """The index that `select` chose along each further axis of each channel."""
-        return str([sorted(variable.axes.fixed.items()) for variable in self.reader.examples])
+        return str([sorted(self._archive.examples[c].axes.fixed.items()) for c in self.channels])
+
+    def _runs(self, step: int, channels: Sequence[Channel]) -> Iterator[tuple[ChannelRun, slice]]:
+        """Channels that are neighbours in a variable too, with their span among `channels`."""
+        places = [track.locate(self.moments[step]) for track in self.tracks]
+        found = [self._archive.place(places[self._track_of[c]].input, c) for c in channels]
+        first = 0
+        for position, (variable, index) in enumerate(found, 1):
+            if position == len(found) or found[position] != (variable, index + 1):
+                row = places[self._track_of[channels[first]]].row
+                start = index + 1 - (position - first)
+                yield ChannelRun(variable, row, start, index + 1), slice(first, position)
+                first = position
