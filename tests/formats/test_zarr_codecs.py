@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import zstandard
 
-from headrace.formats.arrays.zarr_codecs import Pipeline
+from headrace.formats.arrays.zarr_codecs import CodecChain
 from headrace.formats.codecs.chunks import CodecError
 
 VALUES = np.arange(100_000, dtype=np.uint32)
@@ -34,7 +34,7 @@ STREAMS = {
 
 
 def decoded(step, data):
-    return Pipeline((step,)).decode(np.frombuffer(data, np.uint8), VALUES.shape, VALUES.dtype)
+    return CodecChain((step,)).decode(np.frombuffer(data, np.uint8), VALUES.shape, VALUES.dtype)
 
 
 @pytest.mark.parametrize(("step", "compress"), STREAMS.values(), ids=STREAMS)

@@ -13,6 +13,7 @@ import headrace as hr
 from headrace.io import paths
 from headrace.io.files import File, MissingFileError, fingerprint_files, read_file
 from headrace.io.remote import folders, ranges
+from tests.formats.test_zarr_fallback import check_layout
 from tests.io.test_parts import check_every_way_of_reading, check_members_of_a_tar
 from tests.remote.support import write_bytes
 
@@ -45,6 +46,10 @@ def test_every_way_of_reading(bucket, store):
 @pytest.mark.parametrize("check", [check_members_of_a_tar, check_every_way_of_reading])
 def test_parts_of_a_remote_file(bucket, url, check):
     check(bucket, url)
+
+
+def test_a_remote_store_that_zarr_python_decodes(bucket, url):
+    check_layout(bucket / "store", f"{url}/store", "nested shards")
 
 
 def test_tiny_and_missing_files(bucket, store):

@@ -319,7 +319,7 @@ def test_a_zarr_store_is_never_unpickled(tmp_path):
     metadata.write_text(
         json.dumps({**json.loads(metadata.read_text()), "filters": [{"id": "pickle"}]})
     )
-    with pytest.raises(hr.DataError, match="codec 'pickle' is not one of"):
+    with pytest.raises(hr.DataError, match="codec 'pickle' makes Python objects"):
         hr.weather.open(tmp_path)
 
 

@@ -1,4 +1,7 @@
-"""Zarr 2 and 3 stores. Chunks are found here and decoded by numcodecs, with no event loop."""
+"""Zarr 2 and 3 stores. Chunks are found here and decoded by numcodecs, with no event loop.
+
+Arrays in any other layout are read by zarr-python.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ import dataclasses
 import json
 import math
 import operator
+import re
 import struct
 import uuid
 from collections.abc import Sequence
@@ -18,7 +22,8 @@ from headrace.base.errors import DataError, import_extra
 from headrace.base.types import Array, DType
 from headrace.core.request import Context
 from headrace.formats.arrays.base import ChunkedArray, Container, StoredArray
-from headrace.formats.arrays.zarr_codecs import Pipeline
+from headrace.formats.arrays.zarr_codecs import CodecChain, UnknownLayoutError
+from headrace.formats.arrays.zarr_fallback import through_zarr_python
 from headrace.formats.codecs.chunks import CodecError
 from headrace.io import paths
 from headrace.io.files import File, MissingFileError, read_file
@@ -73,7 +78,7 @@ class _ZarrArray(ChunkedArray):
 
     metadata: File
     folder: str
-    pipeline: Pipeline
+    chain: CodecChain
     key_prefix: tuple[str, ...]
     key_separator: str
 
@@ -93,7 +98,7 @@ class _ZarrArray(ChunkedArray):
     def _decode(self, data: Array, path: str, position: tuple[int, ...], context: Context) -> Array:
         try:
             with context.stage("decompress"):
-                return self.pipeline.decode(data, self.chunks, self.dtype)
+                return self.chain.decode(data, self.chunks, self.dtype)
         except CodecError as error:
             raise self.damaged(position, error, path) from error
 
@@ -111,7 +116,7 @@ class _ShardedArray(_ZarrArray):
     """
 
     per_shard: tuple[int, ...]
-    index_pipeline: Pipeline
+    index_chain: CodecChain
     index_dtype: DType
     index_at_end: bool
 
@@ -157,11 +162,11 @@ class _ShardedArray(_ZarrArray):
     def _read_index(self, shard: tuple[int, ...], position: tuple[int, ...]) -> tuple[File, Array]:
         file = File(self._path_of(shard))
         shape = (*self.per_shard, 2)
-        size = 8 * math.prod(shape) + self.index_pipeline.checksum_bytes
+        size = 8 * math.prod(shape) + self.index_chain.checksum_bytes
         file.require(0, size, "index")
         data = file.read(file.size - size if self.index_at_end else 0, size)
         try:
-            return file, self.index_pipeline.decode(data, shape, self.index_dtype)
+            return file, self.index_chain.decode(data, shape, self.index_dtype)
         except CodecError as error:
             raise self.damaged(position, f"in its shard's index, {error}", file.path) from error
 
@@ -184,7 +189,11 @@ def _describe(folder: str, name: str, container: Container) -> None:
         common = {"path": folder, "name": name, "identity": uuid.uuid4(), "metadata": file}
         common.update(folder=folder, shape=_sizes(metadata["shape"]))
         describe = _version_3 if marker == "zarr.json" else _version_2
-        if (array := describe(metadata, dict(attrs), common)) is not None:
+        try:
+            array = describe(metadata, dict(attrs), common)
+        except UnknownLayoutError as unknown:
+            array = through_zarr_python(metadata, str(unknown), common)
+        if array is not None:
             container.arrays[name] = array
     except (
         ValueError,
@@ -201,39 +210,44 @@ def _describe(folder: str, name: str, container: Container) -> None:
 
 
 def _version_2(metadata: Any, attrs: dict[str, Any], common: Any) -> StoredArray | None:
-    if not isinstance(metadata["dtype"], str) or np.dtype(metadata["dtype"]).kind not in "biufMU":
+    if not isinstance(metadata["dtype"], str) or np.dtype(metadata["dtype"]).kind not in "biufcMU":
         return None
     dtype = np.dtype(metadata["dtype"])
     fill = metadata.get("fill_value")
     if fill is not None and dtype.kind in "iuf":
         attrs.setdefault("_FillValue", _fill_value(fill, dtype))
+    common.update(dims=_dims(attrs.pop("_ARRAY_DIMENSIONS", None), common["shape"]), attrs=attrs)
+    if dtype.kind == "c":
+        raise UnknownLayoutError(f"data type {dtype}")
     return _ZarrArray(
         **common,
         dtype=dtype,
-        dims=_dims(attrs.pop("_ARRAY_DIMENSIONS", None), common["shape"]),
-        attrs=attrs,
         chunks=_sizes(metadata["chunks"]),
         fill=_fill_value(fill, dtype),
-        pipeline=Pipeline.of_version_2(metadata),
+        chain=CodecChain.of_version_2(metadata),
         key_prefix=(),
         key_separator=_separator(metadata.get("dimension_separator") or "."),
     )
 
 
 def _version_3(metadata: Any, attrs: dict[str, Any], common: Any) -> StoredArray | None:
-    dtype = _data_type(metadata["data_type"])
-    if dtype is None:
+    described, keys = metadata["data_type"], metadata["chunk_key_encoding"]
+    dtype = _data_type(described)
+    if dtype is None and not str(described).startswith(("int", "uint", "float", "complex")):
         return None
-    if metadata.get("storage_transformers") or metadata["chunk_grid"]["name"] != "regular":
-        raise ValueError("only regular chunk grids without storage transformers are read")
+    common.update(dims=_dims(metadata.get("dimension_names"), common["shape"]), attrs=attrs)
+    if dtype is None:
+        raise UnknownLayoutError(f"data type {described}")
     if isinstance(attrs.get("_FillValue"), str) and dtype.kind == "f":
         (attrs["_FillValue"],) = struct.unpack("<d", base64.b64decode(attrs["_FillValue"]))
-    keys = metadata["chunk_key_encoding"]
+    if metadata.get("storage_transformers"):
+        raise UnknownLayoutError("storage transformers")
+    if metadata["chunk_grid"]["name"] != "regular" or keys["name"] not in ("default", "v2"):
+        raise UnknownLayoutError("chunk grid or key encoding")
     is_default = keys["name"] == "default"
     separator = keys.get("configuration", {}).get("separator", "/" if is_default else ".")
-    common.update(
-        dims=_dims(metadata.get("dimension_names"), common["shape"]),
-        attrs=attrs,
+    common = dict(
+        common,
         fill=_fill_value(metadata["fill_value"], dtype),
         key_prefix=("c",) * is_default,
         key_separator=_separator(separator),
@@ -241,21 +255,21 @@ def _version_3(metadata: Any, attrs: dict[str, Any], common: Any) -> StoredArray
     outer = _sizes(metadata["chunk_grid"]["configuration"]["chunk_shape"])
     codecs = metadata["codecs"]
     if [codec["name"] for codec in codecs] != ["sharding_indexed"]:
-        pipeline, dtype = Pipeline.of_version_3(codecs, dtype)
-        return _ZarrArray(**common, dtype=dtype, chunks=outer, pipeline=pipeline)
+        chain, dtype = CodecChain.of_version_3(codecs, dtype)
+        return _ZarrArray(**common, dtype=dtype, chunks=outer, chain=chain)
     sharding = codecs[0]["configuration"]
     chunks = _sizes(sharding["chunk_shape"])
-    pipeline, dtype = Pipeline.of_version_3(sharding["codecs"], dtype)
-    index_pipeline, index_dtype = Pipeline.of_version_3(sharding["index_codecs"], np.dtype("u8"))
+    chain, dtype = CodecChain.of_version_3(sharding["codecs"], dtype)
+    index_chain, index_dtype = CodecChain.of_version_3(sharding["index_codecs"], np.dtype("u8"))
     if any(shard % chunk or not shard for shard, chunk in zip(outer, chunks, strict=True)):
         raise ValueError(f"chunks of {chunks} do not fill shards of {outer}")
     return _ShardedArray(
         **common,
         dtype=dtype,
         chunks=chunks,
-        pipeline=pipeline,
+        chain=chain,
         per_shard=tuple(shard // chunk for shard, chunk in zip(outer, chunks, strict=True)),
-        index_pipeline=index_pipeline,
+        index_chain=index_chain,
         index_dtype=index_dtype,
         index_at_end=sharding.get("index_location", "end") == "end",
     )
@@ -265,7 +279,7 @@ def _data_type(described: Any) -> DType | None:
     if isinstance(described, dict) and described["name"] == "numpy.datetime64":
         settings = described["configuration"]
         return np.dtype(f"M8[{settings['scale_factor']}{settings['unit']}]")
-    is_number = str(described).startswith(("bool", "int", "uint", "float"))
+    is_number = re.fullmatch("bool|u?int(8|16|32|64)|float(16|32|64)", str(described))
     return np.dtype(described) if is_number else None
 
 

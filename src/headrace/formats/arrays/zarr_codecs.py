@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.base.errors import import_extra, listing
+from headrace.base.errors import import_extra
 from headrace.base.types import Array, DType
 from headrace.formats.codecs import chunks
 from headrace.formats.codecs.chunks import CodecError
@@ -22,13 +22,17 @@ _COMPRESSORS = {"blosc", "zstd", "lz4", "zlib", "gzip", "bz2", "lzma"}
 _CHECKSUMS = {"crc32c", "crc32", "adler32", "fletcher32"}
 _BYTE_CODECS = _COMPRESSORS | _CHECKSUMS | {"shuffle"}
 _VALUE_FILTERS = {"delta", "fixedscaleoffset", "quantize", "astype", "packbits"}
-# It only drops bits when writing.
+# This codec only drops bits when writing.
 _NOTHING_TO_UNDO = {"bitround"}
 _BLOSC_HEADER = struct.Struct("<4xI4xI")
 
 
+class UnknownLayoutError(Exception):
+    """The array is stored in a way that is left to zarr-python. The message says which."""
+
+
 @dataclasses.dataclass(frozen=True)
-class Pipeline:
+class CodecChain:
     """Codecs in the order in which they were applied.
 
     Attributes:
@@ -43,12 +47,12 @@ class Pipeline:
         known = _BYTE_CODECS | _VALUE_FILTERS
         for step in self.steps:
             if step["id"] not in known:
-                raise ValueError(f"codec {step['id']!r} is not one of {listing(sorted(known))}")
+                raise UnknownLayoutError(f"codec {step['id']!r}")
         if self.axes is not None and sorted(self.axes) != list(range(len(self.axes))):
             raise ValueError(f"{self.axes} is not an order of axes")
 
     @classmethod
-    def of_version_2(cls, metadata: Any) -> Pipeline:
+    def of_version_2(cls, metadata: Any) -> CodecChain:
         """From a `.zarray`."""
         steps = [*(metadata.get("filters") or ()), metadata.get("compressor")]
         reversed_axes = tuple(reversed(range(len(metadata["shape"]))))
@@ -58,7 +62,7 @@ class Pipeline:
         )
 
     @classmethod
-    def of_version_3(cls, described: Any, dtype: DType) -> tuple[Pipeline, DType]:
+    def of_version_3(cls, described: Any, dtype: DType) -> tuple[CodecChain, DType]:
         """From a list of codecs in a `zarr.json`; also gives `dtype` in its stored byte order."""
         steps: list[dict[str, Any]] = []
         axes = None
