@@ -91,7 +91,7 @@ def test_check_lists_every_damaged_file(tmp_path, result):
     assert [os.path.basename(path) for path in damaged] == ["0.nc", "2.nc"]
 
 
-def test_show_saves_a_picture(data, result):
+def test_show_saves_a_plot(data, result):
     assert result("show", "weather", "train", "--index=0,-1", "--out", "a.png")["samples"] == [0, 8]
     assert (data / "a.png").read_bytes().startswith(b"\x89PNG")
 

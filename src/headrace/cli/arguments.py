@@ -9,19 +9,24 @@ import importlib
 import inspect
 import json
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from types import ModuleType
+import typing
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from types import ModuleType, NoneType, UnionType
 from typing import Any
 
+import numpy.typing as npt
+
 import headrace
-from headrace.cli.main import COMMANDS
+from headrace.cli import COMMANDS
 from headrace.core.source import Source
+from headrace.core.transform import Transform
 
 DOMAINS = tuple(sorted(headrace._DOMAINS))
 PREPARED = "prepared"
 
 _OPEN_PREFIX = "open:"
 _WORDS = {"true": True, "false": False, "none": None}
+_LISTS = {Sequence, list, Collection, Iterable}
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
@@ -96,12 +101,13 @@ def add_open_flags(
         without: Keywords to leave out.
     """
     opener = _opener(domain)
-    helps = _argument_docs(opener)
+    helps, hints = _argument_docs(opener), typing.get_type_hints(opener)
     group = parser.add_argument_group(f"{domain} options", "Separate a list's items with commas.")
     for name, parameter in inspect.signature(opener).parameters.items():
-        hint, flag = str(parameter.annotation), "--" + name.replace("_", "-")
-        only_code = hint.startswith(("Callable", "Transform", "Sequence[Transform"))
-        if parameter.kind != parameter.KEYWORD_ONLY or only_code or name in without:
+        if parameter.kind != parameter.KEYWORD_ONLY or name in without:
+            continue
+        kinds, items = _kinds(hints[name]), _kinds(hints[name], within={*_LISTS, tuple})
+        if items <= {Callable, Transform, NoneType}:  # Code cannot be given as a flag.
             continue
         settings: dict[str, Any] = {
             "dest": _OPEN_PREFIX + name,
@@ -109,13 +115,13 @@ def add_open_flags(
             "required": parameter.default is parameter.empty and name not in known,
             "help": helps.get(name, "").replace("%", "%%"),
         }
-        if hint in ("bool", "bool | None"):
+        if kinds - {NoneType} == {bool}:
             settings["action"] = argparse.BooleanOptionalAction
         else:
-            settings.update(type=_value_parser(hint), metavar=name.upper())
-            if hint.startswith("bool |"):
+            settings.update(type=_value_parser(kinds, items), metavar=name.upper())
+            if bool in kinds:
                 settings.update(nargs="?", const=True)
-        group.add_argument(flag, **settings)
+        group.add_argument("--" + name.replace("_", "-"), **settings)
 
 
 def parse_with_options(
@@ -165,19 +171,29 @@ def _opener(domain: str) -> Callable[..., Any]:
     return opener
 
 
-def _value_parser(hint: str) -> Callable[[str], Any]:
-    """Reads a flag's text as the kind of value that the keyword's annotation names."""
-    is_text = not re.search(r"\b(int|float|bool|Any)\b", hint)
-    takes_list = bool(re.search(r"Sequence|tuple|list|Collection|Iterable", hint))
-    only_list = bool(re.fullmatch(r"(Sequence|list|Collection|Iterable)\[.*\]( \| None)?", hint))
+def _kinds(hint: Any, within: Collection[Any] = ()) -> set[Any]:
+    """The classes that a type hint allows. Containers `within` give those of their items."""
+    if hint == npt.DTypeLike:
+        return {str}
+    origin = typing.get_origin(hint)
+    if origin in (typing.Union, UnionType, *within):
+        return {kind for each in typing.get_args(hint) for kind in _kinds(each, within)}
+    return {origin or hint}
+
+
+def _value_parser(kinds: set[Any], items: set[Any]) -> Callable[[str], Any]:
+    """Read a flag's text as one of `kinds`, whose single values or list items are of `items`."""
+    is_text = items.isdisjoint({int, float, bool, Any})
+    takes_list = not kinds.isdisjoint({*_LISTS, tuple})
+    only_list = kinds <= {*_LISTS, NoneType}
 
     def item(text: str) -> Any:
         return text if is_text else _literal(text)
 
     def value(text: str) -> Any:
-        if text.lower() == "none" and "None" in hint:
+        if text.lower() == "none" and NoneType in kinds:
             return None
-        if hint.startswith("Mapping"):
+        if Mapping in kinds:
             pairs = (part.partition("=") for part in text.split(","))
             return {name.strip(): _literal(setting) for name, _, setting in pairs}
         if only_list or (takes_list and "," in text):

@@ -49,5 +49,5 @@ def main(argv: Sequence[str]) -> None:
         world_size=1,
         **({} if step is None else step.loader_options()),
     )
-    result = measure(loader, check_int("--samples", samples, 1), step)
+    result = measure(loader, check_int("--samples", samples, 1), step, _SHUFFLES[arguments.shuffle])
     print_result(arguments.json, result.as_dict(), str(result))

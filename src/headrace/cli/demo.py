@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from headrace.cli.arguments import DOMAINS, command_parser, domain_module, print_result
-from headrace.cli.pictures import default_indices, save_picture
+from headrace.cli.plots import default_indices, save_plot
 from headrace.cli.throughput import measure
 from headrace.loader.loader import Loader
 
@@ -36,12 +36,12 @@ def main(argv: Sequence[str]) -> None:
     batch_size = min(max(1, _BATCH_BYTES // sample_bytes), _LARGEST_BATCH)
     loader = Loader(source, batch_size, shuffle=True, rank=0, world_size=1)
     result = measure(loader, min(max(1, _STREAMED_BYTES // sample_bytes), _MOST_SAMPLES))
-    picture = arguments.out / f"{domain}.png"
-    save_picture(domain, source, default_indices(domain, source), picture)
+    plot = arguments.out / f"{domain}.png"
+    save_plot(domain, source, default_indices(domain, source), plot)
     lines = [f"{len(source):,} samples", *(f"  {n}: {field}" for n, field in source.spec.items())]
     lines += [f"Streamed {result.samples:,} in shuffled batches of {batch_size}:"]
-    lines += [f"  {result.rate_line()}", f"Saved {picture}"]
-    values = {**result.as_dict(), "data": str(folder), "picture": str(picture)}
+    lines += [f"  {result.rate_line()}", f"Saved {plot}"]
+    values = {**result.as_dict(), "data": str(folder), "picture": str(plot)}
     print_result(arguments.json, values, "\n".join(lines))
 
 

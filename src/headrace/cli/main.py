@@ -15,17 +15,8 @@ from collections.abc import Sequence
 
 import headrace
 from headrace.base.errors import DataError
+from headrace.cli import COMMANDS
 
-COMMANDS = {
-    "demo": "write a small data set, stream it and save a picture",
-    "inspect": "say what is at a path and how to open it",
-    "show": "save a picture of some samples",
-    "stats": "compute means and deviations for normalising",
-    "bench": "measure how fast your files load, and what limits that",
-    "prepare": "store decoded samples as shards that load at memory speed",
-    "prerender": "write driving scenes as MotionCNN's .npz files",
-    "download": "fetch a public data set",
-}
 _INTERRUPTED = 130
 
 

@@ -1,4 +1,4 @@
-"""`headrace show`: a picture of samples, as the loader would deliver them."""
+"""`headrace show`: a plot of samples, as the loader would deliver them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from headrace.base.checks import check_int
 from headrace.cli.arguments import command_parser, parse_with_data, print_result
-from headrace.cli.pictures import default_indices, save_picture
+from headrace.cli.plots import default_indices, save_plot
 
 
 def main(argv: Sequence[str]) -> None:
@@ -23,7 +23,7 @@ def main(argv: Sequence[str]) -> None:
         for index in arguments.index or default_indices(data.domain, source)
     ]
     path = arguments.out or Path(f"{data.domain}.png")
-    save_picture(data.domain, source, indices, path)
+    save_plot(data.domain, source, indices, path)
     print_result(arguments.json, {"picture": str(path), "samples": indices}, f"Saved {path}")
 
 

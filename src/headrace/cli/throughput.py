@@ -13,7 +13,7 @@ import numpy as np
 from headrace.base.progress import progress_bar
 from headrace.cli.device_step import DeviceStep
 from headrace.loader.loader import Loader
-from headrace.loader.report import Report
+from headrace.loader.report import Report, stage_lines
 
 _MEMCPY_BYTES = 1 << 28  # Well beyond any processor's cache.
 _BLOCK_BYTES = 512
@@ -47,7 +47,7 @@ class Throughput:
 
     @property
     def share(self) -> float:
-        """Of the memcpy rate."""
+        """The delivered bytes a second, as a share of the memcpy rate."""
         return self.delivered / self.seconds / self.memcpy
 
     def limit(self) -> str:
@@ -101,7 +101,7 @@ class Throughput:
         }
 
     def rate_line(self) -> str:
-        """The headline."""
+        """One line with the rates."""
         return (
             f"{self.samples / self.seconds:,.1f} samples/s, "
             f"{self.delivered / self.seconds / 1e6:,.1f} MB/s: {self.share:.1%} of this machine's "
@@ -118,19 +118,22 @@ class Throughput:
             f"{self.report.threads} thread(s), {cache}",
             *([] if self.step is None else [f"With the copy and {self.step}"]),
             "Time in each stage, summed over threads:",
-            *self.report._stage_lines(),
+            *stage_lines(self.report.stages),
             self.limit(),
         ]
         return "\n".join(lines)
 
 
-def measure(loader: Loader, samples: int, step: DeviceStep | None = None) -> Throughput:
+def measure(
+    loader: Loader, samples: int, step: DeviceStep | None = None, shuffle: bool | str = True
+) -> Throughput:
     """Time at least `samples` samples, over as many epochs as that takes.
 
-    Starting the threads and touching their memory counts. Loading the kernels does not.
+    Starting the threads and touching their memory counts. Loading the kernels does not, for which
+    `shuffle` must be the loader's.
     """
     memcpy = _memcpy_rate()
-    _load_kernels(loader, step)
+    _load_kernels(loader, step, shuffle)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
     cpu_start, start = time.process_time(), time.perf_counter()
     done = delivered = 0
@@ -149,13 +152,12 @@ def measure(loader: Loader, samples: int, step: DeviceStep | None = None) -> Thr
     return Throughput(done, delivered, seconds, memcpy, from_disk, cpu_seconds, report, step)
 
 
-def _load_kernels(loader: Loader, step: DeviceStep | None) -> None:
+def _load_kernels(loader: Loader, step: DeviceStep | None, shuffle: bool | str) -> None:
     options = {} if step is None else step.loader_options()
-    with Loader(loader.source, 1, shuffle=True, threads=0, world_size=1, **options) as single:
+    with Loader(loader.source, 1, shuffle=shuffle, threads=0, world_size=1, **options) as single:
         batch = single.batch(0, 0)
     if step is not None:
         step(batch)
-    loader._order.at(0, 0, 1)
 
 
 def _memcpy_rate() -> float:

@@ -47,17 +47,18 @@ class Report:
         lines = [
             f"{self.samples:,} samples in {self.batches:,} batches, {self.seconds:.3f} s, "
             f"{self.threads} thread(s), {self.skipped} skipped",
-            *self._stage_lines(),
+            *stage_lines(self.stages),
             f"The consumer waited {self.waited:.3f} s ({share:.0%} of the time): "
             + ("the loader keeps up." if share < _KEEPING_UP else "loading holds it back."),
         ]
         return "\n".join(lines)
 
-    def _stage_lines(self) -> list[str]:
-        """One line for each stage, the slowest first."""
-        total = sum(self.stages.values()) or 1.0
-        width = max(map(len, self.stages), default=0)
-        return [
-            f"  {name:<{width}}  {seconds:8.3f} s  {seconds / total:4.0%}"
-            for name, seconds in sorted(self.stages.items(), key=lambda item: -item[1])
-        ]
+
+def stage_lines(stages: dict[str, float]) -> list[str]:
+    """One line for the seconds of each stage, the slowest first."""
+    total = sum(stages.values()) or 1.0
+    width = max(map(len, stages), default=0)
+    return [
+        f"  {name:<{width}}  {seconds:8.3f} s  {seconds / total:4.0%}"
+        for name, seconds in sorted(stages.items(), key=lambda item: -item[1])
+    ]

@@ -1,4 +1,4 @@
-"""Saves a domain's picture of some samples."""
+"""Saves a domain's plot of some samples."""
 
 from __future__ import annotations
 
@@ -19,20 +19,20 @@ def default_indices(domain: str, source: Source) -> list[int]:
     return spread(len(source), domain_module(domain, "tools.plot").SAMPLES)
 
 
-def save_picture(domain: str, source: Source, indices: Sequence[int], path: Path) -> None:
+def save_plot(domain: str, source: Source, indices: Sequence[int], path: Path) -> None:
     """Draw the samples, in the format that the suffix of `path` names."""
     from matplotlib.figure import Figure
 
-    picture = domain_module(domain, "tools.plot")
+    plot = domain_module(domain, "tools.plot")
     figure = Figure(layout="constrained")
     kind = path.suffix.lower().lstrip(".")
-    if kind == "gif" and hasattr(picture, "animate"):
+    if kind == "gif" and hasattr(plot, "animate"):
         with write_atomically(path) as file:
-            picture.animate(source, indices, file)
+            plot.animate(source, indices, file)
         return
     kinds = sorted(set(figure.canvas.get_supported_filetypes()) - {"gif"})
     if kind not in kinds:
         raise ValueError(f"{path}: the name must end in one of {listing(kinds)}.")
-    picture.draw(source, indices, figure)
+    plot.draw(source, indices, figure)
     with write_atomically(path) as file:
         figure.savefig(file, format=kind, dpi=_DOTS_AN_INCH)
