@@ -108,8 +108,7 @@ class MriSource(Source):
         return Groups(self._edges, _SCANS_TOGETHER) if self._options.patch else None
 
     def summary(self) -> dict[str, str]:
-        scans = self._scans
-        axes = self._placed[0].axes
+        scans, axes = self._scans, self._placed[0].axes
         facts = {
             "scans": f"{len(scans)}: {listing((scan.id for scan in scans), 5)}",
             f"shapes ({', '.join(self._options.axes)})": self._shape_counts(),

@@ -25,7 +25,7 @@ from headrace.formats.statistics import Statistics, given_statistics
 from headrace.grids.symmetries import check_codes, check_rate
 from headrace.io.paths import Paths
 from headrace.simulation.formats import layouts
-from headrace.simulation.formats.runs import TIME, WALL, SimulationGrid, check_alike
+from headrace.simulation.formats.runs import TIME, WALL, Mesh, check_alike
 from headrace.simulation.formats.splits import Span, Splitter, split_files
 from headrace.simulation.sample import channels
 from headrace.simulation.sample.frames import SimulationFrames
@@ -196,9 +196,7 @@ def _check_frames(frames: Any) -> tuple[int, int | None]:
     )
 
 
-def _usable_codes(
-    asked: Sequence[int], frame: Field, grid: SimulationGrid, sides: Any
-) -> tuple[int, ...]:
+def _usable_codes(asked: Sequence[int], frame: Field, grid: Mesh, sides: Any) -> tuple[int, ...]:
     codes = tuple(code for code in asked if channels.is_symmetry(code, frame, grid, sides))
     if not codes or (codes == (0,) and len(asked) > 1):
         raise ValueError(
@@ -210,7 +208,7 @@ def _usable_codes(
 
 
 def _summary(
-    stored: SimulationFrames, grid: SimulationGrid, options: SimulationOptions, padding: Padding
+    stored: SimulationFrames, grid: Mesh, options: SimulationOptions, padding: Padding
 ) -> dict[str, str]:
     segments = stored.numbering.segments
     first, stop = min(s.frames.start for s in segments), max(s.frames.stop for s in segments)

@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
@@ -23,14 +22,14 @@ from headrace.formats.arrays.base import (
     relative,
 )
 from headrace.formats.arrays.hdf5 import MOST_CHUNKS
+from headrace.grids.reading import Keep, Part, Plan
 from headrace.io.files import File
-from headrace.io.remote.addresses import is_remote
 from headrace.jit.intrinsics import STREAMING_BYTES
 from headrace.mri.voxels import joining, kernels
 
 MOST_VOXELS = 1 << 31
 
-# A millisecond or more of work, and a few megabytes of scratch memory.
+# A tile this large is a millisecond or more of work, and takes a few megabytes of scratch memory.
 _TILE_VOXELS = 1 << 21
 
 
@@ -90,7 +89,7 @@ class Volume:
 
         Args:
             target: Of the box's shape. Floats, or integers for labels.
-            keep: Whether decoded chunks are worth caching.
+            keep: Whether decoded chunks, or the file's mapping, are worth keeping in the cache.
         """
         volume = self.decoded(context)
         scaling = kernels.Scaling(self.slope, self.intercept, shift, divisor)
@@ -111,7 +110,7 @@ class Volume:
         array = self.array
         if array.chunk_shape != array.shape:
             return self
-        values = array.view(array.box(), context)
+        (values,) = Plan(array, [array.box()]).views(context)
         return dataclasses.replace(self, array=MemoryArray.of(values, array.path, array.name))
 
     def tiles(self, box: Box) -> list[Box]:
@@ -132,12 +131,12 @@ class Volume:
     def stored(self, tile: Box, context: Context, keep: bool) -> Array:
         """The values of a tile before slope and intercept, with any strides. Use them at once."""
         channel = () if self.channel is None else (slice(self.channel, self.channel + 1),)
-        parts = self.array.parts((*tile, *channel))
-        if len(parts) == 1:
-            return self._view(parts[0], context, keep).reshape(box_shape(tile))
+        plan = self._plan((*tile, *channel), keep)
+        views = [view.reshape(view.shape[:3]) for view in plan.views(context)]
+        if len(views) == 1:
+            return views[0]
         values = self.scratch(tile, self.array.dtype.newbyteorder("="), context)
-        views = [view.reshape(view.shape[:3]) for view in self._views(parts, context, keep)]
-        joining.paste(views, [_corner(part, tile)[:3] for part in parts], values)
+        joining.paste(views, [_corner(part)[:3] for part in plan.parts], values)
         return values
 
     def scratch(self, tile: Box, dtype: DType, context: Context) -> Array:
@@ -146,36 +145,9 @@ class Volume:
         block = context.scratch([shape[axis] for axis in order], dtype)
         return block.transpose([order.index(axis) for axis in range(3)])
 
-    def _views(self, parts: list[Box], context: Context, keep: bool) -> Iterator[Array]:
-        array = self.array
-        if keep or self.slow_to_decode or len(parts) < 2 or not isinstance(array, ChunkedArray):
-            yield from (self._view(part, context, keep) for part in parts)
-            return
-        # Loading in bulk holds the GIL for less of each chunk, which lets threads overlap.
-        positions = [array.position_of(part) for part in parts]
-        for part, chunk in zip(parts, array.load_many(positions, context), strict=True):
-            if chunk is None:
-                yield self._view(part, context, keep)
-            else:
-                spans = zip(part, array.chunks, strict=True)
-                yield chunk[tuple([slice(s.start % n, (s.stop - 1) % n + 1) for s, n in spans])]
-
-    def _view(self, part: Box, context: Context, keep: bool) -> Array:
-        array = self.array
-        if isinstance(array, ChunkedArray):
-            return array.view(part, context, keep=keep or self.slow_to_decode)
-        if keep and self._mapped_bytes <= context.cache.limit // 2:
-            # Setting up a mapping's pages takes as long as cutting a patch from them.
-            return array.shared_view(array.box(), context)[part]
-        return array.view(part, context)
-
-    @functools.cached_property
-    def _mapped_bytes(self) -> float:
-        """What a mapping of the whole array takes; infinite if there can be none."""
-        array = self.array
-        if isinstance(array, ContiguousArray) and array.mapped and not is_remote(array.path):
-            return math.prod(array.shape) * array.dtype.itemsize
-        return math.inf
+    def _plan(self, box: Box, keep: bool) -> Plan:
+        least = Keep.CHUNKS if self.slow_to_decode else Keep.NOTHING
+        return Plan(self.array, [box], Keep.ARRAY if keep else least)
 
     def _slowest_first(self) -> list[int]:
         array = self.array
@@ -220,17 +192,19 @@ class Flags(Volume):
 
     def stored(self, tile: Box, context: Context, keep: bool) -> Array:
         out = self.scratch(tile, self.dtype, context)
-        parts = self.array.parts((*tile, slice(0, len(self.labels))))
+        plan = self._plan((*tile, slice(0, len(self.labels))), keep)
         # A lone part may span many chunks; each of several lies within one.
-        chunked = self.array if isinstance(self.array, ChunkedArray) and len(parts) > 1 else None
+        array = self.array
+        chunked = array if isinstance(array, ChunkedArray) and len(plan.parts) > 1 else None
         if chunked:
-            parts = [part for part in parts if not self._blank_chunks[chunked.position_of(part)]]
+            blank = self._blank_chunks
+            plan.parts = [part for part in plan.parts if not blank[chunked.position_of(part.box)]]
         elif self._blank_planes[tile[0]].all():
-            parts = []
-        flags, corners = self._views(parts, context, keep), [_corner(p, tile) for p in parts]
-        found = joining.write_labels(list(flags), corners, self.labels, out)
-        for part in itertools.compress(parts, ~found):
-            if chunked and part == chunked.chunk_box(position := chunked.position_of(part)):
+            plan.parts = []
+        flags, corners = list(plan.views(context)), [_corner(part) for part in plan.parts]
+        found = joining.write_labels(flags, corners, self.labels, out)
+        for part in itertools.compress(plan.parts, ~found):
+            if chunked and part.box == chunked.chunk_box(position := chunked.position_of(part.box)):
                 self._blank_chunks[position] = True
         if box_shape(tile)[1:] == self.shape[1:] and not found.any():
             self._blank_planes[tile[0]] = True
@@ -238,7 +212,7 @@ class Flags(Volume):
 
     @functools.cached_property
     def _blank_planes(self) -> Array:
-        """bool (X,): those seen to have no flag set. Flags are most of what a scan would read."""
+        """bool (X,), the planes seen to have no flag set. Skipping them spares most of a read."""
         return np.zeros(self.shape[0], bool)
 
     @functools.cached_property
@@ -251,9 +225,6 @@ class Flags(Volume):
         return np.zeros(grid, bool)
 
 
-def _corner(part: Box, tile: Box) -> list[int]:
-    """Where a part starts within a tile, and along any further axes of its own."""
-    starts = [span.start for span in part]
-    for axis, span in enumerate(tile):
-        starts[axis] -= span.start
-    return starts
+def _corner(part: Part) -> list[int]:
+    """Where a part starts within its planned box."""
+    return [own.start - whole.start for own, whole in zip(part.box, part.whole, strict=True)]

@@ -22,10 +22,10 @@ from headrace.simulation.formats.runs import (
     TIME,
     TRAJECTORY,
     WALL,
+    Mesh,
+    Quantity,
     Run,
     Sides,
-    SimulationGrid,
-    SimulationVariable,
     Vector,
     check_channel_count,
     vectors_of,
@@ -100,8 +100,8 @@ def _npy_run(file: File, stored_layout: str | None) -> Run:
     channels = check_channel_count(sizes.get(CHANNEL, 1), file.path)
     counts = sizes.get(TRAJECTORY, 1), sizes[TIME]
     if not is_mattflow:
-        variable = SimulationVariable(array, roles, _numbered(channels))
-        return Run(NPY, (file,), *counts, SimulationGrid(axes, shape), (variable,), None)
+        variable = Quantity(array, roles, _numbered(channels))
+        return Run(NPY, (file,), *counts, Mesh(axes, shape), (variable,), None)
     if channels not in (1, len(SHALLOW_WATER)):
         raise DataError(f"A mattflow run is (T, 3, H, W), but this is {array.shape}.", file.path)
     drops_path = file.path.removesuffix(file.name) + file.name.replace(FRAMES_PREFIX, DROPS_PREFIX)
@@ -110,8 +110,8 @@ def _npy_run(file: File, stored_layout: str | None) -> Run:
         MATTFLOW,
         (file, *lists),
         *counts,
-        SimulationGrid(axes, shape, ((WALL, WALL),) * len(axes)),
-        (SimulationVariable(array, roles, SHALLOW_WATER[:channels]),),
+        Mesh(axes, shape, ((WALL, WALL),) * len(axes)),
+        (Quantity(array, roles, SHALLOW_WATER[:channels]),),
         ({("x",): 1, ("y",): 2},) if channels > 1 else (),
         drops=_read_drops(lists[0], sizes[TIME]) if lists else np.empty(0, np.int64),
     )
@@ -143,7 +143,7 @@ def _pdebench_group_run(container: Container, group: str) -> Run:
         raise array.error(f"has the shape {array.shape}; expected (time, x, y, channel).")
     grid = _pdebench_grid(container, array.shape[1:-1], f"{group}/grid/", "")
     names = _numbered(check_channel_count(array.shape[-1], array.path))
-    variable = SimulationVariable(array, (TIME, *grid.axes, CHANNEL), names)
+    variable = Quantity(array, (TIME, *grid.axes, CHANNEL), names)
     return Run(
         PDEBENCH_GROUPS,
         tuple(container.files),
@@ -171,21 +171,19 @@ def _pdebench_fields_run(container: Container) -> Run:
         first.shape[0],
         first.shape[1],
         grid,
-        tuple(SimulationVariable(container.arrays[name], roles, (name,)) for name in names),
+        tuple(Quantity(container.arrays[name], roles, (name,)) for name in names),
         (velocity,) if velocity else None,
         times=container.arrays.get("t-coordinate"),
     )
 
 
-def _pdebench_grid(
-    container: Container, shape: tuple[int, ...], prefix: str, suffix: str
-) -> SimulationGrid:
+def _pdebench_grid(container: Container, shape: tuple[int, ...], prefix: str, suffix: str) -> Mesh:
     axes = _AXES[: len(shape)]
     stored = [container.arrays.get(prefix + axis + suffix) for axis in axes]
     # Its files do not record their boundaries, but some have them in their name.
     is_periodic = PERIODIC in container.files[0].name.lower()
     boundaries = ((PERIODIC, PERIODIC),) * len(axes) if is_periodic else None
-    return SimulationGrid(axes, shape, boundaries, _coordinates(stored, shape))
+    return Mesh(axes, shape, boundaries, _coordinates(stored, shape))
 
 
 def _well_run(container: Container) -> Run:
@@ -196,7 +194,7 @@ def _well_run(container: Container) -> Run:
         raise DataError(f"Expected 1 to 3 distinct spatial_dims; found {listing(axes)}.", path)
     times, *stored = (_required(container, f"dimensions/{name}") for name in ("time", *axes))
     shape = tuple((array.shape or (1,))[-1] for array in stored)
-    grid = SimulationGrid(
+    grid = Mesh(
         axes,
         shape,
         _well_boundaries(container, axes),
@@ -215,9 +213,7 @@ def _well_run(container: Container) -> Run:
     return Run(WELL, files, count, steps, grid, variables, vectors_of(variables), times=times)
 
 
-def _well_variable(
-    array: StoredArray, name: str, rank: int, axes: tuple[str, ...]
-) -> SimulationVariable:
+def _well_variable(array: StoredArray, name: str, rank: int, axes: tuple[str, ...]) -> Quantity:
     flags = {TRAJECTORY: "sample_varying", TIME: "time_varying"}
     leading = [role for role, flag in flags.items() if np.all(array.attrs.get(flag, True))]
     present = list(axes)
@@ -226,11 +222,9 @@ def _well_variable(
         present = list(itertools.compress(axes, varying))
     roles = (*leading, *present, *[CHANNEL] * rank)
     if rank == 0:
-        return SimulationVariable(array, roles, (name,))
+        return Quantity(array, roles, (name,))
     directions = tuple(itertools.product(axes, repeat=rank))
-    return SimulationVariable(
-        array, roles, tuple(f"{name}_{''.join(d)}" for d in directions), directions
-    )
+    return Quantity(array, roles, tuple(f"{name}_{''.join(d)}" for d in directions), directions)
 
 
 def _well_boundaries(container: Container, axes: tuple[str, ...]) -> tuple[Sides, ...] | None:

@@ -29,7 +29,7 @@ _SPACING_TOLERANCE = 1e-2
 
 
 @dataclasses.dataclass(frozen=True)
-class SimulationVariable:
+class Quantity:
     """A stored array, and what its axes mean.
 
     Attributes:
@@ -52,7 +52,7 @@ class SimulationVariable:
 
 
 @dataclasses.dataclass(frozen=True)
-class SimulationGrid:
+class Mesh:
     """The cells of a frame. Each attribute has one entry for each axis, in the stored order.
 
     Attributes:
@@ -96,8 +96,8 @@ class Run:
     files: tuple[File, ...]
     trajectories: int
     steps: int
-    grid: SimulationGrid
-    variables: tuple[SimulationVariable, ...]
+    grid: Mesh
+    variables: tuple[Quantity, ...]
     vectors: tuple[Vector, ...] | None
     group: str = ""
     drops: Array = dataclasses.field(default_factory=lambda: np.empty(0, np.int64))
@@ -129,7 +129,7 @@ class Run:
         """An error that names the file, and the group if there is one."""
         return DataError(f"Group {self.group!r}: {cause}" if self.group else cause, self.path)
 
-    def _check_variable(self, variable: SimulationVariable) -> None:
+    def _check_variable(self, variable: Quantity) -> None:
         array = variable.array
         if array.dtype.kind not in "biuf":
             raise array.error(f"holds {array.dtype}, but frames must be real numbers.")
@@ -162,7 +162,7 @@ def check_channel_count(count: int, path: str) -> int:
     return count
 
 
-def vectors_of(variables: Sequence[SimulationVariable]) -> tuple[Vector, ...]:
+def vectors_of(variables: Sequence[Quantity]) -> tuple[Vector, ...]:
     """The channels of each variable that is a vector or a tensor."""
     firsts = itertools.accumulate((len(variable.names) for variable in variables), initial=0)
     return tuple(

@@ -8,7 +8,7 @@ from headrace.base.checks import check_int
 from headrace.base.errors import MismatchError, listing, no_such
 from headrace.core.field import Field
 from headrace.grids import symmetries
-from headrace.simulation.formats.runs import Run, Sides, SimulationGrid, Vector, same_spacing
+from headrace.simulation.formats.runs import Mesh, Run, Sides, Vector, same_spacing
 
 
 def chosen_channels(run: Run, variables: object, option: str = "variables") -> list[int]:
@@ -76,7 +76,7 @@ def negated_channels(frame: Field) -> list[list[int]]:
     ]
 
 
-def is_symmetry(code: int, frame: Field, grid: SimulationGrid, boundaries: Sequence[Sides]) -> bool:
+def is_symmetry(code: int, frame: Field, grid: Mesh, boundaries: Sequence[Sides]) -> bool:
     """Whether `code` leaves the cells, the boundaries and the list of channels as they are."""
     if code and not (grid.is_cartesian and symmetries.fits(code, frame)):
         return False

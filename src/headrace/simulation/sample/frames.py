@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,16 +14,10 @@ from headrace.core.field import Field, stored_shape
 from headrace.core.recipe import Table
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
-from headrace.formats.arrays.base import ContiguousArray, c_strides, relative
+from headrace.formats.arrays.base import ContiguousArray, c_strides
+from headrace.grids.reading import Rows, mapped_whole, stretches
 from headrace.io.files import fingerprint_files
-from headrace.io.remote.addresses import is_remote
-from headrace.simulation.formats.runs import (
-    CHANNEL,
-    TIME,
-    TRAJECTORY,
-    SimulationGrid,
-    SimulationVariable,
-)
+from headrace.simulation.formats.runs import CHANNEL, TIME, TRAJECTORY, Mesh, Quantity
 from headrace.simulation.formats.splits import Span
 from headrace.simulation.sample.numbering import Numbering, Segment
 
@@ -64,16 +56,14 @@ class SimulationFrames(Source):
         self.runs = [span.run for span in spans]
         self.files = list({file.path: file for run in self.runs for file in run.files}.values())
         self._readers = [_readers(run.variables, channels, grid) for run in self.runs]
-        self._mapped = (
-            self._readers[0][0].mapped_frames(field) if mmap and len(spans) == 1 else None
-        )
+        self._mapped = self._readers[0][0].mappable(field) if mmap and len(spans) == 1 else None
 
     def __len__(self) -> int:
         return len(self.numbering)
 
     def read(self, request: Request, out: Arrays) -> None:
         segments, trajectories, frames = self.numbering.locate(request.indices)
-        for rows in _stretches(segments[1:] != segments[:-1]):
+        for rows in stretches(segments[1:] != segments[:-1]):
             for reader in self._readers[segments[rows.start]]:
                 reader.read(trajectories[rows], frames[rows], out["values"][rows], request.context)
 
@@ -82,12 +72,12 @@ class SimulationFrames(Source):
 
         Returns None unless the run is mapped and the cache has room to keep the mapping.
         """
-        array = self._mapped
-        if array is None or 2 * array.file.size > context.cache.limit:
+        values = None if self._mapped is None else mapped_whole(self._mapped, context)
+        if values is None:
             return None
         places, (channels, *grid) = self.numbering.locate(steps), stored_shape(self.spec["values"])
-        values = array.shared_view(array.box(), context).reshape(-1, channels, math.prod(grid))
-        return values, places.trajectories * self.runs[0].steps + places.frames
+        rows = places.trajectories * self.runs[0].steps + places.frames
+        return values.reshape(-1, channels, math.prod(grid)), rows
 
     def describe(self, index: int) -> str:
         segment, trajectory, frame = map(int, self.numbering.locate(np.array(index)))
@@ -164,96 +154,51 @@ class _VariableReader:
         targets: For each chosen channel of the variable, its place in a frame.
     """
 
-    def __init__(
-        self, variable: SimulationVariable, targets: dict[int, int], grid: SimulationGrid
-    ) -> None:
-        self._array = array = variable.array
-        self._roles = roles = variable.roles
-        inner = [axis for axis, role in enumerate(roles) if role not in (TRAJECTORY, TIME)]
-        self._box = list(array.box())
-        channel_axes = [axis for axis in inner if roles[axis] == CHANNEL]
-        first = 0
-        if (
-            channel_axes and channel_axes == inner[:1]
-        ):  # The other channels need not be read at all.
+    def __init__(self, variable: Quantity, targets: dict[int, int], grid: Mesh) -> None:
+        array, roles = variable.array, variable.roles
+        self._outer = [role for role in (TRAJECTORY, TIME) if role in roles]
+        inner = [role for role in roles if role not in self._outer]
+        self._is_by_time = TIME in roles and list(roles) == self._outer + inner
+        is_channels_first = CHANNEL not in inner[1:]
+        box, first = list(array.box()), 0
+        if inner[:1] == [CHANNEL] and is_channels_first:  # The other channels need not be read.
             first = min(targets)
-            self._box[inner[0]] = slice(first, max(targets) + 1)
-        sizes = [span.stop - span.start for span in self._box]
-        self._shape = tuple(sizes[axis] for axis in inner)
+            box[roles.index(CHANNEL)] = slice(first, max(targets) + 1)
+        self._rows = Rows(array, [roles.index(role) for role in self._outer], tuple(box))
+        sizes = [n for role, n in zip(inner, self._rows.shape, strict=True) if role == CHANNEL]
         self._absent = tuple(1 + at for at, axis in enumerate(grid.axes) if axis not in roles)
-        self._picks = []
+        self._picks = {}
         for channel, target in targets.items():
-            digits = iter(np.unravel_index(channel - first, [sizes[a] for a in channel_axes] or 1))
-            pick = [next(digits) if axis in channel_axes else slice(None) for axis in inner]
-            self._picks.append((target, (slice(None), *pick)))
-        self._frames_are_contiguous = (
-            isinstance(array, ContiguousArray)
-            and array.strides == c_strides(array.shape, array.dtype.itemsize)
-            and inner == list(range(len(roles) - len(inner), len(roles)))
-        )
+            digits = iter(np.unravel_index(channel - first, sizes or 1))
+            self._picks[target] = [next(digits) if r == CHANNEL else slice(None) for r in inner]
         self._is_in_order = (
-            channel_axes in ([], inner[:1])
-            and not self._absent
+            is_channels_first
             and all(channel - first == target for channel, target in targets.items())
-            and math.prod(self._shape) == len(targets) * math.prod(grid.shape)
+            and math.prod(self._rows.shape) == len(targets) * math.prod(grid.shape)
         )
 
-    def mapped_frames(self, frame: Field) -> ContiguousArray | None:
+    def mappable(self, frame: Field) -> ContiguousArray | None:
         """Its array, to be mapped, if that is small and holds just such frames, one by one."""
-        array = self._array
-        if not (isinstance(array, ContiguousArray) and self._frames_are_contiguous):
+        array = self._rows.array
+        if not isinstance(array, ContiguousArray) or array.file.size > LARGEST_MAPPED_BYTES:
             return None
-        outer = self._roles[: -len(self._shape)]
-        is_whole = array.shape[len(outer) :] == self._shape == frame.shape
+        is_whole = array.shape[len(self._outer) :] == self._rows.shape == frame.shape
         is_native = array.dtype == frame.dtype and array.offset % array.dtype.itemsize == 0
-        is_small = array.file.size <= LARGEST_MAPPED_BYTES and not is_remote(array.path)
-        is_by_time = outer in ((TIME,), (TRAJECTORY, TIME))
-        is_usable = self._is_in_order and is_whole and is_native and is_small and is_by_time
+        is_packed = array.strides == c_strides(array.shape, array.dtype.itemsize)
+        is_usable = self._is_by_time and self._is_in_order and is_whole and is_native and is_packed
         return dataclasses.replace(array, mapped=True) if is_usable else None
 
     def read(self, trajectories: Array, frames: Array, out: Array, context: Context) -> None:
         """Fill its channels of the C-contiguous (n, channels, *grid) `out`."""
-        shape, dtype = (len(out), *self._shape), self._array.dtype
+        shape, dtype = (len(out), *self._rows.shape), self._rows.array.dtype
         is_direct = self._is_in_order and (out.dtype, out.size) == (dtype, math.prod(shape))
         stored = out.reshape(shape) if is_direct else context.scratch(shape, dtype)
-        if self._frames_are_contiguous:
-            self._read_rows(trajectories, frames, stored)
-        else:
-            self._read_boxes(trajectories, frames, stored, context)
+        positions = [frames if role == TIME else trajectories for role in self._outer]
+        self._rows.fill(positions, stored, context)
         if not is_direct:
             with np.errstate(over="ignore"):
-                for target, pick in self._picks:
-                    out[:, target] = np.expand_dims(stored[pick], self._absent)
-
-    def _read_rows(self, trajectories: Array, frames: Array, stored: Array) -> None:
-        assert isinstance(self._array, ContiguousArray)
-        numbers: dict[str, Any] = {TRAJECTORY: trajectories, TIME: frames}
-        offsets = np.full(len(stored), self._array.offset)
-        for role, span, stride in zip(self._roles, self._box, self._array.strides, strict=True):
-            offsets += numbers.get(role, int(span.start)) * stride
-        self._array.file.read_many(offsets, stored)
-
-    def _read_boxes(
-        self, trajectories: Array, frames: Array, stored: Array, context: Context
-    ) -> None:
-        # Frames that follow one another are read as one box, since they often share chunks.
-        apart = (np.diff(frames) != 1) | (np.diff(trajectories) != 0) | (TIME not in self._roles)
-        outer = [role for role in (TRAJECTORY, TIME) if role in self._roles]
-        for rows in _stretches(apart):
-            trajectory, frame = int(trajectories[rows.start]), int(frames[rows.start])
-            spans = {
-                TRAJECTORY: slice(trajectory, trajectory + 1),
-                TIME: slice(frame, frame + rows.stop - rows.start),
-            }
-            box = tuple(spans.get(r, span) for r, span in zip(self._roles, self._box, strict=True))
-            sizes = [spans[role].stop - spans[role].start for role in outer]
-            target = np.moveaxis(
-                stored[rows].reshape((*sizes, *self._shape)),
-                range(len(outer)),
-                [self._roles.index(role) for role in outer],
-            )
-            for part in self._array.parts(box):
-                target[relative(part, box)] = self._array.view(part, context)
+                for target, pick in self._picks.items():
+                    out[:, target] = np.expand_dims(stored[:, *pick], self._absent)
 
 
 def pieces(count: int, item_bytes: int) -> Iterator[slice]:
@@ -263,7 +208,7 @@ def pieces(count: int, item_bytes: int) -> Iterator[slice]:
 
 
 def _readers(
-    variables: Sequence[SimulationVariable], channels: Sequence[int], grid: SimulationGrid
+    variables: Sequence[Quantity], channels: Sequence[int], grid: Mesh
 ) -> list[_VariableReader]:
     readers, first = [], 0
     for variable in variables:
@@ -273,9 +218,3 @@ def _readers(
             readers.append(_VariableReader(variable, targets, grid))
         first = own.stop
     return readers
-
-
-def _stretches(breaks: Array) -> Iterator[slice]:
-    """The ranges of n items between the bool (n - 1,) breaks."""
-    edges = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(breaks) + 1]
-    return itertools.starmap(slice, itertools.pairwise(edges))
