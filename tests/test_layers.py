@@ -1,6 +1,8 @@
 """The shape of the package: which way imports point, and what importing it costs."""
 
 import ast
+import collections
+import graphlib
 import importlib
 import subprocess
 import sys
@@ -12,30 +14,102 @@ import headrace
 
 PACKAGE = Path(headrace.__file__).parent
 DOMAINS = headrace._DOMAINS
-LAYERS = {"core": 0, "io": 1, "ops": 1, "preparation": 2, "cli": 3, "adapters": 3, "testing": 3}
-LAYERS |= dict.fromkeys(DOMAINS, 2)
+SHARED = ["base", "jit", "core", "ops", "io", "formats", "grids", "datasets", "preparation"]
+TOP = ["cli", "adapters", "testing", "__main__"]
+# What each package may import besides itself.
+BENEATH = {
+    **{name: SHARED[:position] for position, name in enumerate(SHARED)},
+    **dict.fromkeys(DOMAINS, SHARED),
+    "loader": ["base", "jit", "core"],
+    **dict.fromkeys(TOP, (*SHARED, *DOMAINS, "loader", *TOP)),
+}
 NEVER = {"tensorflow", "cv2", "torchvision", "tonic"}
+TREES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
+        path.read_text()
+    )
+    for path in PACKAGE.rglob("*.py")
+    if path != PACKAGE / "__init__.py"  # It only names what is public.
+}
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def package_of(module):
+    return module.partition(".")[0]
+
+
+def imports(module):
+    """The dotted names that a module imports, also in functions and for type checking."""
+    for node in ast.walk(TREES[module]):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
-            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+            assert node.level == 0, f"{module} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("part", LAYERS)
-def test_imports_point_one_way(part):
-    files = list((PACKAGE / part).rglob("*.py")) or [PACKAGE / f"{part}.py"]
-    for path in files:
-        for top, *rest in imports(path):
-            assert top not in NEVER, path
-            assert part not in DOMAINS or top not in ("threading", "concurrent"), path
-            if top == "headrace" and rest and rest[0] in LAYERS and rest[0] != part:
-                assert LAYERS[rest[0]] <= LAYERS[part], f"{path} imports {rest[0]}"
-                assert rest[0] not in DOMAINS or LAYERS[part] == 3, f"{path} imports {rest[0]}"
+def own_imports(module):
+    """The modules of headrace among those."""
+    names = [n.removeprefix("headrace.") for n in imports(module) if n.startswith("headrace.")]
+    return {name if name in TREES else name.rpartition(".")[0] for name in names} - {""}
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def test_imports_point_one_way():
+    for module in TREES:
+        package = package_of(module)
+        assert set(map(package_of, own_imports(module))) <= {package, *BENEATH[package]}, module
+        outside = set(map(package_of, imports(module)))
+        assert not outside & NEVER, module
+        assert package not in DOMAINS or not outside & {"threading", "concurrent"}, module
+
+
+def test_there_is_no_import_cycle():
+    graph = {module: own_imports(module) for module in TREES}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(TREES)
+
+
+def test_no_package_uses_the_private_names_of_another():
+    defined, used = collections.defaultdict(set), set()
+    for module, tree in TREES.items():
+        package = package_of(module)
+        assert not [name for name in imports(module) if is_private(name.rpartition(".")[2])], module
+        for node in ast.walk(tree):
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                defined[node.name].add(package)
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                defined[node.id].add(package)
+            elif isinstance(node, ast.Attribute) and is_private(node.attr):
+                if ast.unparse(node.value) in ("self", "cls", "super()"):
+                    defined[node.attr].add(package)
+                else:
+                    used.add((module, node.attr))
+    # A name that no package defines is a library's, such as `NamedTuple._replace`.
+    foreign = {
+        (m, name) for m, name in used if defined[name] and package_of(m) not in defined[name]
+    }
+    assert not foreign
+
+
+def test_only_jit_knows_the_insides_of_numba_and_llvm():
+    for module in TREES:
+        if package_of(module) != "jit":
+            names = [n for n in imports(module) if n.startswith(("llvmlite", "numba.core"))]
+            assert not names, module
+            assert not [n for n in imports(module) if n.endswith("intrinsic")], module
+
+
+def test_each_private_class_has_a_name_of_its_own():
+    public = {name for domain in DOMAINS for name in getattr(headrace, domain).__all__}
+    classes = collections.Counter(
+        node.name.lstrip("_")
+        for tree in TREES.values()
+        for node in tree.body
+        if isinstance(node, ast.ClassDef)
+    )
+    assert not [name for name, count in classes.items() if count > 1 and name not in public]
 
 
 @pytest.mark.parametrize("domain", DOMAINS)
