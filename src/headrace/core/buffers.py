@@ -41,8 +41,8 @@ class Pool:
         self.peak_bytes = 0
         self._new_block = new_block
         self._lock = ForkSafeLock()
-        self._returned: collections.deque[_Block] = collections.deque()
-        self._idle: list[_Block] = []
+        self._returned: collections.deque[_Allocation] = collections.deque()
+        self._idle: list[_Allocation] = []
         self._used_bytes = 0
         self._idle_bytes = 0
 
@@ -56,7 +56,7 @@ class Pool:
             block = self._take_idle(size)
             if block is None:
                 self._trim(self.limit - size)
-                block = _Block(self._new_block(size))
+                block = _Allocation(self._new_block(size))
             self._used_bytes += block.size
             self.peak_bytes = max(self.peak_bytes, self._used_bytes + self._idle_bytes)
         return np.asarray(_Lease(self, block, size)).view(dtype).reshape(shape)
@@ -80,7 +80,7 @@ class Pool:
             self._idle.append(block)
         self._trim(self.limit)
 
-    def _take_idle(self, size: int) -> _Block | None:
+    def _take_idle(self, size: int) -> _Allocation | None:
         # Of equal blocks the newest wins: it is the likeliest to be in the processor's cache.
         best = -1
         for position, block in enumerate(self._idle):
@@ -96,7 +96,7 @@ class Pool:
             self._idle_bytes -= self._idle.pop(0).size
 
 
-class _Block:
+class _Allocation:
     __slots__ = ("address", "memory", "size")
 
     def __init__(self, memory: Array) -> None:
@@ -114,7 +114,7 @@ class _Lease:
 
     __slots__ = ("__array_interface__", "_block", "_pool")
 
-    def __init__(self, pool: Pool, block: _Block, size: int) -> None:
+    def __init__(self, pool: Pool, block: _Allocation, size: int) -> None:
         self._pool = pool
         self._block = block
         self.__array_interface__ = {

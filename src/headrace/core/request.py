@@ -13,7 +13,7 @@ from headrace.base.types import Array, Arrays
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
 from headrace.core.random import fold_keys
-from headrace.core.timings import Stage, Timings
+from headrace.core.timings import TimedStage, Timings
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -42,7 +42,7 @@ class Context:
         """An uninitialised C-contiguous array, whose memory is reused once it is dropped."""
         return self.scratch_pool.empty(tuple(shape), np.dtype(dtype))
 
-    def stage(self, name: str) -> Stage:
+    def stage(self, name: str) -> TimedStage:
         """A context manager that charges its body to `name` in `Loader.report`."""
         return self.timings.stage(name)
 

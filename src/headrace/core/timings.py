@@ -16,9 +16,9 @@ class Timings:
         self._lock = ForkSafeLock()
         self._thread = _PerThread()
 
-    def stage(self, name: str) -> Stage:
+    def stage(self, name: str) -> TimedStage:
         """A context manager that charges its body to `name`."""
-        return Stage(self, name)
+        return TimedStage(self, name)
 
     def seconds(self) -> dict[str, float]:
         """The totals so far."""
@@ -30,7 +30,7 @@ class _PerThread(threading.local):
     inner_seconds = 0.0
 
 
-class Stage:
+class TimedStage:
     """One timed block."""
 
     __slots__ = ("_name", "_outer_seconds", "_start", "_timings")

@@ -40,10 +40,10 @@ class Statistics:
     """Figures for each channel, summed in float64 with NaN left out. Arrays are (channels,).
 
     Attributes:
-        std: The population deviation.
-        names: Of the channels, where the source names them.
+        std: The population standard deviation.
+        names: The channels' names, where the source has them.
         count: How many values were not NaN.
-        diff_std: The deviation of one-step differences, for time series.
+        diff_std: The standard deviation of one-step differences, for time series.
         time_mean: (channels, *grid): the mean over time at each cell, for time series.
     """
 

@@ -131,7 +131,7 @@ class Rows:
         box: What is read along the other axes. By default, all.
 
     Attributes:
-        shape: Of a row: the box's without `axes`.
+        shape: The shape of a row, which is the box's without `axes`.
         are_contiguous: Whether each row is one stretch of a file, so that one call reads them all.
     """
 

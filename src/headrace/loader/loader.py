@@ -69,7 +69,8 @@ class Loader:
         normalize: `{field: (mean, std)}`. These fields travel as they are, such as in uint8, and
             become `(value - mean) / std` on the device. Each statistic is a number, one for each
             channel, or the name of a field. True takes the fields `<field>_mean` and `<field>_std`.
-        dtype: Of the fields in `normalize`: "float32" (the default), "float16" or "bfloat16".
+        dtype: The type that the fields in `normalize` become: "float32" (the default), "float16"
+            or "bfloat16".
     """
 
     # Lightning reads this attribute of anything that has a `sampler`.

@@ -40,7 +40,7 @@ class Made:
     skipped: list[DataError]
 
 
-class _Job:
+class _QueuedBatch:
     """One batch in the queue. `pending` is held until it is made or has failed."""
 
     __slots__ = ("claimed", "cursor", "draft", "errors", "filled", "made", "pending")
@@ -79,7 +79,7 @@ class Prefetcher:
         self.closed = False
         self._context = context
         self._lock = threading.Lock()
-        self._jobs: collections.deque[_Job] = collections.deque()
+        self._jobs: collections.deque[_QueuedBatch] = collections.deque()
         self._next: Cursor | None = None
         self._abandoned = 0
         self._kept_bytes = self._excused_bytes = 0
@@ -146,7 +146,7 @@ class Prefetcher:
         self._excused_bytes = kept + (self._batch_bytes if kept > self._kept_bytes else 0)
         self._kept_bytes = kept
 
-    def _wait_for(self, job: _Job) -> Made:
+    def _wait_for(self, job: _QueuedBatch) -> Made:
         self._workers.start()
         while job.filled >= 0 and not job.pending.acquire(timeout=_POLL_SECONDS):
             self._workers.start()
@@ -188,7 +188,7 @@ class Prefetcher:
             self._workers.wake()
             return functools.partial(self._fill, job, start, job.claimed)
 
-    def _fill(self, job: _Job, start: int, stop: int) -> None:
+    def _fill(self, job: _QueuedBatch, start: int, stop: int) -> None:
         assert job.draft is not None
         began = time.thread_time()
         try:
@@ -217,21 +217,21 @@ class Prefetcher:
         return Made(self.maker.finish(draft), [draft.skipped[row] for row in sorted(draft.skipped)])
 
     @staticmethod
-    def _complete(job: _Job) -> None:
+    def _complete(job: _QueuedBatch) -> None:
         job.filled = -1
         job.draft = None
         job.pending.release()
 
     @staticmethod
-    def _unclaimed(job: _Job) -> int:
+    def _unclaimed(job: _QueuedBatch) -> int:
         draft = job.draft
         if job.errors or job.filled < 0:
             return 0
         return 1 if draft is None else len(draft.valid) - job.claimed
 
-    def _queue_next(self) -> _Job:
+    def _queue_next(self) -> _QueuedBatch:
         assert self._next is not None
-        job = _Job(self._next)
+        job = _QueuedBatch(self._next)
         self._jobs.append(job)
         self._next = self.maker.schedule.after(job.cursor)
         return job

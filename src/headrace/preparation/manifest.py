@@ -24,7 +24,7 @@ from headrace.base.types import Array
 from headrace.core.recipe import Recipe, Table
 from headrace.core.source import Derived, Source, random_stages, recipe_of
 from headrace.formats.arrays.npy import is_foreign
-from headrace.formats.shards.shard import Layout
+from headrace.formats.shards.shard import TableLayout
 from headrace.formats.shards.table import StoredTable
 from headrace.io import paths
 from headrace.io.files import read_file
@@ -50,7 +50,7 @@ class Manifest:
     """
 
     def __init__(self, source: Source, shard_bytes: int, compressed: bool) -> None:
-        self.tables: dict[str, tuple[Table, Layout]] = {}
+        self.tables: dict[str, tuple[Table, TableLayout]] = {}
         self.code: list[object] = []
         self._sizing = shard_bytes, compressed
         self._arrays: list[Array] = []
@@ -134,7 +134,7 @@ def restore(
         if name != f"arrays-{_checksum(data)}.npz":
             raise _damaged("its checksum is wrong", paths.join(folder, name))
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-            decoder = _Decoder(folder, arrays, code, mmap)
+            decoder = _SourceMaker(folder, arrays, code, mmap)
             source, facts = decoder.decode(content["source"]), decoder.decode(content["facts"])
         return Prepared(source, checksum, **facts)
     except (LookupError, TypeError, ValueError, AttributeError, zipfile.BadZipFile) as error:
@@ -142,7 +142,7 @@ def restore(
 
 
 @dataclasses.dataclass(frozen=True)
-class _Decoder:
+class _SourceMaker:
     folder: str
     arrays: Mapping[str, Array]
     code: Sequence[object]

@@ -16,7 +16,7 @@ from headrace.core.field import Field
 from headrace.core.recipe import Table
 from headrace.core.request import Context
 from headrace.core.source import Source, read_rows
-from headrace.formats.shards.shard import Block, Layout, Shard, ShardWriter
+from headrace.formats.shards.shard import Block, Shard, ShardWriter, TableLayout
 from headrace.io.files import File
 from headrace.preparation import folder, identity
 from headrace.preparation.executors import on_threads
@@ -33,7 +33,7 @@ _ASSUMED_VARIABLE_ROW_BYTES = 1 << 18
 _ROWS_PROBED, _SEEDS_PROBED = 8, 3
 
 
-def lay_out(table: Table, shard_bytes: int, compressed: bool) -> Layout:
+def lay_out(table: Table, shard_bytes: int, compressed: bool) -> TableLayout:
     """The layout of a table, which follows from its description and its inputs' stamps alone."""
     spec, rows = dict(table.source.spec), len(table.source)
     is_variable = any(field.variable_axis is not None for field in spec.values())
@@ -49,7 +49,7 @@ def lay_out(table: Table, shard_bytes: int, compressed: bool) -> Layout:
         return shard_rows if is_small else min(block_rows, shard_rows)
 
     sizes = {name: rows_a_block(field) for name, field in spec.items()}
-    layout = Layout("", rows, spec, shard_rows, sizes, compressed)
+    layout = TableLayout("", rows, spec, shard_rows, sizes, compressed)
     described = f"{headrace.__version__} {layout}".encode()
     return dataclasses.replace(layout, key=identity.digest([described, table]))
 
@@ -59,7 +59,7 @@ class Builder:
     """Makes the shards of some tables in a folder. Picklable."""
 
     folder: Path
-    tables: dict[str, tuple[Table, Layout]]
+    tables: dict[str, tuple[Table, TableLayout]]
 
     def build(
         self, item: tuple[str, int], threads: int = 0, context: Context | None = None
@@ -81,7 +81,7 @@ class Builder:
         return True
 
 
-def _is_sound(path: Path, layout: Layout, number: int) -> bool:
+def _is_sound(path: Path, layout: TableLayout, number: int) -> bool:
     with contextlib.suppress(DataError):
         Shard(File(path), layout, number).check()
         return True
@@ -89,7 +89,12 @@ def _is_sound(path: Path, layout: Layout, number: int) -> bool:
 
 
 def _write_rows(
-    writer: ShardWriter, source: Source, layout: Layout, number: int, threads: int, context: Context
+    writer: ShardWriter,
+    source: Source,
+    layout: TableLayout,
+    number: int,
+    threads: int,
+    context: Context,
 ) -> None:
     rows = layout.rows_of(number)
     step = min(*layout.block_rows.values(), _MOST_BLOCK_ROWS)
@@ -113,7 +118,7 @@ def _write_rows(
     writer.finish()
 
 
-def _block(layout: Layout, name: str, rows: Array) -> Block:
+def _block(layout: TableLayout, name: str, rows: Array) -> Block:
     axis = layout.spec[name].variable_axis
     if axis is None:
         return Block.of(rows, 0, layout.compressed)

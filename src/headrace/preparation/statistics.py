@@ -106,33 +106,33 @@ def statistics(
     described = measured.source.spec[measured.field]
     if described.dtype.kind in "USMc" or described.dtype.names:
         raise ValueError(f"Statistics need real numbers, but {measured.field!r} is {described}.")
-    plan = _Plan(measured, _channel_axis(described, axis))
-    pieces = plan.pieces()
+    summation = _Summation(measured, _channel_axis(described, axis))
+    pieces = summation.pieces()
 
     def compute(wanted: Sequence[range]) -> Iterator[Arrays]:
         with progress_bar("Measuring", sum(map(len, wanted)), show=progress) as advance:
             if executor == "threads":
-                yield from plan.sum_pieces(wanted, threads, advance)
+                yield from summation.sum_pieces(wanted, threads, advance)
                 return
-            sums = executors.on_ray(_Plan.sum_piece, wanted, plan)
+            sums = executors.on_ray(_Summation.sum_piece, wanted, summation)
             for found, piece in zip(sums, wanted, strict=True):
                 advance(len(piece))
                 yield found
 
     if directory is None:
-        return plan.result(compute(pieces))
-    key = identity.digest([source, repr((measured.field, plan.axis, pieces)).encode()])
+        return summation.result(compute(pieces))
+    key = identity.digest([source, repr((measured.field, summation.axis, pieces)).encode()])
     saved = _SavedSums(folders.local_folder(directory), key)
     missing = [piece for piece in pieces[share] if saved.load(piece) is None]
     for found, piece in zip(compute(missing), missing, strict=True):
         saved.save(piece, found)
     if not all(saved.path(piece).exists() for piece in pieces):
         return None
-    return plan.result(map(saved.require, pieces))
+    return summation.result(map(saved.require, pieces))
 
 
 @dataclasses.dataclass(frozen=True)
-class _Plan:
+class _Summation:
     """What is summed. *Sums* are `moments`, (fields, channels, 5), and `cells` with `counts`."""
 
     measured: Measured

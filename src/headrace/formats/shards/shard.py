@@ -59,12 +59,12 @@ _REMOTE_BLOCKS_AT_ONCE = 64
 
 @stored_as("core.Layout")
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """How the rows of a table are cut into shards, and those of a shard into blocks.
 
     Attributes:
         key: 32 hexadecimal digits that identify the rows and this layout, and name the folder.
-        block_rows: For each field, in the order of the index.
+        block_rows: How many rows a block of each field holds, in the order of the index.
     """
 
     key: str
@@ -117,7 +117,7 @@ class Block(NamedTuple):
 class ShardWriter:
     """Writes blocks as they come, each field's in order. Equal blocks give equal bytes."""
 
-    def __init__(self, file: BinaryIO, layout: Layout, number: int) -> None:
+    def __init__(self, file: BinaryIO, layout: TableLayout, number: int) -> None:
         self._file = file
         self._layout = layout
         self._number = number
@@ -187,7 +187,7 @@ class Shard:
     Blocks are counted within their field, and rows within the shard.
     """
 
-    def __init__(self, file: File, layout: Layout, number: int) -> None:
+    def __init__(self, file: File, layout: TableLayout, number: int) -> None:
         self.file = file
         self._layout = layout
         self._rows = len(layout.rows_of(number))

@@ -15,7 +15,7 @@ from headrace.core.cache import Cache
 from headrace.core.field import stored_shape
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
-from headrace.formats.shards.shard import Layout, Shard
+from headrace.formats.shards.shard import Shard, TableLayout
 from headrace.io import paths
 from headrace.io.files import File, MissingFileError
 from headrace.io.remote.addresses import is_remote
@@ -37,7 +37,7 @@ class StoredTable(Source):
     def __init__(
         self,
         folder: str,
-        layout: Layout,
+        layout: TableLayout,
         *,
         mmap: bool,
         labels: Array | None = None,

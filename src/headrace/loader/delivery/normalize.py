@@ -19,7 +19,7 @@ Normalize: TypeAlias = bool | Mapping[str, tuple[Any, Any]] | None
 _Statistic: TypeAlias = Array | str
 
 
-class Normalizer:
+class DeviceNormalizer:
     """Replaces fields of a delivered batch by `(value - mean) / std`, computed in float32.
 
     Attributes:
@@ -62,10 +62,10 @@ class Normalizer:
 
 def choose_normalizer(
     spec: Spec, names: Sequence[str], normalize: Normalize, dtype: Any
-) -> Normalizer | None:
+) -> DeviceNormalizer | None:
     """The normalizer for the loader's options of those names, if they ask for one."""
     if normalize is not None and normalize is not False:
-        return Normalizer(spec, names, normalize, dtype)
+        return DeviceNormalizer(spec, names, normalize, dtype)
     if dtype is not None:
         raise ValueError(
             "The loader's dtype is that of the fields in normalize=. To read other fields as "
