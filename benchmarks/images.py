@@ -1,4 +1,4 @@
-"""Pictures, beside torchvision's usual chain, torchvision v2, albumentations, DALI and NumPy.
+"""Images, beside torchvision's usual chain, torchvision v2, albumentations, DALI and NumPy.
 
     python -m benchmarks.images [WORKLOAD ...]
 
@@ -59,10 +59,10 @@ def generated(folder, name):
     return harness.generated(folder.parent / f"{name}-data", write)
 
 
-def small_pictures(name, targets, folder):
+def small_images(name, targets, folder):
     root = generated(folder, name)
     datasets = _datasets(root, name)
-    datasets["NumPy batches"] = images_numpy.Pictures(datasets[USUAL], name)
+    datasets["NumPy batches"] = images_numpy.Images(datasets[USUAL], name)
     source = hr.images.open(root, dataset=name)
     dali = functools.partial(images_dali.batches, datasets[USUAL], name, SMALL_BATCH, True)
     limit = "memcpy", functools.partial(_bare_copies, source, SMALL_BATCH)
@@ -92,7 +92,7 @@ def imagenet_cached(folder):
     """Later epochs, with the decoded pixels in memory. The usual chain decodes them again."""
     root = generated(folder, "imagenet")
     usual = torchvision.usual(root, "imagenet")
-    kept = images_albumentations.Pictures(usual, "imagenet", keep=True)
+    kept = images_albumentations.Images(usual, "imagenet", keep=True)
     source = hr.images.open(root, dataset="imagenet", cache=True)
     limit = "memcpy", functools.partial(_bare_copies, source, PHOTO_BATCH)
     datasets = {USUAL: usual, ALBUMENTATIONS: kept}
@@ -105,7 +105,7 @@ def _datasets(root, name, training=True):
     return {
         USUAL: usual,
         "torchvision v2": torchvision.version_2(root, name, training),
-        ALBUMENTATIONS: images_albumentations.Pictures(usual, name, training),
+        ALBUMENTATIONS: images_albumentations.Images(usual, name, training),
     }
 
 
@@ -201,9 +201,9 @@ def second_open(folder):
 
 
 WORKLOADS = {
-    "mnist": functools.partial(small_pictures, "mnist", {USUAL: 100}),
-    "fashionmnist": functools.partial(small_pictures, "fashionmnist", {USUAL: 30}),
-    "cifar10": functools.partial(small_pictures, "cifar10", {USUAL: 50, DALI: 10}),
+    "mnist": functools.partial(small_images, "mnist", {USUAL: 100}),
+    "fashionmnist": functools.partial(small_images, "fashionmnist", {USUAL: 30}),
+    "cifar10": functools.partial(small_images, "cifar10", {USUAL: 50, DALI: 10}),
     "imagenet": functools.partial(imagenet, True),
     "imagenet-evaluation": functools.partial(imagenet, False),
     "imagenet-cached": imagenet_cached,

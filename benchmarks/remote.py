@@ -149,7 +149,7 @@ def pictures(protocol, folder):
         source = opened(f"{url}/pictures", augment=False)
         check(source, opened(root / "bucket" / "pictures", augment=False))
         files = [str(path) for path in paths.find_files(f"{url}/pictures")]
-        peer = peers.Pictures(connect, files)
+        peer = peers.Images(connect, files)
         np.testing.assert_allclose(peer[0][3], source[3]["image"].astype(int), atol=2)
         name = f"JPEG files over {protocol.upper()}"
         yield from rows(name, source, BATCH, peer, lambda: len(connect().cat(files, batch_size=64)))

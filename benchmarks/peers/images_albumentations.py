@@ -18,7 +18,7 @@ from headrace.images.transforms.policies import POLICIES
 cv2.setNumThreads(0)
 
 
-class Pictures(torch.utils.data.Dataset):
+class Images(torch.utils.data.Dataset):
     """The samples of a torchvision data set, through albumentations. `keep` decodes files once."""
 
     def __init__(self, dataset, name, training=True, keep=False):

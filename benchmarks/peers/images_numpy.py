@@ -1,4 +1,4 @@
-"""The default chains of small pictures in NumPy, a whole batch at a time."""
+"""The default chains of small images in NumPy, a whole batch at a time."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,7 +13,7 @@ NAMES = list(MAGNITUDES)
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
-class Pictures(vision.WholeBatches):
+class Images(vision.WholeBatches):
     """The samples of a torchvision data set. They are padded once, beforehand."""
 
     def __init__(self, dataset, name):
@@ -86,7 +86,7 @@ def operation(images, name, amount):
 
 
 def _neutral(images, name):
-    """What an enhancement moves the picture away from."""
+    """What an enhancement moves the image away from."""
     if name == "brightness":
         return np.float32(0)
     if name == "sharpness":

@@ -64,7 +64,7 @@ class Cutout:
         return image
 
 
-class TensorPictures(torch.utils.data.Dataset):
+class TensorImages(torch.utils.data.Dataset):
     """uint8 tensors that are already in memory, which is what v2 is fastest on."""
 
     def __init__(self, dataset, transform):
@@ -103,7 +103,7 @@ def version_2(root, name, training=True):
     chain = _finish(_steps(v2, name, training, policy), name, training, v2)
     if name == "imagenet":
         return _open(root, name, training, chain, loader=_decode)
-    return TensorPictures(_open(root, name, training, None), chain)
+    return TensorImages(_open(root, name, training, None), chain)
 
 
 def _decode(path):

@@ -13,7 +13,7 @@ def loader(batches):
     return torch.utils.data.DataLoader(batches, None, num_workers=2, persistent_workers=True)
 
 
-class Pictures(torch.utils.data.Dataset):
+class Images(torch.utils.data.Dataset):
     """All files of a batch are fetched at once. Pillow then resizes only their centres."""
 
     name = "fsspec and Pillow"

@@ -14,7 +14,7 @@ import pytest
 import headrace as hr
 from headrace.cli.main import main
 from headrace.datasets import unpack
-from headrace.datasets.download import Archive, download
+from headrace.datasets.download import PublishedFile, download
 
 CONTENT = np.random.default_rng(0).bytes(30_000)
 
@@ -50,7 +50,7 @@ def server(monkeypatch):
 def published(server, body=CONTENT, name="data.bin", **options):
     server.body = body
     url = f"http://127.0.0.1:{server.server_port}/{name}"
-    return Archive(name, url, hashlib.md5(body).hexdigest(), **options)
+    return PublishedFile(name, url, hashlib.md5(body).hexdigest(), **options)
 
 
 def zipped(files):

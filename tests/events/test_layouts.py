@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.datasets.download import Archive
+from headrace.datasets.download import PublishedFile
 from headrace.events import generate
 from headrace.events.datasets import downloads
 from headrace.events.datasets.gestures import read_gestures, read_trials
@@ -156,7 +156,9 @@ def test_download_only_when_asked_and_needed(tmp_path, monkeypatch):
     generate.write_dataset(tmp_path / "made", "nmnist", files=1, events=50)
     packed = shutil.make_archive(tmp_path / "train", "zip", tmp_path / "made", "Train")
     md5 = hashlib.md5((tmp_path / "train.zip").read_bytes()).hexdigest()
-    archive = Archive("train.zip", "a page", md5, folder="NMNIST", creates="Train", by_hand=True)
+    archive = PublishedFile(
+        "train.zip", "a page", md5, folder="NMNIST", creates="Train", by_hand=True
+    )
     monkeypatch.setattr(downloads, "ARCHIVES", {"nmnist": (archive,)})
     assert len(hr.events.open(tmp_path / "made", dataset="nmnist", download=True)) == 10
     with pytest.raises(hr.DataError, match="download=True"):
@@ -167,7 +169,7 @@ def test_download_only_when_asked_and_needed(tmp_path, monkeypatch):
     assert len(hr.events.open(tmp_path / "root", dataset="nmnist", download=True)) == 10
 
 
-def test_own_folders_are_split_as_pictures_are(tmp_path):
+def test_own_folders_are_split_as_images_are(tmp_path):
     content = encode.dat(made_up())
     write(tmp_path, *(f"a/{s}/cat/1.dat" for s in ("Training", "valid", "test")), content=content)
     assert names(tmp_path / "a", "folder", split="val") == ["valid/cat/1.dat"]

@@ -73,7 +73,7 @@ def test_resize_and_augmentation(root, size):
 
 @pytest.mark.parametrize("time_first", [False, True])
 @pytest.mark.parametrize("size", [(16, 16), (48, 48), (13, 25)])
-def test_writing_past_the_cache_changes_nothing(root, size, time_first, monkeypatch):
+def test_non_temporal_stores_change_nothing(root, size, time_first, monkeypatch):
     source = opened(root, size=size, time_first=time_first)
     expected = batches(source)[0][0]["frames"]
     monkeypatch.setattr(augmentation, "STREAMING_BYTES", 0)
@@ -244,7 +244,7 @@ def test_bad_options_are_refused_at_open(root, options):
         opened(root, **options)
 
 
-def test_demo_and_pictures(root, tmp_path):
+def test_demo_and_plots(root, tmp_path):
     source = generate.demo(tmp_path)
     assert source.summary()["samples a class"] == "4 to 4"
     plot.draw(source, [0, 7], figure := Figure())
@@ -254,3 +254,22 @@ def test_demo_and_pictures(root, tmp_path):
         assert figure.axes[0].images[0].get_array().min() < 0.5
     plot.animate(opened(root, n_time_bins=2), [0], file := io.BytesIO())
     assert Image.open(file).n_frames == 2
+
+
+@pytest.mark.parametrize(
+    ("transforms", "fields"),
+    [
+        ([ev.FirstSaccade()], ["frames"]),
+        ([ev.FirstSaccade(), ev.DropEvent()], ["events", "sensor"]),
+    ],
+)
+def test_the_raw_source_stops_before_the_first_random_step(root, transforms, fields):
+    (raw,) = opened(root, event_transform=transforms).parents
+    unaugmented = opened(root, event_transform=transforms, augment=False)
+    assert list(raw.spec) == fields
+    for name in fields:
+        assert np.array_equal(raw.sample(1, seed=1)[name], raw.sample(1, seed=2)[name])
+    if "events" in fields:
+        assert np.array_equal(raw[0]["events"], transforms[0](first_events(raw)))
+    else:
+        assert np.array_equal(raw[0]["frames"], unaugmented[0]["frames"])

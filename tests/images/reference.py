@@ -1,4 +1,4 @@
-"""Each operation in plain NumPy, on uint8 (H, W, C), and a way to run ours on one picture."""
+"""Each operation in plain NumPy, on uint8 (H, W, C), and a way to run ours on one image."""
 
 import math
 

@@ -123,8 +123,8 @@ def test_policies(root):
 def test_autoaugment_operations(root):
     inputs = dict(np.load(root / "op_inputs.npz"))
     for key, pixels in expected(root, "autoaugment_ops.npz").items():
-        picture, name, level, sign = key.split(":")
-        found = run(inputs[picture], operations((our_name(name), int(level), int(sign))))
+        image, name, level, sign = key.split(":")
+        found = run(inputs[image], operations((our_name(name), int(level), int(sign))))
         assert np.array_equal(found, pixels), key
 
 
@@ -137,8 +137,8 @@ def test_other_operations(root):
         "center_crop": lambda text: images.CenterCrop(int(text)),
     }
     for key, pixels in expected(root, "other_ops.npz").items():
-        picture, name, value = key.split(":")
-        assert np.array_equal(run(inputs[picture], makers[name](value)), pixels), key
+        image, name, value = key.split(":")
+        assert np.array_equal(run(inputs[image], makers[name](value)), pixels), key
 
 
 def chain_of(steps):

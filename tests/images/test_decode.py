@@ -11,7 +11,7 @@ from PIL import Image, ImageFile
 
 import headrace as hr
 from headrace.images import generate
-from headrace.images.formats.decode import Picture
+from headrace.images.formats.decode import LazyImage
 
 PIXELS = generate.photographs(np.array([4]), (70, 90), np.random.default_rng(0))[0]
 IMAGE = Image.fromarray(PIXELS)
@@ -39,7 +39,7 @@ def by_pillow(data):
 @pytest.fixture(scope="module")
 def file_of(tmp_path_factory):
     """Every file is named as a JPEG, whatever it holds."""
-    path = tmp_path_factory.mktemp("decode") / "picture.JPEG"
+    path = tmp_path_factory.mktemp("decode") / "image.JPEG"
 
     def write(data):
         path.write_bytes(data)
@@ -67,14 +67,21 @@ def test_kinds_of_jpeg(read, mode, options):
     assert np.array_equal(read(data), by_pillow(data))
 
 
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_jpeg_that_simplejpeg_declines_goes_to_pillow(read, monkeypatch, mode):
+    monkeypatch.setattr("headrace.images.formats.jpeg.Jpeg.decode", lambda *_: None)
+    data = encoded(IMAGE.convert(mode), "JPEG")
+    assert np.array_equal(read(data), by_pillow(data))
+
+
 @pytest.mark.parametrize("options", JPEG_OPTIONS)
 def test_decoding_the_upper_rows_alone_is_exact(file_of, options):
     data = encoded(IMAGE, "JPEG", **options)
-    picture, whole = Picture.from_file(file_of(data)), by_pillow(data)
+    image, whole = LazyImage.from_file(file_of(data)), by_pillow(data)
     for rows in range(1, 71):
-        assert np.array_equal(picture.pixels((0, 0, rows, 90))[:rows], whole[:rows])
+        assert np.array_equal(image.pixels((0, 0, rows, 90))[:rows], whole[:rows])
     stops_early = options.keys().isdisjoint({"progressive", "restart_marker_rows"})
-    assert (len(picture.pixels((0, 0, 10, 90))) < 70) == stops_early
+    assert (len(image.pixels((0, 0, 10, 90))) < 70) == stops_early
 
 
 def test_cmyk_without_adobes_marker_holds_ink(read):
@@ -107,7 +114,8 @@ def test_sixteen_bits_keep_the_high_byte(read):
     for kind in ("PNG", "TIFF", "PPM"):
         data = encoded(Image.fromarray(deep[..., 0]), kind)
         assert np.array_equal(read(data), PIXELS[..., [0, 0, 0]])
-    assert np.array_equal(read(b"P6 90 70 65535\n" + deep.astype(">u2").tobytes()), PIXELS)
+    for header in (b"P6 90 70 65535\n", b"P6\r\n# 1 2 3\n90\t70 # size\n\n65535 "):
+        assert np.array_equal(read(header + deep.astype(">u2").tobytes()), PIXELS)
 
 
 def test_floats_are_refused_and_not_clipped(read):
@@ -131,7 +139,7 @@ def test_a_cut_file_is_an_error(read, monkeypatch, kind, forgiving):
     data = encoded(IMAGE, kind)
     assert read(data).shape == PIXELS.shape
     for length in (0, 1, 3, 20, len(data) // 2, len(data) - 30):
-        with pytest.raises(hr.DataError, match=r"picture\.JPEG"):
+        with pytest.raises(hr.DataError, match=r"image\.JPEG"):
             read(data[:length])
 
 
@@ -147,10 +155,10 @@ def test_a_broken_jpeg_is_an_error_even_if_pillow_forgives(read, monkeypatch):
 def test_a_cut_jpeg_is_an_error_even_with_an_end_marker(file_of, options):
     data = encoded(IMAGE, "JPEG", **options)
     for start in (data, data.replace(b"\xff\xdb", b"\x01\xff\xdb", 1)):
-        picture = Picture.from_file(file_of(start[: len(data) * 2 // 3] + b"\xff\xd9"))
+        image = LazyImage.from_file(file_of(start[: len(data) * 2 // 3] + b"\xff\xd9"))
         for region in ((50, 0, 60, 20), None):
             with pytest.raises(hr.DataError, match="cut short"):
-                picture.pixels(region)
+                image.pixels(region)
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
@@ -163,14 +171,14 @@ def test_a_huge_header_is_refused(read, side):
     header = b"IHDR" + struct.pack(">2I", side, side) + png[24:29]
     png = png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
     for data in (jpeg, png, b"P6 %d %d 255\n" % (side, side)):
-        with pytest.raises(hr.DataError, match="limit for a picture is 80,000,000"):
+        with pytest.raises(hr.DataError, match="limit for an image is 80,000,000"):
             read(data)
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "BMP", "TIFF"])
 @given(st.dictionaries(st.integers(0, 700), st.integers(0, 255), min_size=1, max_size=6))
-def test_damage_gives_a_picture_or_a_data_error(read, kind, changes):
+def test_damage_gives_an_image_or_a_data_error(read, kind, changes):
     data = bytearray(encoded(IMAGE, kind))
     for position, value in changes.items():
         data[position] = value

@@ -34,11 +34,11 @@ def damaged(data, changes):
 
 @pytest.mark.parametrize("suffix", ["", ".gz"])
 def test_idx_files_are_read_plain_or_gzipped(tmp_path, suffix):
-    pictures, labels = ROWS.reshape(8, 24, 32), np.arange(8, dtype=np.uint8)
-    generate.write_idx(tmp_path / f"t10k-images-idx3-ubyte{suffix}", pictures)
+    images, labels = ROWS.reshape(8, 24, 32), np.arange(8, dtype=np.uint8)
+    generate.write_idx(tmp_path / f"t10k-images-idx3-ubyte{suffix}", images)
     generate.write_idx(tmp_path / f"t10k-labels-idx1-ubyte{suffix}", labels)
     source, batch = raw(tmp_path, "fashionmnist", split="val")
-    assert np.array_equal(batch["image"], pictures[:, None])
+    assert np.array_equal(batch["image"], images[:, None])
     assert batch["label"].tolist() == labels.tolist()
     assert source.classes[9] == "Ankle boot"
 
@@ -110,7 +110,7 @@ def test_a_shortened_cifar_loads_and_a_cut_one_does_not(tmp_path):
         (folder / name).unlink()
     source, _ = raw(tmp_path, "cifar10")
     assert (len(source), source.classes[0]) == (12, "airplane")
-    assert source.describe(4) == f"picture 1 of {folder / 'data_batch_3.bin'}"
+    assert source.describe(4) == f"image 1 of {folder / 'data_batch_3.bin'}"
     (folder / "data_batch_3.bin").write_bytes(bytes(3074))
     with pytest.raises(hr.DataError, match=r"data_batch_3\.bin.*records of 3,073"):
         raw(tmp_path, "cifar10")

@@ -25,7 +25,7 @@ PHOTOS = {"classes": ["n00000001", "n00000002"], "sizes": [(90, 120), (130, 70),
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    root = tmp_path_factory.mktemp("pictures")
+    root = tmp_path_factory.mktemp("images")
     generate.write_mnist(root, 40, 10, suffix=".gz")
     generate.write_mnist(root, 40, 10, name="FashionMNIST")
     generate.write_cifar(root, 40, 10)
@@ -117,7 +117,7 @@ def test_working_in_pieces_changes_nothing(photos, monkeypatch):
     assert np.array_equal(whole(photos(size=32))["image"], expected)
 
 
-def test_cached_pictures_are_decoded_once_and_augmented_afresh(photos):
+def test_cached_images_are_decoded_once_and_augmented_afresh(photos):
     with hr.Loader(photos(size=32, cache=True), 8, threads=0, fields=["image"]) as loader:
         [(first,)], [(second,)] = loader, loader
         assert (loader.report().cache_misses, loader.report().cache_hits) == (8, 8)
@@ -176,12 +176,12 @@ def test_a_torchvision_chain_works(root):
     assert abs(whole(theirs)["image"] - whole(ours)["image"]).max() < 1.01 / 255
 
 
-def test_pictures_that_do_not_fit_the_chain_are_named(photos):
-    with pytest.raises(hr.DataError, match=r"\.jpg: This picture comes out as"):
+def test_images_that_do_not_fit_the_chain_are_named(photos):
+    with pytest.raises(hr.DataError, match=r"\.jpg: This image comes out as"):
         whole(photos(transform=images.RandomFlip()))
-    with pytest.raises(hr.DataError, match=r"\.jpg: A picture of .* is too small"):
+    with pytest.raises(hr.DataError, match=r"\.jpg: An image of .* is too small"):
         whole(photos(transform=images.RandomCrop(80)))
-    with pytest.raises(hr.DataError, match=r"\.jpg: The limit for a picture"):
+    with pytest.raises(hr.DataError, match=r"\.jpg: The limit for an image"):
         whole(photos(transform=[images.Resize(8900), images.RandomFlip(), images.CenterCrop(8)]))
 
 
@@ -225,7 +225,7 @@ def test_label_transform(root):
         ({"transform": [], "augment": True}, "replaces the chain"),
         ({"transform": [images.RandomFlip]}, "transform takes"),
         ({"transform": [images.Normalize(), np.ravel]}, "must come after"),
-        ({"transform": [np.ravel, images.RandomFlip(), np.ravel]}, "takes a picture of bytes"),
+        ({"transform": [np.ravel, images.RandomFlip(), np.ravel]}, "takes an image of bytes"),
         ({"transform": print}, "must return"),
         ({"normalize": True, "dtype": "uint8"}, "normalize needs"),
         ({"normalize": 0.5}, "normalize must be"),
@@ -312,7 +312,7 @@ def test_recognise_leaves_other_data_alone(root, tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"layout": "HWC", "time_steps": 2}, {"dtype": "uint8"}])
-def test_the_picture_undoes_normalising(root, options):
+def test_the_plot_undoes_normalising(root, options):
     source, figure = images.open(root, dataset="cifar10", **options), Figure()
     plot.draw(source, [0, 5], figure)
     levels = images.open(root, dataset="cifar10", normalize=False, layout="HWC")[5]
@@ -322,3 +322,11 @@ def test_the_picture_undoes_normalising(root, options):
 
 def test_demo(tmp_path):
     assert generate.demo(tmp_path)[0]["image"].shape == (3, 32, 32)
+
+
+def test_the_raw_source_holds_the_decoded_files(photos):
+    (raw,) = photos().base.parents
+    hr.testing.check_source(raw, samples=3)
+    for index, sample in enumerate(raw):
+        pixels = sample["pixels"].reshape(sample["shape"])
+        assert np.array_equal(pixels, images.read(raw.describe(index)))

@@ -125,9 +125,9 @@ def test_autoaugment_draws_follow_the_policy():
 
 
 def test_autoaugment_applies_what_it_draws():
-    pictures = np.stack([noise(32, 32, seed=seed) for seed in range(60)])
-    source = hr.from_arrays({"image": pictures}).transform(images.AutoAugment("svhn"))
-    for index, expected in enumerate(pictures):
+    originals = np.stack([noise(32, 32, seed=seed) for seed in range(60)])
+    source = hr.from_arrays({"image": originals}).transform(images.AutoAugment("svhn"))
+    for index, expected in enumerate(originals):
         draws = source.draws(index)
         steps = POLICIES["svhn"][draws["AutoAugment.sub_policy"]]
         for step, (name, _, level) in enumerate(steps):
@@ -191,15 +191,15 @@ def test_every_level_is_divided_by_255_exactly():
 
 
 def test_any_source_layout_and_field_name_will_do():
-    pictures = np.stack([noise(20, 24, seed=seed) for seed in range(6)])
+    originals = np.stack([noise(20, 24, seed=seed) for seed in range(6)])
     chain = [
         images.RandomResizedCrop(18, field="photo"),
         images.RandomFlip(field="photo"),
         images.AutoAugment(field="photo"),
         images.Normalize(0.5, 0.2, layout="CHW", field="photo"),
     ]
-    last = hr.from_arrays({"photo": pictures}).transform(*chain)
-    first = hr.from_arrays({"photo": pictures.transpose(0, 3, 1, 2)}).transform(*chain)
+    last = hr.from_arrays({"photo": originals}).transform(*chain)
+    first = hr.from_arrays({"photo": originals.transpose(0, 3, 1, 2)}).transform(*chain)
     assert all(np.array_equal(a["photo"], b["photo"]) for a, b in zip(first, last, strict=True))
     hr.testing.check_source(last)
 
@@ -208,7 +208,7 @@ def test_any_source_layout_and_field_name_will_do():
     ("make", "message"),
     [
         (lambda: images.RandomCrop(0), "size must be at least 1"),
-        (lambda: images.Resize((10**5, 10**5)), "limit for a picture"),
+        (lambda: images.Resize((10**5, 10**5)), "limit for an image"),
         (lambda: images.Pad(1, fill=256), "fill must be at most 255"),
         (lambda: images.RandomFlip(2), "probability"),
         (lambda: images.RandomResizedCrop(8, scale=(1, 0.5)), "the lower first"),
@@ -218,7 +218,7 @@ def test_any_source_layout_and_field_name_will_do():
         (lambda: images.AutoAugment([("rotate", 1, 2)]), "list of sub-policies"),
         (lambda: images.AutoAugment([[("rotate", 1, 10)]]), "level of rotate"),
         (lambda: run(noise(8, 8), images.RandomCrop(9)), "too small"),
-        (lambda: run(noise(8, 8), images.Pad(10**5)), "limit for a picture"),
+        (lambda: run(noise(8, 8), images.Pad(10**5)), "limit for an image"),
         (lambda: run(noise(8, 8, 4), images.RandomFlip()), "1 or 3 channels"),
         (lambda: run(noise(8, 8), images.Normalize(), images.RandomFlip()), "uint8"),
         (lambda: run(noise(8, 8, 1), images.Normalize((0, 0, 0))), "each channel"),

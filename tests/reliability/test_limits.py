@@ -143,7 +143,7 @@ LIMITS = {
         "events.gestures:_MOST_TEXT_BYTES",
         *("events/aedat3-dvsgesture", "*.csv", grown),
     ],
-    "Pixels of a picture": [
+    "Pixels of an image": [
         "images.decode:MOST_PIXELS",
         *("images/jpeg", "*.jpg", changed(at(b"\xff\xc0", 5, b"\x40\0\x40\0"), grow=False)),
     ],

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from headrace.base.checks import check_choice
 from headrace.cli.arguments import DOMAINS, command_parser, domain_module, print_result
-from headrace.datasets.download import Archive, download
+from headrace.datasets.download import PublishedFile, download
 from headrace.io import paths
 
 
@@ -20,7 +20,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--dataset", help="the data set's name; --list shows the names")
     parser.add_argument("--list", action="store_true", help="show addresses and fetch nothing")
     arguments = parser.parse_args(argv)
-    known: dict[str, Sequence[Archive]] = domain_module(
+    known: dict[str, Sequence[PublishedFile]] = domain_module(
         arguments.domain, "datasets.downloads"
     ).ARCHIVES
     if arguments.dataset is not None:
@@ -36,7 +36,7 @@ def main(argv: Sequence[str]) -> None:
     print_result(arguments.json, {"path": root, "added": added}, text)
 
 
-def _print_list(known: dict[str, Sequence[Archive]], as_json: bool) -> None:
+def _print_list(known: dict[str, Sequence[PublishedFile]], as_json: bool) -> None:
     values = {
         dataset: [
             {"name": file.name, "url": file.url, "md5": file.md5, "by_hand": file.by_hand}

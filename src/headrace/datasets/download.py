@@ -27,7 +27,7 @@ _TRIES_WITHOUT_PROGRESS = 3
 
 
 @dataclasses.dataclass(frozen=True)
-class Archive:
+class PublishedFile:
     """One published file of a data set.
 
     Attributes:
@@ -54,7 +54,7 @@ class Archive:
     other_names: tuple[str, ...] = ()
 
 
-def download(files: Iterable[Archive], root: PathLike, *, progress: bool = True) -> list[str]:
+def download(files: Iterable[PublishedFile], root: PathLike, *, progress: bool = True) -> list[str]:
     """Fetch, check and unpack whichever of `files` are not yet below `root`; returns their names.
 
     An interrupted transfer resumes. Files appear only by rename, and none is overwritten. Several
@@ -88,7 +88,7 @@ def _alone_in(folder: Path) -> Iterator[None]:
         yield
 
 
-def _copy_on_disk(archive: Archive, base: Path) -> Path | None:
+def _copy_on_disk(archive: PublishedFile, base: Path) -> Path | None:
     """An archive that is here already and only needs unpacking."""
     if archive.creates is None:
         return None
@@ -105,7 +105,7 @@ def _copy_on_disk(archive: Archive, base: Path) -> Path | None:
     return None
 
 
-def _fetch(archive: Archive, folder: Path, progress: bool) -> Path:
+def _fetch(archive: PublishedFile, folder: Path, progress: bool) -> Path:
     target = folder / archive.name
     by_hand = f"Get {archive.name} from {archive.url} in a browser, save it as {target}"
     if archive.by_hand:
@@ -139,7 +139,7 @@ class _TransferError(Exception):
     """The file did not arrive. The message is a sentence that says why."""
 
 
-def _transfer(archive: Archive, partial: Path, progress: bool) -> None:
+def _transfer(archive: PublishedFile, partial: Path, progress: bool) -> None:
     """Complete `partial`, connecting again for as long as that brings more bytes."""
     most, tries = _size(partial), 0
     while True:
@@ -164,7 +164,7 @@ def _transfer(archive: Archive, partial: Path, progress: bool) -> None:
                 raise _TransferError(f"The connection failed ({reason}).") from error
 
 
-def _request_rest(archive: Archive, partial: Path, progress: bool) -> None:
+def _request_rest(archive: PublishedFile, partial: Path, progress: bool) -> None:
     start = _size(partial)
     headers = {"User-Agent": f"headrace/{headrace.__version__}"}
     if start:
@@ -193,7 +193,7 @@ def _request_rest(archive: Archive, partial: Path, progress: bool) -> None:
         raise ConnectionError(f"it closed after {_size(partial):,} of {total:,} bytes")
 
 
-def _unpack(archive: Archive, path: Path, folder: Path, progress: bool) -> None:
+def _unpack(archive: PublishedFile, path: Path, folder: Path, progress: bool) -> None:
     staging = folder / f".{archive.name}.contents{PARTIAL_SUFFIX}"
     shutil.rmtree(staging, ignore_errors=True)  # Left by a run that was killed.
     title = f"Unpacking {archive.name}"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from headrace.base.errors import DataError, listing
-from headrace.datasets.download import Archive, download
+from headrace.datasets.download import PublishedFile, download
 from headrace.io import paths
 
 T = TypeVar("T")
@@ -15,7 +15,7 @@ T = TypeVar("T")
 def find_dataset(
     find: Callable[[], T | None],
     root: str,
-    archives: Sequence[Archive],
+    archives: Sequence[PublishedFile],
     *,
     fetch: bool,
     expected: str,

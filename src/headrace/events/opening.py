@@ -31,11 +31,12 @@ from headrace.events.datasets.splits import SPLIT_RULES, choose_files, choose_sp
 from headrace.events.formats.aedat2 import CHIPS
 from headrace.events.formats.events import LARGEST_SENSOR_SIDE, Sensor
 from headrace.events.formats.reading import Naming, open_decoder
-from headrace.events.sample.augmentation import STEPS, Augmentation
+from headrace.events.sample.augmentation import STEPS, FrameAugmentation
 from headrace.events.sample.frames import MOST_FRAME_VALUES, check_sensor, declared_sensor
-from headrace.events.sample.pipeline import Pipeline
+from headrace.events.sample.pipeline import EventPipeline
+from headrace.events.sample.raw import RawRecordings
 from headrace.events.sample.slicing import Slicing
-from headrace.events.source import LAYOUTS, EventSource, Output
+from headrace.events.source import LAYOUTS, EventSource, FrameOutput
 from headrace.events.transforms.base import EventTransform, as_transforms
 from headrace.io import paths
 
@@ -136,7 +137,9 @@ def open(
         raise ValueError(f"time_first needs a layout that starts with T; got {layout!r}.")
     trains = isinstance(split, str) and split == "train" and representation != "events"
     augmentation = _augmentation(augment, trains, facts.augment)
-    output = Output(augmentation, frame_transform, check_dtype(dtype), layout, bool(time_first))
+    output = FrameOutput(
+        augmentation, frame_transform, check_dtype(dtype), layout, bool(time_first)
+    )
     transforms = as_transforms(event_transform)
     frame_size = None if size is None else check_ints("size", size, 2, 1)
     sensor = None if sensor_size is None else Sensor(*check_sensor(sensor_size)[:2])
@@ -152,7 +155,7 @@ def open(
     if representation != "events":
         values = (slicing.fixed_number or 1) * final.channels * height * width
         check_int("The number of values in a sample", values, high=MOST_FRAME_VALUES)
-    pipeline = Pipeline(
+    pipeline = EventPipeline(
         dataset=dataset,
         sensor=sensor,
         chip="dvs128" if dataset == "cifar10dvs" else chip,
@@ -164,15 +167,16 @@ def open(
     )
     channels = 1 if representation == "voxels" else final.channels
     targets = label_table(found.classes, label_transform)
-    return EventSource(found, pipeline, channels, output, targets)
+    raw = RawRecordings(found.recordings, pipeline, channels)
+    return EventSource(raw, found, pipeline, channels, output, targets)
 
 
-def _augmentation(augment: Any, trains: bool, usual: tuple[str, ...]) -> Augmentation:
+def _augmentation(augment: Any, trains: bool, usual: tuple[str, ...]) -> FrameAugmentation:
     if augment is None:
-        return Augmentation(usual if trains else ())
+        return FrameAugmentation(usual if trains else ())
     if isinstance(augment, bool | np.bool_):
-        return Augmentation((usual or STEPS) if augment else ())
-    return Augmentation(check_names("augment", augment, STEPS))
+        return FrameAugmentation((usual or STEPS) if augment else ())
+    return FrameAugmentation(check_names("augment", augment, STEPS))
 
 
 def _find_split(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from headrace.base.errors import listing
 from headrace.base.fingerprint import digest_repr, plain
 from headrace.base.kinds import options_of, stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
-from headrace.core.field import Field, field_in_layout
+from headrace.core.field import Field, empty_rows, field_in_layout
 from headrace.core.python_samples import first_readable
 from headrace.core.random import fold_keys
 from headrace.core.recipe import Recipe
@@ -22,11 +21,13 @@ from headrace.core.source import Source
 from headrace.datasets.classes import class_facts
 from headrace.events.datasets.layouts import Listing
 from headrace.events.datasets.named import DATASETS
-from headrace.events.formats.events import COLUMNS, checked
+from headrace.events.formats.events import COLUMNS, Sensor, checked
 from headrace.events.formats.reading import Naming
-from headrace.events.sample.augmentation import Augmentation, Frames, write_rows
+from headrace.events.sample.augmentation import CachedFrames, FrameAugmentation, write_rows
 from headrace.events.sample.frames import empty_frames
-from headrace.events.sample.pipeline import Pipeline
+from headrace.events.sample.pipeline import Decoded, EventPipeline
+from headrace.events.sample.raw import RawRecordings
+from headrace.formats.shards.table import StoredTable
 from headrace.io.files import probe_files
 
 LAYOUTS = ("TCHW", "THWC", "CTHW")
@@ -36,10 +37,10 @@ _EVENT_TRANSFORM_SLOT = 16
 
 @stored_as("events.Output")
 @dataclasses.dataclass(frozen=True)
-class Output:
+class FrameOutput:
     """The options that shape a batch once the frames are made; `open` describes them."""
 
-    augmentation: Augmentation
+    augmentation: FrameAugmentation
     frame_transform: Callable[[Array], Any] | None
     dtype: np.dtype[Any]
     layout: str
@@ -47,16 +48,23 @@ class Output:
 
 
 class EventSource(Source):
-    """What `open` returns.
+    """What `open` returns: a raw source with labels, random event transforms and augmentation.
 
     Attributes:
         classes: The class names, by label.
     """
 
     def __init__(
-        self, found: Listing, pipeline: Pipeline, channels: int, output: Output, targets: Array
+        self,
+        raw: RawRecordings | StoredTable,
+        found: Listing,
+        pipeline: EventPipeline,
+        channels: int,
+        output: FrameOutput,
+        targets: Array,
     ) -> None:
-        """`found` holds just this source's samples, and `targets` each class's `label` field."""
+        """`found` lists the rows of `raw`, and `targets` holds each class's `label` field."""
+        self._raw = raw
         self.classes = list(found.classes)
         self._recordings = found.recordings
         self._pipeline = pipeline
@@ -65,8 +73,6 @@ class EventSource(Source):
         self._labels = np.array([recording.label for recording in self._recordings], np.int64)
         self._targets = targets
         self._channels = channels
-        # Cached frames belong to one call of `open`, so other options or files never meet them.
-        self._identity = uuid.uuid4().hex
         self._is_plain = output.layout == "TCHW" and output.frame_transform is None
         if pipeline.representation == "events":
             axes, batch_axis = ("event", "column"), int(output.time_first)
@@ -82,7 +88,8 @@ class EventSource(Source):
         if "label" in out:
             out["label"][...] = self._targets[self._labels[request.indices]]
         if "events" in out:
-            self._read_events(request, out["events"])
+            for row, columns in enumerate(self._from_events(request, self._columns)):
+                out["events"][row] = columns
         if "frames" in out:
             self._read_frames(request, out["frames"])
 
@@ -121,9 +128,21 @@ class EventSource(Source):
         }
 
     def _recipe(self) -> Recipe:
-        from headrace.events.prepared import recipe  # It builds on this module.
-
-        return recipe(self)
+        pipeline, recordings = self._pipeline, self._recordings
+        later_transforms = pipeline.transforms[len(pipeline.fixed_transforms) :]
+        names = "\0".join(recording.path[len(self._folder) :] for recording in recordings)
+        return Recipe(
+            "events.source",
+            table=self._raw,
+            names=np.frombuffer(names.encode(errors="surrogatepass"), np.uint8),
+            spans={row: own.span for row, own in enumerate(recordings) if own.span is not None},
+            labels=self.labels(),
+            classes=self.classes,
+            pipeline={**options_of(pipeline), "transforms": later_transforms},
+            channels=self._channels,
+            output=self._output,
+            targets=self._targets,
+        )
 
     def _frames_field(self) -> Field:
         output, steps = self._output, self._pipeline.slicing.fixed_number
@@ -143,17 +162,17 @@ class EventSource(Source):
         request = Request(np.array([index]), np.zeros(1, np.uint64), shared_context())
         return {"frames": self._transformed(self._samples(request)[0], {})}
 
-    def _read_events(self, request: Request, out: Array) -> None:
-        keys = fold_keys(request.keys, _EVENT_TRANSFORM_SLOT)
-        recordings = [self._recordings[index] for index in request.indices.tolist()]
-        for row, whole in enumerate(self._pipeline.small_files(recordings)):
-            recording = recordings[row]
-            with Naming(recording.path):
-                events, sensor = self._pipeline.events(recording, keys[row], request.context, whole)
-                checked(events, sensor)
-            out[row] = np.stack([events[name] for name in COLUMNS], axis=1, dtype=np.int64)
+    def _columns(self, decoded: Decoded, key: int, context: Context) -> Array:
+        events, sensor = self._pipeline.events(decoded, key, context)
+        checked(events, sensor)
+        return np.stack([events[name] for name in COLUMNS], axis=1, dtype=np.int64)
 
     def _read_frames(self, request: Request, out: Array) -> None:
+        is_stored = isinstance(self._raw, StoredTable) and "frames" in self._raw.spec
+        is_unchanged = self._is_plain and not self._output.augmentation.steps
+        if is_stored and is_unchanged and self._output.dtype == np.float32:
+            self._raw.read(request, {"frames": out})
+            return
         field, samples = self.spec["frames"], self._samples(request)
         with request.context.stage("augment"):
             draws = self._output.augmentation.draw(request.keys, self._pipeline.size)
@@ -174,26 +193,30 @@ class EventSource(Source):
                     )
                 out[row] = values.transpose(order).astype(field.dtype, copy=False)
 
-    def _samples(self, request: Request) -> list[Frames]:
-        """Each row's frames before augmentation, from the cache if they cannot have changed."""
-        context, indices = request.context, request.indices.tolist()
-        if self._pipeline.is_random:
-            keys = fold_keys(request.keys, _EVENT_TRANSFORM_SLOT).tolist()
-            return self._frames(indices, keys, context)
+    def _samples(self, request: Request) -> list[CachedFrames]:
+        """Each row's frames before augmentation."""
+        if "frames" not in self._raw.spec:
+            return self._from_events(request, self._pipeline.frames)
+        if isinstance(self._raw, RawRecordings):
+            return self._raw.cached_frames(request)
+        rows = empty_rows(self._raw.spec["frames"], len(request), request.context.scratch)
+        self._raw.read(request, {"frames": rows})
+        return [CachedFrames.of(row) for row in rows]
 
-        def make(missing: list[tuple[str, int]]) -> list[Frames]:
-            return self._frames([index for _, index in missing], [0] * len(missing), context)
+    def _from_events(self, request: Request, make: Callable[..., Any]) -> list[Any]:
+        """`make(decoded, key, context)` for each row, with the key for its event transforms."""
+        raw, indices, context = self._raw, request.indices.tolist(), request.context
+        keys, results = fold_keys(request.keys, _EVENT_TRANSFORM_SLOT).tolist(), []
+        if isinstance(raw, RawRecordings):
+            decoded = raw.decode(indices, context)
+        else:
+            decoded = _stored_events(raw, indices, context)
+        for index, key in zip(indices, keys, strict=True):
+            with Naming(self._recordings[index].path):
+                results.append(make(decoded, key, context))
+        return results
 
-        names = [(self._identity, index) for index in dict.fromkeys(indices)]
-        found = dict(zip(names, context.cache.get_many(names, make), strict=True))
-        return [found[self._identity, index] for index in indices]
-
-    def _frames(self, indices: list[int], keys: list[int], context: Context) -> list[Frames]:
-        recordings = [self._recordings[index] for index in indices]
-        rows = zip(recordings, keys, self._pipeline.small_files(recordings), strict=True)
-        return [self._pipeline.frames(own, key, context, whole) for own, key, whole in rows]
-
-    def _transformed(self, sample: Frames, draws: Arrays) -> Array:
+    def _transformed(self, sample: CachedFrames, draws: Arrays) -> Array:
         """One sample's (time, channels, height, width), augmented and through `frame_transform`."""
         function = self._output.frame_transform
         dtype = self._output.dtype if function is None else np.dtype(np.float32)
@@ -202,3 +225,9 @@ class EventSource(Source):
         )
         write_rows([sample], draws, values[None])
         return values if function is None else np.asarray(function(values))
+
+
+def _stored_events(table: StoredTable, indices: Sequence[int], context: Context) -> Decoded:
+    for index in indices:
+        sensor = Sensor(*table.row("sensor", index, context).tolist())
+        yield table.row("events", index, context).copy(), sensor

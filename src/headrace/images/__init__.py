@@ -1,4 +1,4 @@
-"""Pictures: MNIST, CIFAR, Caltech101, ImageNet and class folders, and their transforms."""
+"""Images: MNIST, CIFAR, Caltech101, ImageNet and class folders, and their transforms."""
 
 import headrace.images.prepared  # noqa: F401 - It registers the kinds of prepared data.
 from headrace.images.formats.decode import read

@@ -1,4 +1,4 @@
-"""Seeded, made-up pictures in the real layouts, for tests, benchmarks and the demo.
+"""Seeded, made-up images in the real layouts, for tests, benchmarks and the demo.
 
 Each class is a shape. It is drawn over a textured ground with the statistics of a photograph, so
 that JPEG files have a realistic size and a model has something to learn.
@@ -51,10 +51,10 @@ def photographs(labels: Array, size: tuple[int, int], rng: np.random.Generator) 
         return np.moveaxis(field / max(field.std(), 1e-6), 1, -1)
 
     ground, paint = (rng.uniform(low, low + 90, (count, 1, 1, 3)) for low in (30, 140))
-    levels = np.where(silhouettes(labels, size, rng)[..., None], paint, ground)
-    levels += 24 * texture(1, 1.1) + 9 * texture(3, 1.4)
-    pictures: Array = levels.clip(0, 255).astype(np.uint8)
-    return pictures
+    pixels = np.where(silhouettes(labels, size, rng)[..., None], paint, ground)
+    pixels += 24 * texture(1, 1.1) + 9 * texture(3, 1.4)
+    images: Array = pixels.clip(0, 255).astype(np.uint8)
+    return images
 
 
 def write_idx(path: Path, values: Array) -> None:

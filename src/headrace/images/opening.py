@@ -38,8 +38,9 @@ from headrace.images.datasets.named import (
 )
 from headrace.images.datasets.splits import open_split
 from headrace.images.formats import cifar, idx
-from headrace.images.formats.in_memory import StoredPictures
-from headrace.images.sample.per_image import Pictures, Singly, Step, count_single_steps
+from headrace.images.formats.in_memory import ImageArray
+from headrace.images.formats.raw import RawImages
+from headrace.images.sample.per_image import PerImage, Step, count_single_steps
 from headrace.images.source import ImageSource, Relabel
 from headrace.images.transforms.base import check_size, form_of
 from headrace.images.transforms.colour import Normalize, Relayout
@@ -66,28 +67,28 @@ def open(
     reduce_to: int | None = None,
     download: bool = False,
 ) -> ImageSource:
-    """Open a picture data set, with the fields `image` and `label` (int64) and `.classes`.
+    """Open an image data set, with the fields `image` and `label` (int64) and `.classes`.
 
     Args:
         path: The data set's own folder, or a root that holds it as torchvision lays it out.
         dataset: "mnist", "fashionmnist", "cifar10", "cifar100", "caltech101", "imagenet", or
-            "folder" for any other pictures in one folder for each class.
+            "folder" for any other images in one folder for each class.
         split: "train", "val" or "test". With one held-out split, the last two are the same.
         augment: Use the training chain, not the test chain. By default, for the training split.
         transform: Steps that replace the whole chain: transforms from this module, and callables
             that take a Pillow image. Bytes that come out of them are divided by 255.
         label_transform: Gives the label to deliver for each class number. Called once a class.
-        normalize: True for the data set's mean and deviation, False to only divide by 255, or
-            (mean, std). By default True, unless there is a transform.
+        normalize: True for the data set's mean and standard deviation, False to only divide by
+            255, or (mean, std). By default True, unless there is a transform.
         dtype: "float32", "float16", "bfloat16", or "uint8" for the bytes before normalising.
         layout: "CHW" or "HWC".
-        size: What the default chains of picture files crop to, 224 by default.
+        size: What the default chains of image files crop to, 224 by default.
         split_ratio: For class folders without a held-out split: the share of each class that
             trains. By default 0.9 for Caltech101, and everything otherwise.
         coarse_labels: CIFAR-100's 20 superclasses in place of its 100 classes.
-        time_steps: Repeat each picture this often along a new first axis, without copying it.
+        time_steps: Repeat each image this often along a new first axis, without copying it.
         time_first: With time steps, batches are (time, batch, ...).
-        cache: Keep decoded picture files in the loader's memory.
+        cache: Keep decoded image files in the loader's memory.
         reduce_to: Decode large JPEG files at a reduced scale, leaving both sides at least this
             long. It is faster, and changes the pixels.
         download: Fetch the data set if it is not there.
@@ -117,27 +118,27 @@ def open(
     steps = None if transform is None else _check_steps(transform)
 
     folder = _find(dataset, paths.resolve(path), training, download)
-    pictures: Pictures
+    images: RawImages
     if dataset in IDX_CLASSES:
-        pictures = idx.load(folder, training, IDX_CLASSES[dataset])
+        images = idx.load(folder, training, IDX_CLASSES[dataset])
     elif dataset in CIFARS:
         files = cifar.CIFAR100_COARSE if coarse_labels else CIFARS[dataset]
-        pictures = files.load(folder, training)
+        images = files.load(folder, training)
     else:
-        pictures = open_split(dataset, folder, split, split_ratio, cache=cache, reduce_to=reduce_to)
+        images = open_split(dataset, folder, split, split_ratio, cache=cache, reduce_to=reduce_to)
 
     if steps is None:
         augment = training if augment is None else augment
-        steps = [*default_chain(dataset, augment, pictures.size or crop)]
+        steps = [*default_chain(dataset, augment, images.size or crop)]
         normalize = dtype != np.uint8 if normalize is None else normalize
     elif steps and isinstance(last := steps[-1], Normalize) and dtype != np.uint8:
         own = dtype if last.dtype == "float32" else last.dtype
         steps[-1] = dataclasses.replace(last, dtype=own, layout=last.layout or layout)
     if normalize is True:
         normalize = DATASETS[dataset].mean, DATASETS[dataset].std
-    chain = _finished(_chained(pictures, steps, dtype), normalize, dtype, layout)
+    chain = _finished(_chained(images, steps, dtype), normalize, dtype, layout)
     if label_transform is not None:
-        chain = chain.transform(Relabel(label_table(pictures.classes, label_transform)))
+        chain = chain.transform(Relabel(label_table(images.classes, label_transform)))
     return ImageSource(chain, f"{dataset}, {split}", time_steps, bool(time_first))
 
 
@@ -163,12 +164,12 @@ def _find(dataset: str, root: str, training: bool, download: bool) -> str:
     )
 
 
-def _chained(pictures: Pictures, steps: Sequence[Any], dtype: DType) -> Source:
-    singles = count_single_steps(pictures, steps)
-    if isinstance(pictures, StoredPictures) and singles == 0:
-        return pictures.transform(*steps)
+def _chained(images: RawImages, steps: Sequence[Any], dtype: DType) -> Source:
+    singles = count_single_steps(images, steps)
+    if isinstance(images, ImageArray) and singles == 0:
+        return images.transform(*steps)
     floats = np.dtype(np.float32) if dtype == np.uint8 else dtype
-    return Singly(pictures, steps[:singles], floats).transform(*steps[singles:])
+    return PerImage(images, steps[:singles], floats).transform(*steps[singles:])
 
 
 def _finished(chain: Source, normalize: Any, dtype: DType, layout: str) -> Source:

@@ -1,4 +1,4 @@
-"""A data set's pictures with a chain of transforms, as `open` returns them."""
+"""A data set's images with a chain of transforms, as `open` returns them."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ class ImageSource(Wrapper):
     ) -> None:
         self.source = chain
         self._title = title
-        self._time = time_steps, time_first
+        self._time_steps = time_steps
+        self._time_first = time_first
         self._fused = Fused.of(chain)
         image = chain.spec["image"]
         self._rows_at_once = max(1, _VALUES_AT_ONCE * image.dtype.itemsize // max(1, image.nbytes))
@@ -46,7 +47,7 @@ class ImageSource(Wrapper):
         self.spec = {**chain.spec, "image": image}
 
     def read(self, request: Request, out: Arrays) -> None:
-        if self._time[0] is not None and "image" in out:
+        if self._time_steps is not None and "image" in out:
             out = {**out, "image": out["image"][:, 0]}
         if self._fused is not None and "image" in out:
             self._fused.read(request, out)
@@ -59,12 +60,12 @@ class ImageSource(Wrapper):
             self.source.read(request.rows(rows), {name: out[name][rows] for name in out})
 
     def transform(self, *transforms: Transform) -> Source:
-        if self._time[0] is not None:
+        if self._time_steps is not None:
             return super().transform(*transforms)
         return ImageSource(self.source.transform(*transforms), self._title)
 
     def fingerprint(self) -> Fingerprint:
-        return {"images": self.source.fingerprint(), "time": list(self._time)}
+        return {"images": self.source.fingerprint(), "time": [self._time_steps, self._time_first]}
 
     def labels(self) -> Array:
         return self.source.labels()
@@ -73,13 +74,12 @@ class ImageSource(Wrapper):
         return {"data set": self._title, **class_facts(self.classes, self.base.labels())}
 
     def _recipe(self) -> Recipe:
-        steps, first = self._time
         return Recipe(
             "images.source",
             chain=self.source,
             title=self._title,
-            time_steps=steps,
-            time_first=first,
+            time_steps=self._time_steps,
+            time_first=self._time_first,
         )
 
 

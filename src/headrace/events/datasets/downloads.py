@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from headrace.datasets.download import Archive
+from headrace.datasets.download import PublishedFile
 
 _MENDELEY = "https://data.mendeley.com/public-files/datasets/{}/files/{}/file_downloaded"
 _FIGSHARE = "https://api.figshare.com/v2/file/download/{}"
@@ -21,16 +21,16 @@ _CIFAR_CLASSES = {
     "truck": (7712839, "89f3922fd147d9aeff89e76a2b0b70a7"),
 }
 
-ARCHIVES: dict[str, tuple[Archive, ...]] = {
+ARCHIVES: dict[str, tuple[PublishedFile, ...]] = {
     "nmnist": (
-        Archive(
+        PublishedFile(
             "train.zip",
             _MENDELEY.format("468j46mzdv", "39c25547-014b-4137-a934-9d29fa53c7a0"),
             "20959b8e626244a1b502305a9e6e2031",
             folder="NMNIST",
             creates="Train",
         ),
-        Archive(
+        PublishedFile(
             "test.zip",
             _MENDELEY.format("468j46mzdv", "05a4d654-7e03-4c15-bdfa-9bb2bcbea494"),
             "69ca8762b2fe404d9b9bad1103e97832",
@@ -39,7 +39,7 @@ ARCHIVES: dict[str, tuple[Archive, ...]] = {
         ),
     ),
     "ncaltech101": (
-        Archive(
+        PublishedFile(
             "Caltech101.zip",
             _MENDELEY.format("cy6cvx3ryv", "36b5c52a-b49d-4853-addb-a836a8883e49"),
             "66201824eabb0239c7ab992480b50ba3",
@@ -49,7 +49,7 @@ ARCHIVES: dict[str, tuple[Archive, ...]] = {
         ),
     ),
     "ncars": (
-        Archive(
+        PublishedFile(
             "Prophesee_Dataset_n_cars.zip",
             "https://www.prophesee.ai/2018/03/13/dataset-n-cars/",
             "553ce464d6e5e617b3c21ce27c19368e",
@@ -60,7 +60,7 @@ ARCHIVES: dict[str, tuple[Archive, ...]] = {
         ),
     ),
     "cifar10dvs": (
-        Archive(
+        PublishedFile(
             "CIFAR10DVS.zip",
             _FIGSHARE.format(38023437),
             "ce3a4a0682dc0943703bd8f749a7701c",
@@ -70,7 +70,7 @@ ARCHIVES: dict[str, tuple[Archive, ...]] = {
         ),
     ),
     "cifar10dvs-official": tuple(
-        Archive(
+        PublishedFile(
             f"{name}.zip",
             f"https://ndownloader.figshare.com/files/{number}",
             md5,
@@ -80,14 +80,14 @@ ARCHIVES: dict[str, tuple[Archive, ...]] = {
         for name, (number, md5) in _CIFAR_CLASSES.items()
     ),
     "dvsgesture": (
-        Archive(
+        PublishedFile(
             "ibmGestureTrain.tar.gz",
             _FIGSHARE.format(38022171),
             "3a8f0d4120a166bac7591f77409cb105",
             folder="DVSGesture",
             creates="ibmGestureTrain",
         ),
-        Archive(
+        PublishedFile(
             "ibmGestureTest.tar.gz",
             _FIGSHARE.format(38020584),
             "56070e45dadaa85fff82e0fbfbc06de5",
@@ -96,7 +96,7 @@ ARCHIVES: dict[str, tuple[Archive, ...]] = {
         ),
     ),
     "dvsgesture-official": (
-        Archive(
+        PublishedFile(
             "DvsGesture.tar.gz",
             "https://ibm.ent.box.com/s/3hiq58ww1pbbjrinh367ykfdf60xsfm8/folder/50167556794",
             "8a5c71fb11e24e5ca5b11866ca6c00a1",

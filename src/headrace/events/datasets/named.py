@@ -35,14 +35,14 @@ _GESTURES = (
 
 
 @dataclasses.dataclass(frozen=True)
-class Dataset:
+class EventDataset:
     """What a data set's files do not say about themselves.
 
     Attributes:
         example: The path of a file in it, for messages.
         folder_words: One of these is in the name of each folder between a root and the data, once
             that is reduced to lower-case letters and digits.
-        sensor_size: (width, height) that every recording fits; None to ask each file.
+        sensor_size: The (width, height) that every recording fits; None if each file states it.
         own_size: Each recording is a patch of the sensor, and its frames are just large enough.
         has_splits: Its files lie in a training and a test folder.
         augment: The augmentation of its training split.
@@ -59,8 +59,10 @@ class Dataset:
 
 
 DATASETS = {
-    "nmnist": Dataset("N-MNIST", "Train/0/00002.bin", tuple("0123456789"), ("nmnist",), (34, 34)),
-    "ncaltech101": Dataset(
+    "nmnist": EventDataset(
+        "N-MNIST", "Train/0/00002.bin", tuple("0123456789"), ("nmnist",), (34, 34)
+    ),
+    "ncaltech101": EventDataset(
         "N-Caltech101",
         "Caltech101/accordion/image_0001.bin",
         tuple(_CALTECH_CLASSES.split()),
@@ -69,7 +71,7 @@ DATASETS = {
         own_size=True,
         has_splits=False,
     ),
-    "ncars": Dataset(
+    "ncars": EventDataset(
         "N-CARS",
         "n-cars_train/cars/obj_004397_td.dat",
         ("background", "cars"),
@@ -77,7 +79,7 @@ DATASETS = {
         (120, 100),
         own_size=True,
     ),
-    "cifar10dvs": Dataset(
+    "cifar10dvs": EventDataset(
         "CIFAR10-DVS",
         "airplane/cifar10_airplane_0.aedat",
         tuple(_CIFAR_CLASSES.split()),
@@ -86,7 +88,7 @@ DATASETS = {
         has_splits=False,
     ),
     # A flip would turn one gesture into another.
-    "dvsgesture": Dataset(
+    "dvsgesture": EventDataset(
         "DVS-Gesture",
         "DvsGesture/user01_led.aedat or ibmGestureTrain/user01_led/0.npy",
         _GESTURES,
@@ -94,7 +96,7 @@ DATASETS = {
         (128, 128),
         augment=("crop",),
     ),
-    "folder": Dataset(
+    "folder": EventDataset(
         "class folders", "CLASS/any.raw or train/CLASS/any.raw", (), (), None, augment=()
     ),
 }

@@ -20,8 +20,8 @@ from headrace.jit.intrinsics import byte_swapped
 from headrace.jit.words import read_i64
 
 _RECORD_BYTES = 8
-_TIME = 1  # In the cursor.
-_NOT_AN_EVENT = 2  # As a polarity.
+_TIME = 1  # Where the cursor keeps the latest time.
+_NOT_AN_EVENT = 2  # The polarity that marks a record which is no event.
 
 
 class AddressLayout(NamedTuple):

@@ -150,12 +150,12 @@ class Aedat4Decoder(Decoder):
 
 def _header_fields(header: Array) -> tuple[int, int, bytes]:
     """The compression, the offset of the trailing index or -1, and the XML."""
-    places = [_field(header, number) for number in range(3)]
-    if header[4:8].tobytes() != b"IOHE" or min(places) < 0 or places[2] == _ABSENT:
+    compression_at, index_at, xml_at = places = [_field(header, number) for number in range(3)]
+    if header[4:8].tobytes() != b"IOHE" or min(places) < 0 or xml_at == _ABSENT:
         raise ValueError("it is not an IOHE table")
-    compression = struct.unpack_from("<i", header.data, places[0])[0] if places[0] else 0
-    index_start = struct.unpack_from("<q", header.data, places[1])[0] if places[1] else -1
-    first, length = _vector(header, places[2], 1)
+    compression = struct.unpack_from("<i", header.data, compression_at)[0] if compression_at else 0
+    index_start = struct.unpack_from("<q", header.data, index_at)[0] if index_at else -1
+    first, length = _vector(header, xml_at, 1)
     return compression, index_start, header[first : first + length].tobytes()
 
 

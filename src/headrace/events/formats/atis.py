@@ -16,7 +16,7 @@ RECORD_BYTES = 5
 OVERFLOW_ROW = 240
 OVERFLOW_MICROSECONDS = 1 << 13
 
-_TIME_ADDED = 1  # In the cursor.
+_TIME_ADDED = 1  # Where the cursor keeps the time that overflow records have added.
 
 
 class AtisDecoder(RecordDecoder):

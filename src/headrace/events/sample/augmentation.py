@@ -33,13 +33,13 @@ _NOWHERE = -RUN
 _PIXELS_AHEAD = 2048
 
 
-class Frames(NamedTuple):
+class CachedFrames(NamedTuple):
     """A recording's frames as they are cached.
 
     Attributes:
         values: C-contiguous (time, channels, height, width): float32 of the final size, or uint8
             counts that are still to be resized.
-        entry: What `write_rows` needs to find them, worked out once.
+        entry: The address, item size and shape of `values`, as the kernel takes them.
     """
 
     values: Array
@@ -51,14 +51,14 @@ class Frames(NamedTuple):
         return self.values.nbytes
 
     @staticmethod
-    def of(values: Array) -> Frames:
+    def of(values: Array) -> CachedFrames:
         """Wrap `values`, which must not change afterwards."""
-        return Frames(values, (values.ctypes.data, values.itemsize, *values.shape))
+        return CachedFrames(values, (values.ctypes.data, values.itemsize, *values.shape))
 
 
 @stored_as("events.Augmentation", always=("steps",))
 @dataclasses.dataclass(frozen=True)
-class Augmentation:
+class FrameAugmentation:
     """Which of `STEPS` are applied. One draw serves all time steps and both polarities."""
 
     steps: tuple[str, ...] = ()
@@ -76,7 +76,7 @@ class Augmentation:
         return draws
 
 
-def write_rows(samples: Sequence[Frames], draws: Arrays, out: Array) -> None:
+def write_rows(samples: Sequence[CachedFrames], draws: Arrays, out: Array) -> None:
     """Augment each sample into its row of `out`, a float array (n, time, channels, height, width).
 
     Each time step of `out` must be contiguous. One kernel call does all the rows, so they are
@@ -104,7 +104,7 @@ def _write_rows(
     picks = np.full(vectors * RUN, OUTSIDE, np.int32)
     shifts, runs = np.empty_like(picks), np.empty_like(picks)
     firsts = np.empty(vectors + 1, np.int64)
-    # Whole vectors are read and written, so a plane needs neighbours or these margins.
+    # Whole SIMD vectors are read and written, so a plane needs neighbours or these margins.
     staged, moved = np.zeros(size + 2 * RUN, np.float32), np.empty(len(picks), np.float32)
     is_direct = like.itemsize == moved.itemsize and size % RUN == 0
     for row in range(len(entries)):
@@ -139,13 +139,14 @@ def _write_rows(
 
 @helper
 def _find_runs(picks: Array, flip: bool, shifts: Array, runs: Array, firsts: Array) -> None:
-    """Find where vectors can be read so that each lane of the output gets its pixel from one.
+    """Plan the SIMD vector loads that bring each output pixel into its own lane.
 
-    A crop needs one read for `RUN` pixels, and a slight rotation a few.
+    A crop needs one load for `RUN` pixels, and a slight rotation a few.
 
     Args:
-        shifts: Gets, for each pixel, the start of the read that has it in its lane.
-        runs: Gets the starts of all reads; those for one vector lie from its `firsts` on.
+        shifts: Receives, for each pixel, the start of the load that has it in its lane.
+        runs: Receives the starts of all loads.
+        firsts: Receives, for each output vector, the position in `runs` of its first load.
     """
     count = 0
     for vector in range(len(firsts) - 1):
@@ -170,7 +171,7 @@ def _move(
     stream: bool,
     out: Array,
 ) -> None:
-    # The processor does not foresee such reads by itself.
+    # The hardware prefetcher does not predict these loads.
     upcoming = np.intp(source.ctypes.data) + (start + _PIXELS_AHEAD) * source.itemsize
     for vector in range(len(firsts) - 1):
         place, first, count = vector * RUN, firsts[vector], firsts[vector + 1] - firsts[vector]

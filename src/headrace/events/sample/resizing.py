@@ -10,14 +10,14 @@ from headrace.base.types import Array
 from headrace.jit.decorators import helper, holds_gil_when_brief, jit
 from headrace.jit.vectors import FLOAT, WORD, Lanes, Memory, vector_code
 
-# Looking up among more would take AVX-512, and be slow without it.
+# Permuting more lanes than this takes AVX-512, and would be slow without it.
 _LANES = 8
 
 
 @holds_gil_when_brief
 @jit
 def resize(frames: Array, out: Array) -> None:
-    """From (planes, height, width) into float32 `out`."""
+    """Resize (planes, height, width) into float32 `out`."""
     height, width = out.shape[1:]
     taps = bilinear_taps(frames.shape[1], frames.shape[2], height, width)
     for plane in range(len(frames)):
@@ -53,7 +53,7 @@ def resize_plane(plane: Array, taps: Any, out: Array, start: int) -> None:
         first = max(0, min(block, width - _LANES))
         window = min(left[first], source_width - _LANES)
         if width >= _LANES and window >= 0 and right[first + _LANES - 1] < window + _LANES:
-            # When enlarging, one vector of the source has every column that these outputs take.
+            # When enlarging, one SIMD vector of the source has every column these outputs take.
             for y in range(len(above)):
                 rows = above[y] * source_width + window, below[y] * source_width + window
                 place = start + y * width + first

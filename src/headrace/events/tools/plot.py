@@ -32,13 +32,13 @@ _OFF_INK, _ON_INK = np.array([0.9, 0.6, 0.2]), np.array([0.15, 0.85, 0.85])
 def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
     """A row for each sample, with up to ten of its time steps."""
     films = [_film(source, index) for index in indices]
-    columns = min(_MOST_STEPS, max(len(pictures) for _, pictures in films))
+    columns = min(_MOST_STEPS, max(len(images) for _, images in films))
     figure.set_size_inches(columns * _CELL_INCHES + 0.6, len(films) * _CELL_INCHES * 1.15 + 0.4)
     figure.suptitle("ON events in red, OFF events in blue", fontsize=10)
-    for row, (title, pictures) in enumerate(films):
-        for column, step in enumerate(spread(len(pictures), columns)):
+    for row, (title, images) in enumerate(films):
+        for column, step in enumerate(spread(len(images), columns)):
             axes = figure.add_subplot(len(films), columns, row * columns + column + 1)
-            axes.imshow(pictures[step])
+            axes.imshow(images[step])
             axes.set(xticks=[], yticks=[])
             axes.set_title(f"step {step}", fontsize=8, pad=2)
             if column == 0:
@@ -56,15 +56,15 @@ def animate(source: Source, indices: Sequence[int], file: BinaryIO) -> None:
     columns = min(len(films), _MOST_COLUMNS)
     rows = math.ceil(len(films) / columns)
     figure.set_size_inches(2 * columns * _CELL_INCHES, 2.2 * rows * _CELL_INCHES)
-    images = []
-    for cell, (title, pictures) in enumerate(films):
+    artists = []
+    for cell, (title, images) in enumerate(films):
         axes = figure.add_subplot(rows, columns, cell + 1, xticks=[], yticks=[])
         axes.set_title(title, fontsize=9, parse_math=False)
-        images.append(axes.imshow(pictures[0]))
+        artists.append(axes.imshow(images[0]))
     stills = []
-    for step in range(max(len(pictures) for _, pictures in films)):
-        for image, (_, pictures) in zip(images, films, strict=True):
-            image.set_data(pictures[min(step, len(pictures) - 1)])
+    for step in range(max(len(images) for _, images in films)):
+        for artist, (_, images) in zip(artists, films, strict=True):
+            artist.set_data(images[min(step, len(images) - 1)])
         canvas.draw()
         stills.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
     first, *rest = stills
@@ -72,7 +72,7 @@ def animate(source: Source, indices: Sequence[int], file: BinaryIO) -> None:
 
 
 def _film(source: Source, index: int) -> tuple[str, Array]:
-    """A sample's title, and its RGB pictures (time, height, width, 3) from 0 to 1."""
+    """A sample's title, and its RGB images (time, height, width, 3) from 0 to 1."""
     sample = source[index]
     if "frames" in sample:
         axes = source.spec["frames"].axes or ("time", "channel", "y", "x")
@@ -86,6 +86,6 @@ def _film(source: Source, index: int) -> tuple[str, Array]:
     counts = frames[frames > 0]
     full = np.percentile(counts, _FULL_COLOUR_PERCENTILE) if len(counts) else 1
     ink = (frames / full).clip(0, 1)
-    pictures = (1 - ink[..., :1] * _OFF_INK) * (1 - ink[..., 1:2] * _ON_INK)
+    images = (1 - ink[..., :1] * _OFF_INK) * (1 - ink[..., 1:2] * _ON_INK)
     name = label_name(sample["label"], getattr(source, "classes", ()))
-    return f"sample {index}\n{name}", pictures
+    return f"sample {index}\n{name}", images

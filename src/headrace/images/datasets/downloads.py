@@ -1,8 +1,8 @@
-"""Where the picture data sets are published. They unpack into torchvision's folders."""
+"""Where the image data sets are published. They unpack into torchvision's folders."""
 
 from __future__ import annotations
 
-from headrace.datasets.download import Archive
+from headrace.datasets.download import PublishedFile
 
 _CIFAR = "https://www.cs.toronto.edu/~kriz/"
 _IMAGENET_PAGE = "https://image-net.org/download.php"
@@ -14,17 +14,17 @@ _IDX_NAMES = (
 )
 
 
-def _idx(address: str, folder: str, *sums: str) -> tuple[Archive, ...]:
+def _idx(address: str, folder: str, *sums: str) -> tuple[PublishedFile, ...]:
     pairs = zip(_IDX_NAMES, sums, strict=True)
-    return tuple(Archive(name, address + name, md5, folder=folder) for name, md5 in pairs)
+    return tuple(PublishedFile(name, address + name, md5, folder=folder) for name, md5 in pairs)
 
 
-def _cifar(name: str, md5: str, creates: str) -> tuple[Archive, ...]:
-    return (Archive(name, _CIFAR + name, md5, creates=creates),)
+def _cifar(name: str, md5: str, creates: str) -> tuple[PublishedFile, ...]:
+    return (PublishedFile(name, _CIFAR + name, md5, creates=creates),)
 
 
-def _imagenet(split: str, md5: str) -> Archive:
-    return Archive(
+def _imagenet(split: str, md5: str) -> PublishedFile:
+    return PublishedFile(
         f"ILSVRC2012_img_{split}.tar",
         _IMAGENET_PAGE,
         md5,
@@ -36,7 +36,7 @@ def _imagenet(split: str, md5: str) -> Archive:
     )
 
 
-ARCHIVES: dict[str, tuple[Archive, ...]] = {
+ARCHIVES: dict[str, tuple[PublishedFile, ...]] = {
     "mnist": _idx(
         "https://ossci-datasets.s3.amazonaws.com/mnist/",
         "MNIST/raw",
@@ -66,7 +66,7 @@ ARCHIVES: dict[str, tuple[Archive, ...]] = {
         "cifar-100-python.tar.gz", "eb9058c3a382ffc7106e4002c42a8d85", "cifar-100-python"
     ),
     "caltech101": (
-        Archive(
+        PublishedFile(
             "caltech-101.zip",
             "https://data.caltech.edu/records/mzrjq-6wc02/files/caltech-101.zip",
             "3138e1922a9193bfa496528edbbc45d0",
@@ -82,7 +82,7 @@ ARCHIVES: dict[str, tuple[Archive, ...]] = {
 }
 
 
-def for_split(dataset: str, training: bool) -> tuple[Archive, ...]:
+def for_split(dataset: str, training: bool) -> tuple[PublishedFile, ...]:
     """What opening one split needs: only ImageNet's splits are worth keeping apart."""
     listed = ARCHIVES.get(dataset, ())
     return (listed[0 if training else 1],) if dataset == "imagenet" else listed

@@ -28,7 +28,7 @@ _RESIZE_BEFORE_CROP = 256 / 224
 
 
 @dataclasses.dataclass(frozen=True)
-class Dataset:
+class ImageDataset:
     """Facts about a data set.
 
     Attributes:
@@ -42,17 +42,17 @@ class Dataset:
 
 _IMAGENET_STATISTICS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 DATASETS = {
-    "mnist": Dataset(("MNIST/raw", "MNIST", "mnist", "raw"), (0.1307,), (0.3081,)),
-    "fashionmnist": Dataset(("FashionMNIST/raw", "FashionMNIST", "fashion-mnist", "raw")),
-    "cifar10": Dataset(
+    "mnist": ImageDataset(("MNIST/raw", "MNIST", "mnist", "raw"), (0.1307,), (0.3081,)),
+    "fashionmnist": ImageDataset(("FashionMNIST/raw", "FashionMNIST", "fashion-mnist", "raw")),
+    "cifar10": ImageDataset(
         ("cifar-10-batches-bin", "cifar-10-batches-py"),
         (0.4914, 0.4822, 0.4465),
         (0.2023, 0.1994, 0.2010),
     ),
-    "cifar100": Dataset(
+    "cifar100": ImageDataset(
         ("cifar-100-binary", "cifar-100-python"), (0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)
     ),
-    "caltech101": Dataset(
+    "caltech101": ImageDataset(
         (
             "caltech101/101_ObjectCategories",
             "caltech101/caltech-101/101_ObjectCategories",
@@ -60,8 +60,8 @@ DATASETS = {
             "101_ObjectCategories",
         )
     ),
-    "imagenet": Dataset(("ILSVRC2012", "ILSVRC/Data/CLS-LOC"), *_IMAGENET_STATISTICS),
-    "folder": Dataset((), *_IMAGENET_STATISTICS),
+    "imagenet": ImageDataset(("ILSVRC2012", "ILSVRC/Data/CLS-LOC"), *_IMAGENET_STATISTICS),
+    "folder": ImageDataset((), *_IMAGENET_STATISTICS),
 }
 IDX_CLASSES = {
     "mnist": tuple("0123456789"),
@@ -93,7 +93,7 @@ def folders_with(dataset: str, root: str, training: bool) -> Iterator[str]:
 
 
 def default_chain(dataset: str, augment: bool, size: Size) -> list[Transform]:
-    """The steps, before normalising, that give pictures of `size`."""
+    """The steps, before normalising, that give images of `size`."""
     if dataset in IDX_CLASSES or dataset in CIFARS:
         crop = RandomCrop(size, padding=4)
         if not augment:

@@ -1,4 +1,4 @@
-"""Which class folders make up a split, for ImageNet, Caltech101 and users' own pictures."""
+"""Which class folders make up a split, for ImageNet, Caltech101 and users' own images."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from headrace.datasets.splits import (
     split_folders,
 )
 from headrace.images.datasets.named import CALTECH_CLUTTER
-from headrace.images.formats.folders import PictureFiles
+from headrace.images.formats.folders import ImageFiles
 
 _CALTECH_SHARE = 0.9
 
@@ -27,9 +27,9 @@ def open_split(
     *,
     cache: bool,
     reduce_to: int | None,
-) -> PictureFiles:
-    """The pictures of `split` in `root`, which holds either split folders or class folders."""
-    if dataset == "imagenet" and split == "test":  # Its own test pictures have no labels.
+) -> ImageFiles:
+    """The images of `split` in `root`, which holds either split folders or class folders."""
+    if dataset == "imagenet" and split == "test":  # Its own test images have no labels.
         split = "val"
     folders = split_folders(root) if dataset == "imagenet" else class_split_folders(root)
     train, has_held_out = folders.get("train"), bool(folders.keys() - {"train"})
@@ -41,7 +41,7 @@ def open_split(
             split_ratio = _CALTECH_SHARE
         folder = (train or root) if is_training(split) or split_ratio is not None else None
     if folder is None:
-        advice = "Choose another." if has_held_out else "Give split_ratio= to hold pictures out."
+        advice = "Choose another." if has_held_out else "Give split_ratio= to hold images out."
         raise missing_split(split, root, advice)
 
     present = classes = _classes_in(folder, dataset)
@@ -53,18 +53,18 @@ def open_split(
                 "Rename or remove their folders.",
                 folder,
             )
-    pictures = PictureFiles(folder, present, classes, cache=cache, reduce_to=reduce_to)
+    images = ImageFiles(folder, present, classes, cache=cache, reduce_to=reduce_to)
     if split_ratio is not None:
-        pictures.keep(split_by_share(pictures.labels(), split, split_ratio))
-        if not len(pictures):
+        images.keep(split_by_share(images.labels(), split, split_ratio))
+        if not len(images):
             raise missing_split(split, root, f"split_ratio={split_ratio} leaves it empty.")
-    return pictures
+    return images
 
 
 def _classes_in(folder: str, dataset: str) -> list[str]:
     names = class_names(folder, [CALTECH_CLUTTER] if dataset == "caltech101" else [])
     if not names:
-        advice = "Put the pictures into one sub-folder for each class."
+        advice = "Put the images into one sub-folder for each class."
         if dataset == "imagenet":
             advice += (
                 " The official validation archive is flat and must be sorted first, by WordNet "

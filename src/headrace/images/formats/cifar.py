@@ -9,13 +9,13 @@ import numpy as np
 
 from headrace.base.errors import DataError, damaged, listing
 from headrace.base.types import Array
-from headrace.images.formats.in_memory import MOST_STORED_BYTES, StoredPictures, check_labels
+from headrace.images.formats.in_memory import MOST_STORED_BYTES, ImageArray, check_labels
 from headrace.images.formats.pickles import as_text, read_pickle
 from headrace.io import paths
 from headrace.io.files import File, read_file
 
 SHAPE = (3, 32, 32)
-_PICTURE_BYTES = math.prod(SHAPE)
+_IMAGE_BYTES = math.prod(SHAPE)
 _MOST_NAMES_BYTES = 1 << 20
 
 
@@ -26,8 +26,9 @@ class Cifar:
     Attributes:
         train, test: The pickles' names. The binary files add ".bin".
         prefix: What comes before "labels" and "label_names" in a pickle's keys.
-        label_bytes, label_byte: How many labels precede a binary picture, and which one this is.
-        default_names: For when no file names the classes.
+        label_bytes, label_byte: How many label bytes precede each image in a binary file, and
+            which of them to use.
+        default_names: The class names to use when no file gives them.
     """
 
     train: tuple[str, ...]
@@ -48,12 +49,12 @@ class Cifar:
                 return found
         return []
 
-    def load(self, folder: str, training: bool) -> StoredPictures:
+    def load(self, folder: str, training: bool) -> ImageArray:
         """Read the files that `find` gives."""
         classes, files = self._class_names(folder), self.find(folder, training)
         # Filled file by file, so that the data is never held twice. Unused room is never touched.
         sizes = [File(path).size for path in files]  # Any over the limit is refused as it is read.
-        room = sum(size for size in sizes if size <= MOST_STORED_BYTES) // _PICTURE_BYTES
+        room = sum(size for size in sizes if size <= MOST_STORED_BYTES) // _IMAGE_BYTES
         images = np.empty((room, *SHAPE), np.uint8)
         counts, labels, total = {}, [], 0
         for path in files:
@@ -62,10 +63,10 @@ class Cifar:
             counts[path], total = len(rows), total + len(rows)
             labels.append(check_labels(found, len(rows), len(classes), path))
             del rows
-        return StoredPictures(images[:total], np.concatenate(labels), classes, counts)
+        return ImageArray(images[:total], np.concatenate(labels), classes, counts)
 
     def _read_binary(self, path: str) -> tuple[Array, Array]:
-        data, record = read_file(path, MOST_STORED_BYTES), self.label_bytes + _PICTURE_BYTES
+        data, record = read_file(path, MOST_STORED_BYTES), self.label_bytes + _IMAGE_BYTES
         if not data or len(data) % record:
             raise DataError(
                 f"Its {len(data):,} bytes are not one or more records of {record:,}. Check "
@@ -78,13 +79,13 @@ class Cifar:
     def _unpickle(self, path: str) -> tuple[Array, Array]:
         content, key = read_pickle(path), f"{self.prefix}labels"
         rows, labels = content.get("data"), content.get(key)
-        has_pictures = isinstance(rows, np.ndarray) and rows.shape[1:] == (_PICTURE_BYTES,)
+        has_images = isinstance(rows, np.ndarray) and rows.shape[1:] == (_IMAGE_BYTES,)
         has_labels = isinstance(labels, np.ndarray) or (
             isinstance(labels, list | tuple) and all(type(label) is int for label in labels)
         )
-        if not (has_pictures and has_labels):
+        if not (has_images and has_labels):
             raise DataError(
-                f"Expected 'data' of shape (n, {_PICTURE_BYTES}) and whole numbers in {key!r}; the "
+                f"Expected 'data' of shape (n, {_IMAGE_BYTES}) and whole numbers in {key!r}; the "
                 f"keys are {listing(content)}. Check dataset=, or download the file again.",
                 path,
             )

@@ -1,8 +1,9 @@
-"""Any ordinary picture file as 8-bit RGB."""
+"""Any ordinary image file as 8-bit RGB."""
 
 from __future__ import annotations
 
 import io
+import re
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ MOST_FILE_BYTES = 1 << 30
 
 # Pillow knows many more, some of which run other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF")
+# Its width, height and largest value each follow white space or comments.
+_PPM_GAP = rb"(?:\s|#[^\r\n]*+)++"
+_DEEP_PPM_HEADER = re.compile(rb"P6%b\d++%b\d++%b0*65535\s" % (_PPM_GAP, _PPM_GAP, _PPM_GAP))
 _ORIENTATION_TAG = 0x0112
 _UNDO_ORIENTATION = {
     2: "FLIP_LEFT_RIGHT",
@@ -33,16 +37,16 @@ _UNDO_ORIENTATION = {
 
 
 def read(path: PathLike) -> Array:
-    """A picture file as uint8 (height, width, 3), whatever its format, depth or colour space.
+    """An image file as uint8 (height, width, 3), whatever its format, depth or colour space.
 
     Alpha is dropped, 16-bit values keep their high byte, and EXIF orientation and ICC profiles
     are ignored. A damaged file, or one of more than 80 million pixels, raises `DataError`.
     """
-    return Picture.from_file(paths.resolve(path)).pixels()
+    return LazyImage.from_file(paths.resolve(path)).pixels()
 
 
-class Picture:
-    """A picture whose size is known, and which may not have been decoded yet.
+class LazyImage:
+    """An image whose size is known, and which may not have been decoded yet.
 
     Attributes:
         size: Its height and width.
@@ -61,7 +65,7 @@ class Picture:
     @classmethod
     def from_file(
         cls, path: str, reduce_to: int | None = None, whole: bytes | None = None
-    ) -> Picture:
+    ) -> LazyImage:
         """Read a file. `reduce_to` lets a JPEG shrink while both sides stay that long.
 
         `whole` is the file, if that has been read already.
@@ -88,8 +92,8 @@ class Picture:
             return content
         if region is None:
             return _decode_jpeg(content, self._path, content.height)
-        pixels = content.decode_region(region)
-        return _decode_jpeg(content, self._path, region[2]) if pixels is None else pixels
+        pixels, (_, _, bottom, _) = content.decode_region(region), region
+        return _decode_jpeg(content, self._path, bottom) if pixels is None else pixels
 
 
 def pixels_of(image: Any) -> Array:
@@ -123,13 +127,15 @@ def _decode_with_pillow(data: bytes, path: str) -> Array:
         if image.format == "PNG":  # Only this reads the checksums and the end.
             pillow.open(io.BytesIO(data), "r", ["PNG"]).verify()
         elif image.format == "JPEG":  # Unlike `load`, this reports errors whatever is forgiven.
-            image = pillow.frombytes(image.mode, image.size, data, "jpeg", *image.tile[0][3])
+            # Pillow takes every CMYK file to hold inverted inks, as Adobe's programs write them.
+            raw_mode = "CMYK;I" if image.mode == "CMYK" else image.mode
+            image = pillow.frombytes(image.mode, image.size, data, "jpeg", raw_mode, "")
         elif image.format == "TIFF":  # Pillow turns these, alone of all formats, as it loads them.
             if undo := _UNDO_ORIENTATION.get(image.getexif().get(_ORIENTATION_TAG)):
                 image = image.transpose(pillow.Transpose[undo])
-        elif image.format == "PPM" and image.tile[0][::3] == ("ppm", ("RGB", 65535)):
-            # Pillow would round these, one at a time in Python.
-            values = np.frombuffer(data, np.uint8, image.height * image.width * 6, image.tile[0][2])
+        elif header := _DEEP_PPM_HEADER.match(data):
+            # Pillow would round these 16-bit values, one at a time in Python.
+            values = np.frombuffer(data, np.uint8, image.height * image.width * 6, header.end())
             return values[::2].reshape(image.height, image.width, 3).copy()
         return pixels_of(image)
     except (DataError, MemoryError):
@@ -138,7 +144,7 @@ def _decode_with_pillow(data: bytes, path: str) -> Array:
         raise _too_large("more", path) from None
     except pillow.UnidentifiedImageError:
         raise DataError(
-            f"This is not a picture in a known format ({', '.join(_FORMATS)}), or its header is "
+            f"This is not an image in a known format ({', '.join(_FORMATS)}), or its header is "
             f"damaged. It starts with {data[:12]!r}. Replace or remove it.",
             path,
         ) from None
@@ -165,7 +171,7 @@ def _check_size(height: int, width: int, path: str) -> None:
 
 def _too_large(claim: str, path: str) -> DataError:
     return DataError(
-        f"The limit for a picture is {MOST_PIXELS:,} pixels, and the header claims {claim}. "
+        f"The limit for an image is {MOST_PIXELS:,} pixels, and the header claims {claim}. "
         "Shrink or remove the file.",
         path,
     )
@@ -173,7 +179,7 @@ def _too_large(claim: str, path: str) -> DataError:
 
 def _damaged(reason: object, path: str) -> DataError:
     return DataError(
-        f"The picture is cut short, damaged or of an unusual kind: {str(reason).rstrip('.')}. "
+        f"The image is cut short, damaged or of an unusual kind: {str(reason).rstrip('.')}. "
         "Replace or remove the file.",
         path,
     )

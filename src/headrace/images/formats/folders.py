@@ -1,4 +1,4 @@
-"""Picture files in one folder for each class, with a compact, saved index."""
+"""Image files in one folder for each class, with a compact, saved index."""
 
 from __future__ import annotations
 
@@ -14,9 +14,11 @@ from headrace.base.errors import DataError, listing
 from headrace.base.fingerprint import digest_arrays
 from headrace.base.progress import progress_bar
 from headrace.base.types import Array, Arrays, Fingerprint
+from headrace.core.recipe import Table
 from headrace.core.request import Context
 from headrace.datasets.classes import class_files
-from headrace.images.formats.decode import SUFFIXES, Picture
+from headrace.images.formats.decode import SUFFIXES, LazyImage
+from headrace.images.formats.raw import RawImages
 from headrace.io import paths
 from headrace.io.files import probe_files, read_small_files
 from headrace.io.index import saved_index
@@ -27,18 +29,15 @@ _CLOCK_TICK_NANOSECONDS = 50_000_000
 _ENCODING = ("utf-8", "surrogatepass")
 
 
-class PictureFiles:
-    """The pictures of one split, which may differ in size.
+class ImageFiles(RawImages):
+    """The images of one split, which may differ in size.
 
     Args:
         present: The classes that have a folder here, in order.
         classes: All of the data set's classes. A label is a position in this list.
-        cache: Keep decoded pictures in the loader's memory cache.
-        reduce_to: As in `Picture.from_file`.
+        cache: Keep decoded images in the loader's memory cache.
+        reduce_to: Decode JPEG files at a reduced scale that leaves both sides this long.
     """
-
-    channels = 3
-    size = None
 
     def __init__(
         self,
@@ -49,7 +48,7 @@ class PictureFiles:
         cache: bool,
         reduce_to: int | None,
     ) -> None:
-        self.classes = list(classes)
+        super().__init__(classes, channels=3)
         self._folder = folder
         self._reduce_to = reduce_to
         # Each opening has its own entries, so that a replaced file is not served from a cache.
@@ -58,7 +57,7 @@ class PictureFiles:
             "pictures-1",
             folder,
             list(present),
-            lambda: _list_pictures(folder, present),
+            lambda: _list_images(folder, present),
             is_current=lambda saved: _is_current(folder, saved),
         )
         self._names = index["names"].tobytes()
@@ -67,38 +66,34 @@ class PictureFiles:
         label_of = {name: label for label, name in enumerate(classes)}
         self._labels = np.repeat([label_of[name] for name in present], index["counts"])
 
-    def __len__(self) -> int:
-        return len(self._labels)
-
     def keep(self, positions: Array) -> None:
-        """Leave out all other pictures."""
+        """Leave out all other images."""
         self._spans, self._labels = self._spans[positions], self._labels[positions]
 
-    def each(self, indices: Sequence[int], context: Context) -> Iterator[Picture]:
-        """Pictures in turn, which are decoded later unless they come from the cache."""
+    def each(self, indices: Sequence[int], context: Context) -> Iterator[LazyImage]:
+        """Images in turn, which are decoded later unless they come from the cache."""
         if self._cache_key is None:
             files = [self.describe(index) for index in indices]
             for path, whole in zip(files, read_small_files(files), strict=True):
-                yield Picture.from_file(path, self._reduce_to, whole)
+                yield LazyImage.from_file(path, self._reduce_to, whole)
             return
         for index in indices:
             decode = functools.partial(self._decoded, index)
-            yield Picture(context.cache.get((self._cache_key, index), decode))
+            yield LazyImage(context.cache.get((self._cache_key, index), decode))
 
     def _decoded(self, index: int) -> Array:
-        return Picture.from_file(self.describe(index), self._reduce_to).pixels()
+        return LazyImage.from_file(self.describe(index), self._reduce_to).pixels()
 
     def describe(self, index: int) -> str:
-        """A picture's path."""
+        """An image's path."""
         start, stop = self._spans[index].tolist()
         return f"{self._folder}/{self._names[start:stop].decode(*_ENCODING)}"
 
     def labels(self) -> Array:
-        """int64 (len,)."""
         return self._labels
 
     def fingerprint(self) -> Fingerprint:
-        """Every name and label, and some bytes of a few files."""
+        """It covers every name and label, and some bytes of a few files."""
         return {
             "names": self._digest,
             "labels": digest_arrays([self._labels]),
@@ -106,8 +101,11 @@ class PictureFiles:
             "reduce_to": self._reduce_to,
         }
 
+    def _recipe(self) -> Table:
+        return Table(self, lambda: map(paths.listed_file, map(self.describe, range(len(self)))))
 
-def _list_pictures(folder: str, classes: Sequence[str]) -> Arrays:
+
+def _list_images(folder: str, classes: Sequence[str]) -> Arrays:
     """The paths below `folder`, joined into one run of bytes, and the stamps of their folders."""
     listed_at = time.time_ns()
     stamps, names, lengths = {}, [], []
@@ -118,12 +116,12 @@ def _list_pictures(folder: str, classes: Sequence[str]) -> Arrays:
     def stamp(path: str) -> None:
         stamps[below(path)] = paths.folder_stamp(path)
 
-    with progress_bar("Listing pictures", len(classes)) as advance:
+    with progress_bar("Listing images", len(classes)) as advance:
         for name in classes:
             found = class_files(paths.join(folder, name), SUFFIXES, on_folder=stamp)
             if not found:
                 raise DataError(
-                    f"This class has no file ending in {listing(SUFFIXES)}. Add pictures, or "
+                    f"This class has no file ending in {listing(SUFFIXES)}. Add images, or "
                     "remove the folder.",
                     paths.join(folder, name),
                 )

@@ -12,7 +12,7 @@ import numpy as np
 
 from headrace.base.errors import DataError, damaged
 from headrace.base.types import Array
-from headrace.images.formats.in_memory import MOST_STORED_BYTES, StoredPictures, check_labels
+from headrace.images.formats.in_memory import MOST_STORED_BYTES, ImageArray, check_labels
 from headrace.io import paths
 from headrace.io.files import File
 
@@ -29,22 +29,21 @@ def find(folder: str, training: bool, kind: str = "images-idx3") -> str | None:
     return next(filter(paths.is_file, (paths.join(folder, name) for name in names)), None)
 
 
-def load(folder: str, training: bool, classes: Sequence[str]) -> StoredPictures:
-    """Read a split whose picture file `find` has seen in `folder`."""
+def load(folder: str, training: bool, classes: Sequence[str]) -> ImageArray:
+    """Read a split whose image file `find` has seen in `folder`."""
     images_path, labels_path = find(folder, training), find(folder, training, "labels-idx1")
     if images_path is None or labels_path is None:
         raise DataError("The split's labels-idx1-ubyte file is missing. Download it.", folder)
     images = read_idx(images_path)
     if images.ndim != 3 or 0 in images.shape:
         raise damaged(
-            f"Expected pictures as (count, height, width); the shape is {images.shape}",
-            images_path,
+            f"Expected images as (count, height, width); the shape is {images.shape}", images_path
         )
     if images.dtype != np.uint8 and not np.isin(images, np.arange(256)).all():
         raise DataError("Its pixels must be whole numbers from 0 to 255.", images_path)
     labels = check_labels(read_idx(labels_path), len(images), len(classes), labels_path)
     planes = images.astype(np.uint8, copy=False).reshape(len(images), 1, *images.shape[1:])
-    return StoredPictures(planes, labels, classes, {images_path: len(planes)})
+    return ImageArray(planes, labels, classes, {images_path: len(planes)})
 
 
 def read_idx(path: str) -> Array:
@@ -73,7 +72,7 @@ def _parse(stream: IO[bytes] | gzip.GzipFile) -> Array:
 
 
 def _read_exactly(stream: IO[bytes] | gzip.GzipFile, size: int) -> bytearray:
-    """In pieces, so that a false header allocates no more than the file holds."""
+    """Read in pieces, so that a false header allocates no more than the file holds."""
     data = bytearray()
     while len(data) < size:
         piece = stream.read(min(size - len(data), _PIECE_BYTES))

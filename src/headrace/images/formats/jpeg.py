@@ -48,21 +48,21 @@ class Jpeg:
     segments: list[tuple[int, int]]
 
     def decode_region(self, region: Region) -> Array | None:
-        """As `baseline.region.decode_region`; None for a file that needs `decode`."""
+        """As `jpeg_region.region.decode_region`; None for a file that needs `decode`."""
         layout = layout_of(self.data, self.segments)
         return layout and decode_region(self.data, layout, (self.height, self.width), region)
 
     def decode(self, rows: int, least_side: int = 0) -> Array | None:
         """uint8 (at least `rows`, width, 3), or None for a valid file that needs another decoder.
 
-        With `least_side`, the picture is reduced as far as leaves both sides that long. Raises
+        With `least_side`, the image is reduced as far as leaves both sides that long. Raises
         `ValueError` if the file is damaged.
         """
         decode = import_extra("simplejpeg", "images").decode_jpeg
         rows += _CONTEXT_ROWS
         data, buffer = self.data, None
         if rows < self.height and self.is_one_pass and self.channels != 4 and not least_side:
-            # Told that the picture ends sooner, the decoder stops there. Having written every
+            # Told that the image ends sooner, the decoder stops there. Having written every
             # row, it then complains of the unread data, unless it met real damage first.
             place = self.frame + _HEIGHT_OFFSET
             data = b"".join([data[:place], rows.to_bytes(2), memoryview(data)[place + 2 :]])
@@ -79,7 +79,7 @@ class Jpeg:
                 raise
             return None
         return (
-            _rgb_of_inks(255 - pixels if self.is_adobe else pixels) if space == "CMYK" else pixels
+            _rgb_of_cmyk(255 - pixels if self.is_adobe else pixels) if space == "CMYK" else pixels
         )
 
 
@@ -122,7 +122,7 @@ def parse(data: bytes) -> Jpeg:
     return Jpeg(data, height, width, channels, frame, is_one_pass, is_adobe, segments)
 
 
-def _rgb_of_inks(inks: Array) -> Array:
+def _rgb_of_cmyk(inks: Array) -> Array:
     paper = 255 - inks[..., 3:].astype(np.uint16)
     rgb: Array = (paper - (inks[..., :3] * paper + 127) // 255).astype(np.uint8)
     return rgb

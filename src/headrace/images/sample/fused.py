@@ -1,4 +1,4 @@
-"""The usual chains of small pictures in one kernel, which takes each picture through every step.
+"""The usual chains of small images in one kernel, which takes each image through every step.
 
 It gives the bytes that the steps give one after the other. It passes through memory once, and
 leaves the GIL to other threads meanwhile.
@@ -15,7 +15,7 @@ from headrace.base.types import Array, Arrays
 from headrace.core.request import Request
 from headrace.core.source import Source
 from headrace.core.transformed import Transformed
-from headrace.images.formats.in_memory import StoredPictures
+from headrace.images.formats.in_memory import ImageArray
 from headrace.images.transforms import convert, spatial_kernels
 from headrace.images.transforms.autoaugment import AutoAugment, augment
 from headrace.images.transforms.base import flat
@@ -32,7 +32,7 @@ _ORDER = (RandomCrop, RandomFlip, RandomRotation, AutoAugment, Cutout, Normalize
 class Fused:
     """Reads a chain that `of` has accepted."""
 
-    def __init__(self, chain: Source, layers: list[Transformed], stored: StoredPictures) -> None:
+    def __init__(self, chain: Source, layers: list[Transformed], stored: ImageArray) -> None:
         self._chain = chain
         self._layers = layers
         self._stored = stored
@@ -40,7 +40,7 @@ class Fused:
 
     @classmethod
     def of(cls, chain: Source) -> Fused | None:
-        """None unless `chain` has steps of `_ORDER` on stored pictures, and ends in planes."""
+        """None unless `chain` has steps of `_ORDER` on stored images, and ends in planes."""
         layers: list[Transformed] = []
         source = chain
         while isinstance(source, Transformed):
@@ -49,7 +49,7 @@ class Fused:
             source = source.source
         kinds = [type(layer.step) for layer in layers]
         is_usual = Normalize in kinds and kinds == [kind for kind in _ORDER if kind in kinds]
-        if is_usual and type(source) is StoredPictures and chain.spec["image"].axes[0] == "channel":
+        if is_usual and type(source) is ImageArray and chain.spec["image"].axes[0] == "channel":
             return cls(chain, layers, source)
         return None
 
@@ -65,7 +65,7 @@ class Fused:
                 arguments[type(step)] = step._arguments(draws, spec["image"].shape[1:])
             channels, *size = out["image"].shape[1:]
             image, other = np.empty((2, channels, math.prod(size)), np.uint8)
-            stored = flat(self._stored._images), self._stored.size[1], request.indices
+            stored = flat(self._stored.array), self._stored.size[1], request.indices
             target = flat(storage(out["image"]))
             _run(stored, image, other, size[1], target, *arguments.values())
 
@@ -87,11 +87,11 @@ def _run(
     """Each step gets its `_arguments`, or None, for which no code is compiled.
 
     Args:
-        stored: All pictures, their width, and the indices of the chosen ones.
-        image, other: Scratch memory for one picture of `out`, whose rows have `width` pixels.
+        stored: All images, their width, and the indices of the chosen ones.
+        image, other: Scratch memory for one image of `out`, whose rows have `width` pixels.
     """
     images, stored_width, indices = stored
-    means, deviations = statistics
+    means, stds = statistics
     for row in range(len(indices)):
         spatial_kernels.fetch_upcoming(images, indices, row)
         if crop is None:
@@ -115,4 +115,4 @@ def _run(
         if cutout is not None:
             ys, xs, length = cutout
             spatial_kernels.cut_holes(image, width, ys[row], xs[row], length)
-        convert.normalize(image, means, deviations, out[row])
+        convert.normalize(image, means, stds, out[row])

@@ -1,9 +1,10 @@
-"""The start of a chain, which takes pictures one at a time until they all have one size."""
+"""The start of a chain, which takes images one at a time until they all have one size."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -19,24 +20,22 @@ from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request, shared_context
 from headrace.core.source import Source
 from headrace.core.transform import Fixed, Transform
-from headrace.images.formats.decode import Picture, pixels_of
-from headrace.images.formats.folders import PictureFiles
-from headrace.images.formats.in_memory import StoredPictures
+from headrace.images.formats.decode import LazyImage, pixels_of
+from headrace.images.formats.raw import ImagesFrom, RawImages
 from headrace.images.transforms import resample
 from headrace.images.transforms.base import ByteTransform, Form, Size, check_size, form_of
-from headrace.images.transforms.spatial import Resampling, Window
+from headrace.images.transforms.spatial import Resampling, WindowTransform
 
 Step: TypeAlias = Transform | Callable[[Any], Any]
-Pictures: TypeAlias = StoredPictures | PictureFiles
 
 
-def count_single_steps(pictures: Pictures, steps: Sequence[Step]) -> int:
-    """How many of `steps` come before the pictures are of one size and done with Pillow."""
+def count_single_steps(images: RawImages, steps: Sequence[Step]) -> int:
+    """How many of `steps` come before the images are of one size and done with Pillow."""
     count = max((at + 1 for at, step in enumerate(steps) if callable(step)), default=0)
     for step in steps[:count]:
         if not (callable(step) or isinstance(_unfixed(step), ByteTransform)):
             raise ValueError(f"{step!r} must come after every Pillow or torchvision callable.")
-    if count == 0 and pictures.size is not None:
+    if count == 0 and images.size is not None:
         return 0
     for position in range(count, len(steps)):
         action = _unfixed(steps[position])
@@ -47,19 +46,22 @@ def count_single_steps(pictures: Pictures, steps: Sequence[Step]) -> int:
     return count
 
 
-class Singly(Source):
-    """Pictures with `steps` applied to each by itself.
+class PerImage(Source):
+    """Images with `steps` applied to each by itself.
 
     Args:
-        dtype: For results of the user's callables that are floats.
-        first_stream: Of each key, for the first step's draws: how many steps are behind it.
+        dtype: The dtype to deliver if the user's callables return floats.
+        first_stream: Step i draws from stream `first_stream + i` of each sample's key. For
+            prepared data this is the number of steps whose result was stored, so that the others
+            draw what they drew before.
     """
 
     def __init__(
-        self, pictures: Pictures, steps: Sequence[Step], dtype: DType, first_stream: int = 0
+        self, images: RawImages, steps: Sequence[Step], dtype: DType, first_stream: int = 0
     ) -> None:
-        self.pictures = pictures
-        self.classes = pictures.classes
+        self.images = images
+        self.classes = images.classes
+        self._steps = steps
         self._first_stream = first_stream
         self._stages: list[_Stage | _Callables] = []
         for step in steps:
@@ -72,24 +74,24 @@ class Singly(Source):
         self.spec = {"image": self._image_field(dtype), "label": Field((), np.int64)}
 
     def __len__(self) -> int:
-        return len(self.pictures)
+        return len(self.images)
 
     def read(self, request: Request, out: Arrays) -> None:
         if "label" in out:
-            out["label"][...] = self.pictures.labels()[request.indices]
+            out["label"][...] = self.images.labels()[request.indices]
         if "image" not in out:
             return
         streams = range(self._first_stream, self._first_stream + len(self._stages))
         keys = [fold_keys(request.keys, stream) for stream in streams]
         indices = request.indices.tolist()
-        pictures = self.pictures.each(indices, request.context)
+        images = self.images.each(indices, request.context)
         for row, index in enumerate(indices):
             target = out["image"][row, ...]
             own_keys = [each[row : row + 1] for each in keys]
-            image = self._make(index, pictures, own_keys, request.context, target)
+            image = self._make(index, images, own_keys, request.context, target)
             if image.shape != target.shape or (target.dtype == np.uint8 != image.dtype):
                 raise DataError(
-                    f"This picture comes out as {image.dtype}{image.shape}, but another as "
+                    f"This image comes out as {image.dtype}{image.shape}, but another as "
                     f"{target.dtype}{target.shape}. Add a crop, or Resize((height, width)).",
                     self.describe(index),
                 )
@@ -99,33 +101,39 @@ class Singly(Source):
     def fingerprint(self) -> Fingerprint:
         steps = [stage.fingerprint() for stage in self._stages]
         image = str(self.spec["image"])
-        return {"steps": steps, "image": image, "source": self.pictures.fingerprint()}
+        return {"steps": steps, "image": image, "source": self.images.fingerprint()}
 
     def describe(self, index: int) -> str:
-        return self.pictures.describe(index)
+        return self.images.describe(index)
 
     def labels(self) -> Array:
-        return self.pictures.labels()
+        return self.images.labels()
 
     def _recipe(self) -> Recipe | Table:
-        from headrace.images.prepared import recipe  # It builds on this module.
-
-        return recipe(self)
+        """Store the result of the steps before the first random one, and run the rest on top."""
+        count = len(list(itertools.takewhile(_is_fixed, self._steps)))
+        inputs = [self._stages[:count], self.images]
+        if count == len(self._steps):
+            return Table(self, lambda: inputs)
+        dtype = self.spec["image"].dtype
+        fixed = PerImage(self.images, self._steps[:count], dtype)
+        raw = ImagesFrom(self.images, self.images.channels, fixed._results)
+        return Recipe(
+            "images.singly",
+            table=Table(raw, lambda: inputs),
+            channels=self.images.channels,
+            steps=self._steps[count:],
+            dtype=dtype,
+            first_stream=count,
+        )
 
     def _image_field(self, dtype: DType) -> Field:
-        stages = [stage for stage in self._stages if isinstance(stage, _Stage)]
-        if (
-            stages
-            and len(stages) == len(self._stages)
-            and (size := stages[-1].action._fixed_size())
-        ):
-            return Form("CHW", self.pictures.channels, size).field()
-        keys = [np.zeros(1, np.uint64)] * len(self._stages)
+        is_ours = all(isinstance(step, Transform) for step in self._steps)
+        if self._steps and is_ours and (size := _unfixed(self._steps[-1])._fixed_size()):
+            return Form("CHW", self.images.channels, size).field()
 
         def make(index: int) -> Arrays:
-            context = shared_context()
-            pictures = self.pictures.each([index], context)
-            return {"image": self._make(index, pictures, keys, context, None)}
+            return {"image": next(self._without_draws([index], shared_context()))}
 
         example = first_readable(make, len(self))["image"]
         if example.dtype != np.uint8:
@@ -133,31 +141,47 @@ class Singly(Source):
         form = form_of(example.shape)
         return Field(example.shape, np.uint8) if form is None else form.field()
 
+    def _without_draws(self, indices: Sequence[int], context: Context) -> Iterator[Array]:
+        keys = [np.zeros(1, np.uint64)] * len(self._stages)
+        images = self.images.each(indices, context)
+        return (self._make(index, images, keys, context, None) for index in indices)
+
+    def _results(self, indices: Sequence[int], context: Context) -> Iterator[LazyImage]:
+        """The images after steps that draw nothing. They may still differ in size."""
+        for planes in self._without_draws(indices, context):
+            yield LazyImage(np.ascontiguousarray(planes.transpose(1, 2, 0)))
+
     def _make(
         self,
         index: int,
-        pictures: Iterator[Picture],
+        images: Iterator[LazyImage],
         keys: list[Array],
         context: Context,
         target: Array | None,
     ) -> Array:
-        """The next picture through every stage; written straight to `target` if that is easy."""
+        """Take the next of `images` through every stage, and return it with its channels first.
+
+        Args:
+            index: That image's index, for error messages.
+            keys: One uint64 (1,) key for each stage.
+            target: The result is written here if that needs no copy, and `target` is returned.
+        """
         with context.stage("decode"):
-            picture = next(pictures)
+            original = next(images)
         stages = self._stages
         if stages and isinstance(stages[0], _Stage) and isinstance(stages[0].action, Resampling):
-            done, image = self._resize_first(index, picture, keys, context, target)
+            done, image = self._resize_first(index, original, keys, context, target)
         else:
             with context.stage("decode"):
-                pixels = picture.pixels()
-            done, image = 0, Form("HWC", pixels.shape[2], picture.size).planes(pixels[None])[0]
+                pixels = original.pixels()
+            done, image = 0, Form("HWC", pixels.shape[2], original.size).planes(pixels[None])[0]
         for stage, stage_keys in zip(stages[done:], keys[done:], strict=True):
             if isinstance(stage, _Callables):
                 image = stage.run(image, context)
                 continue
             if image.dtype != np.uint8 or form_of(image.shape) is None:
                 raise ValueError(
-                    f"{stage.name} takes a picture of bytes, but the callable before it returned "
+                    f"{stage.name} takes an image of bytes, but the callable before it returned "
                     f"{image.dtype}{image.shape}."
                 )
             with context.stage(stage.name):
@@ -170,7 +194,7 @@ class Singly(Source):
     def _resize_first(
         self,
         index: int,
-        picture: Picture,
+        original: LazyImage,
         keys: list[Array],
         context: Context,
         target: Array | None,
@@ -183,10 +207,10 @@ class Singly(Source):
         assert isinstance(first, _Stage)
         assert isinstance(first.action, Resampling)
         with context.stage(first.name):
-            draws, size = self._draw(index, first, keys[0], picture.size, context)
-            box = tuple(first.action._boxes(draws, picture.size, 1)[0].tolist())
+            draws, size = self._draw(index, first, keys[0], original.size, context)
+            box = tuple(first.action._boxes(draws, original.size, 1)[0].tolist())
             done, top, left, window = 1, 0, 0, size
-            if isinstance(second, _Stage) and isinstance(second.action, Window):
+            if isinstance(second, _Stage) and isinstance(second.action, WindowTransform):
                 draws, cut = self._draw(index, second, keys[1], size, None)
                 y, x = (corner.item() for corner in second.action._corners(draws, size, 1))
                 if 0 <= y <= size[0] - cut[0] and 0 <= x <= size[1] - cut[1]:
@@ -194,7 +218,7 @@ class Singly(Source):
                     second.record(draws, context)
             region = resample.region_read(box, size, (top, left), window)
             with context.stage("decode"):
-                pixels = picture.pixels(region)
+                pixels = original.pixels(region)
             channels = pixels.shape[2]
             is_last = done == len(self._stages)
             if target is None or not is_last or target.shape != (channels, *window):
@@ -205,7 +229,7 @@ class Singly(Source):
     def _draw(
         self, index: int, stage: _Stage, keys: Array, size: Any, context: Context | None
     ) -> tuple[Arrays, Size]:
-        """A stage's draws for a picture of `size`, and the size of its result."""
+        """A stage's draws for an image of `size`, and the size of its result."""
         try:
             size_after = stage.action._size_after(size)
         except ValueError as error:
@@ -224,7 +248,7 @@ class Singly(Source):
 
 @dataclasses.dataclass(frozen=True)
 class _Stage:
-    """One of our transforms. `step` makes the draws, some perhaps fixed, that `action` applies."""
+    """One of our transforms. `action` is the transform itself, and `step` may fix its draws."""
 
     step: Transform
     action: ByteTransform
@@ -271,11 +295,19 @@ class _Callables:
         return [callable_name(function) for function in self.functions]
 
 
+def _is_fixed(step: Step) -> bool:
+    """Whether a step draws nothing. A user's callable may always be random."""
+    if not isinstance(step, Transform):
+        return False
+    action = _unfixed(step)
+    return not action._draw_for(np.zeros(1, np.uint64), action._fixed_size() or (1, 1))
+
+
 def _unfixed(step: Any) -> Any:
     return _unfixed(step.transform) if isinstance(step, Fixed) else step
 
 
 @functools.lru_cache(maxsize=4096)
 def _spec_of(size: Size) -> Spec:
-    """Draws depend on a picture's size, and not on its channels."""
+    """Draws depend on an image's size, and not on its channels."""
     return {"image": Form("HW", 1, size).field()}

@@ -1,4 +1,4 @@
-"""Recognising picture data sets."""
+"""Recognising image data sets."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _FILES_LOOKED_AT = 20
 
 
 def recognise(path: str) -> dict[str, Any] | None:
-    """The keywords with which `open` opens `path`, or None if it holds no pictures."""
+    """The keywords with which `open` opens `path`, or None if it holds no images."""
     if not paths.is_folder(path):
         return None
     for dataset, split in itertools.product(DATASETS, ("train", "val")):
@@ -37,9 +37,9 @@ def _looks_like(dataset: str, folder: str, split: str) -> bool:
     names = class_names(folder)
     if not names or (dataset == "imagenet" and not re.fullmatch(r"n\d{8}", names[0])):
         return False
-    return all(_holds_pictures(paths.join(folder, name)) for name in (names[0], names[-1]))
+    return all(_holds_images(paths.join(folder, name)) for name in (names[0], names[-1]))
 
 
-def _holds_pictures(folder: str) -> bool:
+def _holds_images(folder: str) -> bool:
     files = itertools.islice(paths.walk(folder), _FILES_LOOKED_AT)
     return any(file.lower().endswith(SUFFIXES) for file in files)

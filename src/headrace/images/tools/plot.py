@@ -1,4 +1,4 @@
-"""A grid of pictures with their class names."""
+"""A grid of images with their class names."""
 
 from __future__ import annotations
 
@@ -33,13 +33,13 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
     classes, step = getattr(source, "classes", ()), _normalizing_step(source)
     for cell, index in enumerate(indices):
         sample = source[index]
-        levels = _channels_last(sample["image"], source.spec["image"])
-        if levels.dtype == np.uint8:
-            levels = levels / 255
+        pixels = _channels_last(sample["image"], source.spec["image"])
+        if pixels.dtype == np.uint8:
+            pixels = pixels / 255
         else:
-            levels = levels.astype(np.float32) * np.array(step.std) + np.array(step.mean)
+            pixels = pixels.astype(np.float32) * np.array(step.std) + np.array(step.mean)
         axes = figure.add_subplot(rows, columns, cell + 1)
-        axes.imshow(levels.clip(0, 1), cmap="gray", vmin=0, vmax=1)
+        axes.imshow(pixels.clip(0, 1), cmap="gray", vmin=0, vmax=1)
         name = label_name(sample["label"], classes)
         axes.set_title(f"{index}: {name}", fontsize=9, parse_math=False)
         axes.set_axis_off()
@@ -49,7 +49,7 @@ def _channels_last(image: Array, field: Field) -> Array:
     image = image if field.repeated_axis is None else image[0]
     form = form_of(image.shape, field.axes)
     if form is None:
-        raise ValueError(f"A field of {field} cannot be drawn as a picture.")
+        raise ValueError(f"A field of {field} cannot be drawn as an image.")
     return image.transpose(1, 2, 0) if form.layout == "CHW" else image
 
 

@@ -1,4 +1,4 @@
-"""AutoAugment: fourteen operations, chosen for each picture by a policy."""
+"""AutoAugment: fourteen operations, chosen for each image by a policy."""
 
 from __future__ import annotations
 
@@ -50,14 +50,14 @@ _NOTHING = -1
 @stored_as("images.AutoAugment", always=("field", "policy", "fill", "one_way_rotation"))
 @dataclasses.dataclass(frozen=True)
 class AutoAugment(ByteTransform):
-    """Pick one sub-policy for each picture, and apply each of its steps with its probability.
+    """Pick one sub-policy for each image, and apply each of its steps with its probability.
 
     Draws `sub_policy`, and for each step `applied` and `sign` (1 or -1).
 
     Attributes:
         policy: "imagenet", "cifar10" or "svhn"; one of those after "recipe/"; or a list of
             sub-policies, each a list of (operation, probability, level from 0 to 9).
-        fill: The level, or three, of pixels that come from outside the picture.
+        fill: The value of pixels that come from outside the image, or one for each channel.
         one_way_rotation: Rotate only counter-clockwise.
     """
 
@@ -138,7 +138,7 @@ def _draw(keys: Array, odds: Array, chosen: Array, applied: Array, signs: Array)
 def _plan(
     tables: Any, chosen: Array, applied: Array, signs: Array, codes: Array, magnitudes: Array
 ) -> bool:
-    """Turn draws into each step's code and magnitude. NumPy would give up the GIL six times."""
+    """Turn draws into each step's code and magnitude. NumPy would release the GIL six times."""
     all_codes, all_magnitudes, is_signed = tables
     for row in range(chosen.shape[0]):
         own = chosen[row]
@@ -167,7 +167,7 @@ def _augment_each(
         augment(out[row], width, codes[row], magnitudes[row], fill, before, spare)
 
 
-# Numba pastes it into its callers. As a helper, it and all it calls would be optimised twice.
+# Numba inlines it into its callers. As a helper, it and all it calls would be optimised twice.
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
 def augment(
     image: Array,
@@ -178,7 +178,7 @@ def augment(
     before: Array,
     spare: Array,
 ) -> None:
-    """In a kernel: apply `codes` to a picture in place. `before` is scratch memory of its size."""
+    """In a kernel: apply `codes` to an image in place. `before` is scratch memory of its size."""
     height = image.shape[1] // width
     for step in range(len(codes)):
         code, amount = codes[step], magnitudes[step]
@@ -198,7 +198,7 @@ def augment(
             colour_kernels.saturate(image, 1 + amount)
         elif _CONTRAST <= code <= _BRIGHTNESS:
             base = colour_kernels.mean_luma(image) if code == _CONTRAST else 0.0
-            colour_kernels.blend_with_level(image, base, 1 + amount)
+            colour_kernels.blend_with_value(image, base, 1 + amount)
         elif _POSTERIZE <= code <= _INVERT:
             # Inverting is solarizing from 0, which is its magnitude.
             bits, threshold = (int(amount), 256) if code == _POSTERIZE else (8, math.ceil(amount))

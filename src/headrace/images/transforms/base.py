@@ -1,4 +1,4 @@
-"""What the picture transforms share: finding the picture in a sample, and its axis order."""
+"""What the image transforms share: finding the image in a sample, and its axis order."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ _CHANNELS = (1, 3)
 
 
 class Form(NamedTuple):
-    """How a picture is stored. `layout` is "CHW", "HWC" or, without a channel axis, "HW"."""
+    """How an image is stored. `layout` is "CHW", "HWC" or, without a channel axis, "HW"."""
 
     layout: str
     channels: int
     size: Size
 
     def field(self, dtype: Any = np.uint8) -> Field:
-        """The field that holds such pictures."""
+        """The field that holds such images."""
         lengths = {"C": self.channels, "H": self.size[0], "W": self.size[1]}
         return field_in_layout(self.layout, lengths, dtype)
 
@@ -51,7 +51,7 @@ class Form(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def form_of(shape: tuple[Any, ...], axes: tuple[str, ...] = ()) -> Form | None:
-    """The form of a picture with this shape, or None if no picture has it."""
+    """The form of an image with this shape, or None if no image has it."""
     if None in shape or 0 in shape or len(shape) not in (2, 3):
         return None
     if len(shape) == 2:
@@ -67,13 +67,13 @@ def flat(planes: Array) -> Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class PictureTransform(Transform):
+class ImageTransform(Transform):
     """A transform of one uint8 field: (H, W), (C, H, W) or (H, W, C), with 1 or 3 channels."""
 
     field: str = dataclasses.field(default="image", kw_only=True, repr=False)
 
     def _form(self, spec: Spec) -> Form:
-        """The form of the field. Raises `ValueError` if it is not a picture of bytes."""
+        """The form of the field. Raises `ValueError` if it is not an image of bytes."""
         name = type(self).__name__
         if self.field not in spec:
             raise ValueError(
@@ -84,7 +84,7 @@ class PictureTransform(Transform):
         form = form_of(field.shape, field.axes)
         if form is None or field.dtype != np.uint8 or field.batch_axis or field.repeated_axis == 0:
             raise ValueError(
-                f"{name} takes uint8 pictures of one size with 1 or 3 channels, but {self.field!r} "
+                f"{name} takes uint8 images of one size with 1 or 3 channels, but {self.field!r} "
                 f"is {field}. Give it to images.open(transform=[...]) before any Normalize, or "
                 'open the data with dtype="uint8".'
             )
@@ -96,19 +96,20 @@ class PictureTransform(Transform):
 
 
 @dataclasses.dataclass(frozen=True)
-class ByteTransform(PictureTransform):
-    """Maps pictures of bytes to pictures of bytes, in the layout they came in."""
+class ByteTransform(ImageTransform):
+    """Maps images of bytes to images of bytes, in the layout they came in."""
 
     def _fixed_size(self) -> Size | None:
-        """The size of its results, if that does not depend on the input's."""
-        return None
+        """The size of its results if it has a `size` option of (height, width), or else None."""
+        size = vars(self).get("size")
+        return size if isinstance(size, tuple) else None
 
     def _size_after(self, size: Size) -> Size:
         """The size of its result. Raises `ValueError` if it cannot take that input."""
         return self._fixed_size() or size
 
     def _draw_for(self, keys: Array, size: Size) -> Arrays:
-        """`draw`, for pictures of this size."""
+        """`draw`, for images of this size."""
         return {}
 
     @abc.abstractmethod
@@ -139,11 +140,11 @@ def check_size(value: object) -> Size:
     height, width = check_ints("size", value, 2, 1)
     if height * width > MOST_PIXELS:
         raise ValueError(
-            f"The limit for a picture is {MOST_PIXELS:,} pixels; got {height:,} × {width:,}."
+            f"The limit for an image is {MOST_PIXELS:,} pixels; got {height:,} × {width:,}."
         )
     return height, width
 
 
 def check_fill(value: object) -> tuple[int, ...]:
-    """Accept a level, or one for each of red, green and blue."""
-    return tuple(check_int("fill", level, 0, 255) for level in check_ints("fill", value, 3))
+    """Accept a pixel value, or one for each of red, green and blue."""
+    return tuple(check_int("fill", each, 0, 255) for each in check_ints("fill", value, 3))

@@ -1,4 +1,4 @@
-"""Transforms that change levels: colour jitter, and normalising to floats."""
+"""Transforms that change pixel values: colour jitter, and normalising to floats."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from headrace.base.types import Array, Arrays
 from headrace.core import random
 from headrace.core.field import Spec
 from headrace.images.transforms import colour_kernels, convert
-from headrace.images.transforms.base import ByteTransform, PictureTransform, Size, flat
+from headrace.images.transforms.base import ByteTransform, ImageTransform, Size, flat
 from headrace.ops.cast import storage
 
 # In the order of the constants in `colour`.
@@ -61,7 +61,7 @@ class ColorJitter(ByteTransform):
 
 @stored_as("images.Normalize", always=("field", "mean", "std", "dtype", "layout"))
 @dataclasses.dataclass(frozen=True)
-class Normalize(PictureTransform):
+class Normalize(ImageTransform):
     """Turn bytes v into (v / 255 - mean) / std, computed in float32.
 
     Attributes:
@@ -99,18 +99,16 @@ class Normalize(PictureTransform):
     def apply(self, batch: Arrays, draws: Arrays, out: Arrays, spec: Spec) -> None:
         form, target = self._form(spec), storage(out[self.field])
         planes = flat(form.planes(batch[self.field]))
-        means, deviations = vars(self)["_statistics"]
+        means, stds = vars(self)["_statistics"]
         if form._replace(layout=self.layout or form.layout).is_interleaved:
-            convert.normalize_interleaved(
-                planes, means, deviations, target.reshape(len(planes), -1)
-            )
+            convert.normalize_interleaved(planes, means, stds, target.reshape(len(planes), -1))
         else:
-            convert.normalize_each(planes, means, deviations, target.reshape(planes.shape))
+            convert.normalize_each(planes, means, stds, target.reshape(planes.shape))
 
 
 @stored_as("images.Relayout", always=("field",))
 @dataclasses.dataclass(frozen=True)
-class Relayout(PictureTransform):
+class Relayout(ImageTransform):
     """Bytes in another order of axes."""
 
     layout: str

@@ -1,7 +1,7 @@
-"""Kernels that change levels, with Pillow's rounding.
+"""Kernels that change pixel values, with Pillow's rounding.
 
-A picture here is uint8 (channels, pixels) with 1 or 3 channels, and is changed in place. Numba
-widens integers to 64 bits; the casts to 32 let LLVM put twice as many in a vector.
+An image here is uint8 (channels, pixels) with 1 or 3 channels, and is changed in place. Numba
+widens integers to 64 bits; the casts to 32 let LLVM put twice as many in a SIMD vector.
 """
 
 from __future__ import annotations
@@ -34,9 +34,9 @@ def jitter_each(images: Array, orders: Array, amounts: Array, out: Array) -> Non
             if not BRIGHTNESS <= change <= HUE or np.isnan(amounts[change, row]):
                 continue
             if change == BRIGHTNESS:
-                blend_with_level(image, 0.0, amounts[BRIGHTNESS, row])
+                blend_with_value(image, 0.0, amounts[BRIGHTNESS, row])
             elif change == CONTRAST:
-                blend_with_level(image, mean_luma(image), amounts[CONTRAST, row])
+                blend_with_value(image, mean_luma(image), amounts[CONTRAST, row])
             elif change == SATURATION:
                 saturate(image, amounts[SATURATION, row])
             else:
@@ -44,8 +44,8 @@ def jitter_each(images: Array, orders: Array, amounts: Array, out: Array) -> Non
 
 
 @inline_helper
-def _blend(base: Any, level: Any, factor: Any) -> Any:
-    mixed = np.float32(base) + np.float32(factor) * (np.float32(level) - np.float32(base))
+def _blend(base: Any, value: Any, factor: Any) -> Any:
+    mixed = np.float32(base) + np.float32(factor) * (np.float32(value) - np.float32(base))
     mixed = mixed if mixed > np.float32(0) else np.float32(0)
     return np.int32(mixed if mixed < np.float32(255) else np.float32(255))
 
@@ -56,8 +56,8 @@ def _luma(red: Any, green: Any, blue: Any) -> Any:
 
 
 @helper
-def blend_with_level(image: Array, base: float, factor: float) -> None:
-    """Scale each level's distance from `base`: 0 for brightness, `mean_luma` for contrast."""
+def blend_with_value(image: Array, base: float, factor: float) -> None:
+    """Scale each pixel value's distance from `base`: 0 for brightness, `mean_luma` for contrast."""
     for channel in range(image.shape[0]):
         for pixel in range(image.shape[1]):
             image[channel, pixel] = _blend(base, image[channel, pixel], factor)
@@ -65,7 +65,7 @@ def blend_with_level(image: Array, base: float, factor: float) -> None:
 
 @helper
 def mean_luma(image: Array) -> float:
-    """The picture's mean grey level, rounded to a whole number."""
+    """The image's mean grey value, rounded to a whole number."""
     green, blue = (1, 2) if image.shape[0] == 3 else (0, 0)
     total = 0
     for pixel in range(image.shape[1]):
@@ -93,13 +93,13 @@ def sharpen(original: Array, width: int, factor: float, image: Array) -> None:
         # One long loop vectorises where rows would be too short; the sides are put back after it.
         for corner in range(pixels - 2 * width - 2):
             middle = np.uintp(corner + width + 1)
-            level = original[channel, middle]
-            total = 4 * level + 6
+            value = original[channel, middle]
+            total = 4 * value + 6
             for y in range(3):
                 for x in range(3):
                     total += original[channel, np.uintp(corner + y * width + x)]
             blurred = np.int32(np.uint16(total) // np.uint16(13))
-            image[channel, middle] = _blend(blurred, level, factor)
+            image[channel, middle] = _blend(blurred, value, factor)
         for start in range(0, pixels, width):
             image[channel, start] = original[channel, start]
             image[channel, start + width - 1] = original[channel, start + width - 1]
@@ -107,11 +107,11 @@ def sharpen(original: Array, width: int, factor: float, image: Array) -> None:
 
 @helper
 def mask_and_invert(image: Array, mask: int, threshold: int) -> None:
-    """Keep the bits of `mask` (posterize), and invert levels from `threshold` up (solarize)."""
+    """Keep the bits of `mask` (posterize), and invert values from `threshold` up (solarize)."""
     for channel in range(image.shape[0]):
         for pixel in range(image.shape[1]):
-            level = np.uint8(image[channel, pixel] & mask)
-            image[channel, pixel] = level if level < np.int16(threshold) else ~level
+            value = np.uint8(image[channel, pixel] & mask)
+            image[channel, pixel] = value if value < np.int16(threshold) else ~value
 
 
 @helper
@@ -120,9 +120,9 @@ def autocontrast(image: Array) -> None:
     for channel in range(image.shape[0]):
         low = high = image[channel, 0]
         for pixel in range(image.shape[1]):
-            level = image[channel, pixel]
-            low = level if level < low else low
-            high = level if level > high else high
+            value = image[channel, pixel]
+            low = value if value < low else low
+            high = value if value > high else high
         if low < high:
             scale = 255.0 / (high - low)
             for pixel in range(image.shape[1]):
@@ -133,8 +133,8 @@ def autocontrast(image: Array) -> None:
 def equalize(image: Array, table: Array) -> None:
     """Flatten each channel's histogram. `table` is scratch memory for 256 counts."""
     for channel in range(image.shape[0]):
-        for level in range(256):
-            table[level] = 0
+        for value in range(256):
+            table[value] = 0
         for pixel in range(image.shape[1]):
             table[image[channel, pixel]] += 1
         highest = 255
@@ -142,11 +142,11 @@ def equalize(image: Array, table: Array) -> None:
             highest -= 1
         step = (image.shape[1] - table[highest]) // 255
         if step > 0:
-            # The half keeps exact multiples from rounding down in the multiplication.
+            # Adding a half keeps exact multiples from rounding down in the multiplication.
             below, per_step = step // 2 + 0.5, 1.0 / step
-            for level in range(highest + 1):
-                count = table[level]
-                table[level] = min(int(below * per_step), 255)
+            for value in range(highest + 1):
+                count = table[value]
+                table[value] = min(int(below * per_step), 255)
                 below += count
             for pixel in range(image.shape[1]):
                 image[channel, pixel] = table[image[channel, pixel]]
@@ -167,7 +167,7 @@ def shift_hue(image: Array, turns: float) -> None:
 
 @inline_helper
 def _to_hsv(red: Any, green: Any, blue: Any) -> tuple[Any, Any, Any]:
-    """float32 levels to an int32 hue, and a float32 saturation and value, all whole to 255."""
+    """Turn float32 RGB into an int32 hue and a float32 saturation and value, each 0 to 255."""
     one = np.float32(1)
     value, low = (red, green) if red > green else (green, red)
     value, low = (blue if blue > value else value), (blue if blue < low else low)
@@ -184,7 +184,7 @@ def _to_hsv(red: Any, green: Any, blue: Any) -> tuple[Any, Any, Any]:
 
 @inline_helper
 def _to_rgb(hue: Any, saturation: Any, value: Any) -> tuple[Any, Any, Any]:
-    """A uint8 hue, and a float32 saturation and value, to int32 levels."""
+    """Turn a uint8 hue and a float32 saturation and value into int32 RGB."""
     full = np.float32(255)
     scaled = np.float32(6) * np.float32(hue)
     sector = np.floor((scaled + np.float32(0.5)) * np.float32(1 / 255))
@@ -204,7 +204,7 @@ def _to_rgb(hue: Any, saturation: Any, value: Any) -> tuple[Any, Any, Any]:
 
 @inline_helper
 def _by_sector(sector: Any, peak: Any, next_peak: Any, low: Any, middle: Any, high: Any) -> Any:
-    """A channel's level: high in the two sectors around a peak, and middle in those beside them."""
+    """A channel is high in the two hue sectors around its peak, and middle in those beside them."""
     centre = sector + np.float32(0.5)
     near, far = abs(centre - np.float32(peak)), abs(centre - np.float32(next_peak))
     distance = near if near < far else far

@@ -1,4 +1,4 @@
-"""Kernels that change a picture's axis order or turn its bytes into floats."""
+"""Kernels that change an image's axis order or turn its bytes into floats."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from headrace.base.types import Array
 from headrace.jit.decorators import helper, inline_helper, jit
 from headrace.ops.cast import narrowed
 
-# 1 / 255 in two parts, which give every byte the bits that the far slower division would.
+# 1 / 255 in two parts. Multiplying by both gives the same bits as the far slower division.
 _COARSE_STEP = np.float32(257 / 65536)
 _FINE_STEP = np.float32(1 / 255 - 257 / 65536)
 
 
 @jit
 def interleave(planes: Array, out: Array) -> None:
-    """uint8 (n, 3, pixels) to (n, pixels * 3)."""
+    """Copy uint8 planes (n, 3, pixels) to interleaved channels (n, pixels * 3)."""
     for row in range(planes.shape[0]):
         for pixel in range(planes.shape[2]):
             for channel in range(3):
@@ -26,7 +26,7 @@ def interleave(planes: Array, out: Array) -> None:
 
 @jit
 def separate(interleaved: Array, out: Array) -> None:
-    """uint8 (n, pixels * 3) to (n, 3, pixels)."""
+    """Copy interleaved uint8 channels (n, pixels * 3) to planes (n, 3, pixels)."""
     for row in range(out.shape[0]):
         for pixel in range(out.shape[2]):
             for channel in range(3):
@@ -34,38 +34,36 @@ def separate(interleaved: Array, out: Array) -> None:
 
 
 @inline_helper
-def _normalized(level: Any, mean: Any, deviation: Any) -> Any:
-    value = np.float32(level)
-    return (value * _COARSE_STEP + value * _FINE_STEP - mean) / deviation
+def _normalized(byte: Any, mean: Any, std: Any) -> Any:
+    value = np.float32(byte)
+    return (value * _COARSE_STEP + value * _FINE_STEP - mean) / std
 
 
 @jit
-def normalize_each(planes: Array, means: Array, deviations: Array, out: Array) -> None:
+def normalize_each(planes: Array, means: Array, stds: Array, out: Array) -> None:
     """`normalize` for a batch."""
     for row in range(planes.shape[0]):
-        normalize(planes[row], means, deviations, out[row])
+        normalize(planes[row], means, stds, out[row])
 
 
 @helper
-def normalize(planes: Array, means: Array, deviations: Array, out: Array) -> None:
-    """uint8 (C, pixels) to floats of that shape. The statistics are float32, one a channel."""
+def normalize(planes: Array, means: Array, stds: Array, out: Array) -> None:
+    """Turn uint8 (C, pixels) into floats, with a float32 mean and std for each channel."""
     for channel in range(planes.shape[0]):
-        mean, deviation = means[channel], deviations[channel]
+        mean, std = means[channel], stds[channel]
         for pixel in range(planes.shape[1]):
-            out[channel, pixel] = narrowed(
-                _normalized(planes[channel, pixel], mean, deviation), out
-            )
+            out[channel, pixel] = narrowed(_normalized(planes[channel, pixel], mean, std), out)
 
 
 @jit
-def normalize_interleaved(planes: Array, means: Array, deviations: Array, out: Array) -> None:
-    """`normalize_each` from uint8 (n, 3, pixels) to (n, pixels * 3)."""
-    mean, deviation = (means[0], means[1], means[2]), (deviations[0], deviations[1], deviations[2])
+def normalize_interleaved(planes: Array, means: Array, stds: Array, out: Array) -> None:
+    """`normalize_each` from uint8 planes (n, 3, pixels) to interleaved (n, pixels * 3)."""
+    mean, std = (means[0], means[1], means[2]), (stds[0], stds[1], stds[2])
     for row in range(planes.shape[0]):
         for pixel in range(planes.shape[2]):
-            red = _normalized(planes[row, 0, pixel], mean[0], deviation[0])
-            green = _normalized(planes[row, 1, pixel], mean[1], deviation[1])
-            blue = _normalized(planes[row, 2, pixel], mean[2], deviation[2])
+            red = _normalized(planes[row, 0, pixel], mean[0], std[0])
+            green = _normalized(planes[row, 1, pixel], mean[1], std[1])
+            blue = _normalized(planes[row, 2, pixel], mean[2], std[2])
             out[row, 3 * pixel] = narrowed(red, out)
             out[row, 3 * pixel + 1] = narrowed(green, out)
             out[row, 3 * pixel + 2] = narrowed(blue, out)

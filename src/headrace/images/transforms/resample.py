@@ -49,7 +49,7 @@ def region_read(
 def resize_planes(images: Array, boxes: Array, out: Array) -> None:
     """Resize a box of each of the uint8 (n, C, H, W) `images` to `out`, (n, C, h, w).
 
-    `boxes` is int64 (n, 4): top, left, height and width, within the picture.
+    `boxes` is int64 (n, 4): top, left, height and width, within the image.
     """
     height, width = images.shape[2:]
     origin: Any = np.intp(0)
@@ -68,11 +68,11 @@ def resize(
     corner: tuple[int, int],
     out: Array,
 ) -> None:
-    """Resize a box of a picture to `size`, computing only the window that is wanted.
+    """Resize a box of an image to `size`, computing only the window that is wanted.
 
     Args:
         pixels: uint8 (H, W, C).
-        box: Top, left, height and width, within the picture.
+        box: Top, left, height and width, within the image.
         corner: The window's top and left within `size`.
         out: The window, uint8 (C, h, w).
     """
@@ -81,7 +81,7 @@ def resize(
     left, columns, across = _taps(box[3], size[1], corner[1], width)
     stride, span = pixels.shape[1] * channels, columns * channels
     start = (box[0] + top) * stride + (box[1] + left) * channels
-    # Not the literal 0, for which each helper would be compiled a second time.
+    # A literal 0 has its own type in Numba, so each helper would be compiled a second time.
     origin: Any = np.intp(0)
     vertical_first = box[2] - size[0] > max(0, 2 * (box[3] - size[1]))
     length = height if vertical_first else rows
@@ -104,7 +104,7 @@ def resize(
 
 @jit
 def _taps(inputs: int, outputs: int, first: int, count: int) -> tuple[int, int, Array]:
-    """For `count` outputs from `first` on: the first input read, how many are, and the taps."""
+    """The first input that `count` outputs from `first` on read, the inputs' count, and taps."""
     scale = inputs / outputs
     radius = scale if scale > 1.0 else 1.0
     slope = 1.0 / radius

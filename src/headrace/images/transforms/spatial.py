@@ -24,8 +24,8 @@ _BOX = ("top", "left", "height", "width")
 
 
 @dataclasses.dataclass(frozen=True)
-class Window(ByteTransform):
-    """Cuts a window, which may reach outside the picture. What lies there is `fill`."""
+class WindowTransform(ByteTransform):
+    """Cuts a window, which may reach outside the image. What lies there is `fill`."""
 
     fill: int | Sequence[int] = dataclasses.field(default=0, kw_only=True)
 
@@ -34,7 +34,7 @@ class Window(ByteTransform):
 
     @abc.abstractmethod
     def _corners(self, draws: Arrays, size: Size, count: int) -> tuple[Array, Array]:
-        """The int64 (count,) tops and lefts of the windows, in a picture of `size`."""
+        """The int64 (count,) tops and lefts of the windows, in an image of `size`."""
 
     def _run(self, images: Array, draws: Arrays, out: Array) -> None:
         count, _, height, width = images.shape
@@ -45,7 +45,7 @@ class Window(ByteTransform):
 
 @stored_as("images.Pad", always=("field", "fill"))
 @dataclasses.dataclass(frozen=True)
-class Pad(Window):
+class Pad(WindowTransform):
     """Add `padding` pixels of `fill` on every side, or (above and below, left and right)."""
 
     padding: int | Sequence[int]
@@ -65,8 +65,8 @@ class Pad(Window):
 
 @stored_as("images.CenterCrop", always=("field", "fill"))
 @dataclasses.dataclass(frozen=True)
-class CenterCrop(Window):
-    """Cut the middle `size`, a side or (height, width). A smaller picture is padded with `fill`."""
+class CenterCrop(WindowTransform):
+    """Cut the middle `size`, a side or (height, width). A smaller image is padded with `fill`."""
 
     size: int | Sequence[int]
 
@@ -74,21 +74,18 @@ class CenterCrop(Window):
         super().__post_init__()
         self._set(size=check_size(self.size))
 
-    def _fixed_size(self) -> Size:
-        return cast("Size", self.size)
-
     def _corners(self, draws: Arrays, size: Size, count: int) -> tuple[Array, Array]:
-        spares = (have - want for have, want in zip(size, self._fixed_size(), strict=True))
+        spares = (have - want for have, want in zip(size, cast("Size", self.size), strict=True))
         top, left = (round(spare / 2) if spare >= 0 else -(-spare // 2) for spare in spares)
         return np.full(count, top), np.full(count, left)
 
 
 @stored_as("images.RandomCrop", always=("field", "fill", "padding"))
 @dataclasses.dataclass(frozen=True)
-class RandomCrop(Window):
+class RandomCrop(WindowTransform):
     """Add `padding` pixels of `fill` on every side, then cut `size` at a uniformly drawn place.
 
-    Draws `top` and `left`, counted in the padded picture.
+    Draws `top` and `left`, counted in the padded image.
     """
 
     size: int | Sequence[int]
@@ -98,12 +95,9 @@ class RandomCrop(Window):
         super().__post_init__()
         self._set(size=check_size(self.size), padding=check_int("padding", self.padding, 0))
 
-    def _fixed_size(self) -> Size:
-        return cast("Size", self.size)
-
     def _size_after(self, size: Size) -> Size:
         self._spare(size)
-        return self._fixed_size()
+        return cast("Size", self.size)
 
     def _draw_for(self, keys: Array, size: Size) -> Arrays:
         top, left = geometry.draw_corners(keys, 0, *self._spare(size))
@@ -116,11 +110,11 @@ class RandomCrop(Window):
         return *self._corners(draws, size, len(draws["top"])), np.array(self.fill, np.uint8)
 
     def _spare(self, size: Size) -> Size:
-        height, width = self._fixed_size()
+        height, width = cast("Size", self.size)
         spare = size[0] + 2 * self.padding - height, size[1] + 2 * self.padding - width
         if min(spare) < 0:
             raise ValueError(
-                f"A picture of {size[0]} × {size[1]} is too small for a crop of {height} × {width} "
+                f"An image of {size[0]} × {size[1]} is too small for a crop of {height} × {width} "
                 f"with padding {self.padding}. Resize or pad it first."
             )
         return spare
@@ -128,11 +122,11 @@ class RandomCrop(Window):
 
 @dataclasses.dataclass(frozen=True)
 class Resampling(ByteTransform):
-    """Resizes a box of the picture, with an antialiased bilinear filter."""
+    """Resizes a box of the image, with an antialiased bilinear filter."""
 
     @abc.abstractmethod
     def _boxes(self, draws: Arrays, size: Size, count: int) -> Array:
-        """int64 (count, 4): each box's top, left, height and width, within a picture of `size`."""
+        """int64 (count, 4): each box's top, left, height and width, within an image of `size`."""
 
     def _run(self, images: Array, draws: Arrays, out: Array) -> None:
         count, _, height, width = images.shape
@@ -149,9 +143,6 @@ class Resize(Resampling):
     def __post_init__(self) -> None:
         size = check_size(self.size)
         self._set(size=size if np.ndim(self.size) else size[0])
-
-    def _fixed_size(self) -> Size | None:
-        return None if isinstance(self.size, int) else cast("Size", self.size)
 
     def _size_after(self, size: Size) -> Size:
         if not isinstance(self.size, int):
@@ -181,9 +172,6 @@ class RandomResizedCrop(Resampling):
         scale, ratio = _check_range("scale", self.scale), _check_range("ratio", self.ratio)
         self._set(size=check_size(self.size), scale=scale, ratio=ratio)
 
-    def _fixed_size(self) -> Size:
-        return cast("Size", self.size)
-
     def _draw_for(self, keys: Array, size: Size) -> Arrays:
         boxes = np.empty((len(_BOX), len(keys)), np.int64)
         _draw_boxes(keys, size[0], size[1], self.scale, self.ratio, boxes)
@@ -192,7 +180,7 @@ class RandomResizedCrop(Resampling):
     def _boxes(self, draws: Arrays, size: Size, count: int) -> Array:
         boxes = np.array([draws[name] for name in _BOX]).T.copy()
         if not _are_within(boxes, *size):
-            raise ValueError(f"The fixed box {boxes[0]} is not within a picture of {size}.")
+            raise ValueError(f"The fixed box {boxes[0]} is not within an image of {size}.")
         return boxes
 
 

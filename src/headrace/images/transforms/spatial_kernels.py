@@ -1,6 +1,6 @@
 """Kernels that move pixels.
 
-A picture here is uint8 (channels, height * width) with its `width` beside it, and a batch has one
+An image here is uint8 (channels, height * width) with its `width` beside it, and a batch has one
 more axis in front. `fill` is uint8 (3,), and `spare` comes from `spare_for`. Any offset is
 safe: what lies outside takes the fill.
 """
@@ -17,7 +17,7 @@ from headrace.jit.intrinsics import LINE_BYTES, prefetch
 from headrace.jit.vectors import RUN, copy_run, copy_span, fill_span, reverse_run
 from headrace.ops.geometry import FRACTION_BITS, fixed_point_rotation, is_inside
 
-_PICTURES_AHEAD = 3
+_IMAGES_AHEAD = 3
 _MOST_BYTES_AHEAD = 1 << 12
 _PIXELS_AT_ONCE = 1024
 # A cubic takes one neighbour before a pair of pixels and one after it.
@@ -25,13 +25,13 @@ _CUBIC_MARGIN = 3
 
 
 def spare_for(size: tuple[int, ...]) -> Array:
-    """Scratch memory for rotating, shearing and equalising pictures of (height, width)."""
+    """Scratch memory for rotating, shearing and equalising images of (height, width)."""
     return np.empty((2, max(_PIXELS_AT_ONCE, max(size) + _CUBIC_MARGIN)), np.uint32)
 
 
 @jit(hold_gil=True)
 def gather(images: Array, indices: Array, out: Array) -> None:
-    """Copy the chosen pictures of a batch."""
+    """Copy the chosen images of a batch."""
     size = images.shape[1] * images.shape[2]
     for row in range(indices.shape[0]):
         fetch_upcoming(images, indices, row)
@@ -40,10 +40,10 @@ def gather(images: Array, indices: Array, out: Array) -> None:
 
 @inline_helper
 def fetch_upcoming(images: Array, indices: Array, row: int) -> None:
-    """Start loading the picture that is chosen a few rows after `row`."""
-    if row + _PICTURES_AHEAD < indices.shape[0]:
+    """Start loading the image that is chosen a few rows after `row`."""
+    if row + _IMAGES_AHEAD < indices.shape[0]:
         size = images.shape[1] * images.shape[2]
-        address = np.intp(images.ctypes.data) + indices[row + _PICTURES_AHEAD] * size
+        address = np.intp(images.ctypes.data) + indices[row + _IMAGES_AHEAD] * size
         for offset in range(0, min(size, _MOST_BYTES_AHEAD), LINE_BYTES):
             prefetch(address + offset)
 
@@ -77,7 +77,7 @@ def cut_window(
 
 @inline_helper
 def _copy_row(source: Array, start: int, target: Array, place: int, count: int) -> None:
-    """`copy_span`, without a call for the rows of small pictures."""
+    """`copy_span`, without a call for the rows of small images."""
     if RUN <= count <= 2 * RUN:
         copy_run(source, start, target, place)
         copy_run(source, start + count - RUN, target, place + count - RUN)
@@ -87,7 +87,7 @@ def _copy_row(source: Array, start: int, target: Array, place: int, count: int) 
 
 @jit(hold_gil=True)
 def mirror_each(images: Array, width: int, flips: Array, out: Array) -> None:
-    """Copy a batch, flipping left to right the pictures that `flips` marks."""
+    """Copy a batch, flipping left to right the images that `flips` marks."""
     for row in range(images.shape[0]):
         if flips[row]:
             mirror(images[row], width, out[row])
@@ -97,7 +97,7 @@ def mirror_each(images: Array, width: int, flips: Array, out: Array) -> None:
 
 @helper
 def mirror(image: Array, width: int, out: Array) -> None:
-    """Flip a picture left to right."""
+    """Flip an image left to right."""
     if width < RUN:
         for start in range(0, image.size, width):
             for x in range(width):
@@ -144,7 +144,7 @@ def rotate_each(
 
 @helper
 def rotate(image: Array, width: int, degrees: float, fill: Array, spare: Array, out: Array) -> None:
-    """Turn a picture counter-clockwise about its middle, taking the nearest pixel."""
+    """Turn an image counter-clockwise about its middle, taking the nearest pixel."""
     height = image.shape[1] // width
     turn = fixed_point_rotation(degrees, height, width)
     places, inside = spare[0], spare[1]
@@ -160,12 +160,12 @@ def rotate(image: Array, width: int, degrees: float, fill: Array, spare: Array, 
             is_in = is_inside(row, column, height, width)
             inside[at], places[at] = is_in, row * width + column if is_in else 0
         for channel in range(image.shape[0]):
-            source, target, level = image[channel], out[channel, first:], fill[channel]
+            source, target, outside = image[channel], out[channel, first:], fill[channel]
             for at in range(count):
                 target[at] = source[places[at]]
             for at in range(count):
                 picked = target[at]
-                target[at] = picked if inside[at] else level
+                target[at] = picked if inside[at] else outside
 
 
 @helper
@@ -180,7 +180,7 @@ def shear(
     lines, line_step = (width, 1) if vertical else (height, width)
     length, step = (height, width) if vertical else (width, 1)
     for channel in range(image.shape[0]):
-        level = np.int32(fill[channel])
+        outside = np.int32(fill[channel])
         for line in range(lines):
             start, offset = line * line_step, slope * (line + 0.5)
             shift = math.floor(offset)
@@ -194,6 +194,6 @@ def shear(
                 c, d = np.float64(spare[0, along + 2]), np.float64(spare[0, along + 3])
                 mixed = b + t * ((c - a) + t * ((2 * (a - b) + c - d) + t * (b - a - c + d)))
                 is_in = (position >= 0.0) & (position < length)
-                spare[1, along] = max(min(np.int32(mixed), 255), 0) if is_in else level
+                spare[1, along] = max(min(np.int32(mixed), 255), 0) if is_in else outside
             for along in range(length):
                 image[channel, np.uintp(start + step * along)] = spare[1, along]

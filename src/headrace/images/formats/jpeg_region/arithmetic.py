@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from headrace.images.formats.jpeg_region.huffman import SIDE
 from headrace.jit.vectors import BYTE, RUN, WORD, Lanes, Memory, joined, transposed, vector_code
 
-# Within ± this, no sum overflows the 16 bits that the library computes in.
+# While values stay within ± this, no sum overflows the 16 bits that libjpeg-turbo computes in.
 LARGEST_VALUE = 1 << 13
 
 _COSINE_BITS, _SPARE_BITS, _COLOUR_BITS = 13, 2, 16
@@ -25,9 +25,10 @@ def invert_block(
     place: Lanes,
     stride: Lanes,
 ) -> None:
-    """Write a block's levels in rows that lie `stride` apart. Its quantisers start at `first`.
+    """Write a block's pixels in rows that lie `stride` apart. Its quantisers start at `first`.
 
-    `peaks`, int32 (`SIDE`,), stays below twice `LARGEST_VALUE`, unsigned, while all is exact.
+    The result is exact as long as every value of `peaks`, int32 (`SIDE`,), read as unsigned, stays
+    below twice `LARGEST_VALUE`.
     """
     origin = first * 0
     rows = [
@@ -41,9 +42,9 @@ def invert_block(
     peaks.store(origin, seen)
     # Each of the two passes leaves a factor of √8.
     columns = _inverse_cosines(transposed(halfway), _COSINE_BITS + _SPARE_BITS + 3)
-    levels = (joined(columns) + _MIDDLE).clip(0, 255).to(BYTE)
+    pixels = (joined(columns) + _MIDDLE).clip(0, 255).to(BYTE)
     for y in range(SIDE):
-        out.store(place + stride * y, levels.pick(range(y, SIDE * SIDE, SIDE)))
+        out.store(place + stride * y, pixels.pick(range(y, SIDE * SIDE, SIDE)))
 
 
 def _inverse_cosines(values: Sequence[Lanes], shift: int) -> list[Lanes]:
@@ -94,7 +95,7 @@ def colour_halved_run(
     out: Memory,
     place: Lanes,
 ) -> None:
-    """`colour_run` for chroma of half the width, whose positions are of the sample before it.
+    """`colour_run` for chroma of half the width. Chroma positions point one sample before it.
 
     Along each axis, a pixel takes 3/4 of its own chroma and 1/4 of the next nearest. That of the
     next nearest row lies `other_row` further on. The biases round even and odd columns.

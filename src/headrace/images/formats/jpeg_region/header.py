@@ -27,12 +27,12 @@ _AC_CLASS = 0x10
 _MOST_SYMBOLS = 256
 
 
-class Layout(NamedTuple):
+class ScanLayout(NamedTuple):
     """What decoding needs to know.
 
     Attributes:
         tables: int64 (component, 3): the offsets of its `QUANTISER`, `DC_CODES` and `AC_CODES`.
-        sampling: The luma pixels, down and across, for one of chroma.
+        sampling: How many luma pixels, down and across, share one chroma sample.
         start: The offset of the coded blocks.
     """
 
@@ -41,8 +41,8 @@ class Layout(NamedTuple):
     start: int
 
 
-def layout_of(data: bytes, segments: Sequence[tuple[int, int]]) -> Layout | None:
-    """For 8-bit YCbCr in one scan without restarts, or else None.
+def layout_of(data: bytes, segments: Sequence[tuple[int, int]]) -> ScanLayout | None:
+    """The layout of an 8-bit YCbCr file in one scan without restarts; None for any other.
 
     Args:
         segments: The start and the stop of each segment before the scan's, which follows.
@@ -84,7 +84,7 @@ def layout_of(data: bytes, segments: Sequence[tuple[int, int]]) -> Layout | None
         ]
     except KeyError:
         return None
-    return Layout(np.array(tables), _SAMPLINGS[frame[7]], scan + _SCAN_BYTES)
+    return ScanLayout(np.array(tables), _SAMPLINGS[frame[7]], scan + _SCAN_BYTES)
 
 
 def _are_ordinary(frame: bytes, scan: bytes) -> bool:

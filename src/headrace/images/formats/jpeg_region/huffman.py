@@ -49,7 +49,7 @@ ZIGZAG = _zigzag()
 def unstuff(data: Array, position: int, stream: Array) -> int:
     """Copy the coded bytes without the zero after each 0xFF; returns their number.
 
-    That is 0 if anything but the picture's end marker follows them.
+    That is 0 if anything but the image's end marker follows them.
     """
     size = 0
     while position + 1 < len(data):

@@ -1,4 +1,4 @@
-"""A region of a picture, from its coded blocks to RGB."""
+"""A region of an image, from its coded blocks to RGB."""
 
 from __future__ import annotations
 
@@ -19,38 +19,38 @@ from headrace.images.formats.jpeg_region.header import (
     COMPONENTS,
     DC_CODES,
     QUANTISER,
-    Layout,
+    ScanLayout,
 )
 from headrace.images.formats.jpeg_region.huffman import COEFFICIENTS, SIDE, ZIGZAG
 from headrace.jit.decorators import helper, lean_jit
 from headrace.jit.vectors import RUN, fill_span
 
 Region: TypeAlias = tuple[int, int, int, int]
-"""The first row and column, and those after the last."""
+"""(top, left, bottom, right), the last two excluded. Numba takes a plain tuple fastest."""
 
-# Halved chroma is mixed from this far around a pixel.
+# Subsampled chroma is interpolated from samples up to this many pixels away.
 _REACH = 2
-# Whole runs are read and written, so each row of a plane has this much on either side.
+# Whole SIMD vectors are read and written, so each row of a plane has this margin on either side.
 _MARGIN = 2 * RUN
-# The library enlarges narrower chroma by another rule, and refuses longer sides.
+# libjpeg-turbo upsamples the chroma of narrower images by another rule, and refuses longer sides.
 _SIDES = range(5, 65_501)
 
 
 def decode_region(
-    data: bytes, layout: Layout, size: tuple[int, int], region: Region
+    data: bytes, layout: ScanLayout, size: tuple[int, int], region: Region
 ) -> Array | None:
-    """uint8 (the region's last row + 1, width, 3), with any values outside the region."""
-    (height, width), bottom = size, region[2]
+    """Decode to uint8 (the region's bottom, width, 3). Pixels outside it may have any value."""
+    (height, width), (_, _, bottom, _) = size, region
     if height not in _SIDES or width not in _SIDES:
         return None
     stream = np.empty(len(data) + huffman.STREAM_MARGIN, np.uint8)
     codes = np.empty((COMPONENTS, 2, huffman.TABLE_LENGTH), np.int32)
     quantisers = np.empty((COMPONENTS, COEFFICIENTS), np.int32)
     block = np.zeros(COEFFICIENTS + 1, np.int16)
-    levels, peaks = np.zeros(COMPONENTS, np.int32), np.zeros(SIDE, np.int32)
+    last_dc, peaks = np.zeros(COMPONENTS, np.int32), np.zeros(SIDE, np.int32)
     planes = np.empty((COMPONENTS, bottom + _REACH + 2 * SIDE, width + 2 * _MARGIN), np.uint8)
     out = np.empty((bottom + RUN, width, 3), np.uint8)
-    scratch = stream, codes, quantisers, block, levels, peaks, planes
+    scratch = stream, codes, quantisers, block, last_dc, peaks, planes
     is_exact = _decode(np.frombuffer(data, np.uint8), *layout, size, region, *scratch, out)
     return out[:bottom] if is_exact else None
 
@@ -67,12 +67,12 @@ def _decode(
     codes: Array,
     quantisers: Array,
     block: Array,
-    levels: Array,
+    last_dc: Array,
     peaks: Array,
     planes: Array,
     out: Array,
 ) -> bool:
-    """`levels` are the components' latest first coefficients. They, `block` and `peaks` are 0."""
+    """`last_dc` keeps each component's DC coefficient. It, `block` and `peaks` must start at 0."""
     for component in range(COMPONENTS):
         for kind in range(DC_CODES, AC_CODES + 1):
             table = codes[component, kind - DC_CODES]
@@ -98,9 +98,9 @@ def _decode(
                 reader, is_valid = huffman.read_block(stream, reader, dc, ac, block)
                 if not is_valid or 8 * reader[0] - reader[2] > 8 * stream_bytes:
                     return False
-                levels[component] += block[0]
+                last_dc[component] += block[0]
                 if is_wanted:
-                    block[0] = levels[component]
+                    block[0] = last_dc[component]
                     if component:
                         row, column = y >> (sampling[0] - 1), x >> (sampling[1] - 1)
                     else:
