@@ -49,15 +49,43 @@ class Lanes:
     def __or__(self, other: Any) -> Lanes:
         return self._with(self.builder.or_(self.value, self._alike(other)))
 
+    def __and__(self, other: Any) -> Lanes:
+        return self._with(self.builder.and_(self.value, self._alike(other)))
+
     def __invert__(self) -> Lanes:
         return self._with(self.builder.not_(self.value))
 
     def __rshift__(self, bits: int) -> Lanes:
         return self._with(self.builder.ashr(self.value, self._alike(bits)))
 
+    def times_plus(self, factor: Any, addend: Any) -> Lanes:
+        """`self * factor + addend` in a float vector, rounded once."""
+        kind = ir.FunctionType(self.value.type, [self.value.type] * 3)
+        fma = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.fma.v{len(self)}f32")
+        return self._with(self.builder.call(fma, [self.value, *map(self._alike, (factor, addend))]))
+
     def equals(self, other: Any) -> Lanes:
         """Compare integers, giving a truth value for each lane."""
         return self._with(self.builder.icmp_signed("==", self.value, self._alike(other)))
+
+    def differs(self, other: Any) -> Lanes:
+        """Compare floats, giving a truth value for each lane. It is true for NaN."""
+        return self._with(self.builder.fcmp_unordered("!=", self.value, self._alike(other)))
+
+    def is_nearer_zero(self, limit: Any) -> Lanes:
+        """Whether each float lies strictly between `-limit` and `limit`."""
+        size = (self.viewed(WORD) & 0x7FFFFFFF).viewed(FLOAT)
+        return self._with(self.builder.fcmp_ordered("<", size.value, self._alike(limit)))
+
+    def any(self) -> Any:
+        """Whether one of these truth values is true, as LLVM's own bit."""
+        bits = ir.IntType(len(self))
+        return self.builder.icmp_unsigned("!=", self.builder.bitcast(self.value, bits), bits(0))
+
+    def viewed(self, element: Any) -> Lanes:
+        """The same bits as a vector of another type."""
+        lanes = len(self) * _bits_in(self._element) // _bits_in(element)
+        return self._with(self.builder.bitcast(self.value, ir.VectorType(element, lanes)))
 
     def clip(self, low: int, high: int) -> Lanes:
         """These integers, clamped to the range from `low` to `high`."""
@@ -129,6 +157,10 @@ class Lanes:
             return value
         first = self.builder.insert_element(self.value.type(ir.Undefined), value, WORD(0))
         return self._with(first).pick([0] * len(self)).value
+
+
+def _bits_in(element: Any) -> int:
+    return 32 if element == FLOAT else int(element.width)
 
 
 class Memory:

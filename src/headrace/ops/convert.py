@@ -21,13 +21,13 @@ from headrace.jit.intrinsics import (
     prefetch,
     stack_memory,
 )
+from headrace.jit.vectors import RUN
+from headrace.jit.zscores import PREFETCH_BYTES, Float32Bits, write_z_scores
 from headrace.ops.cast import narrowed, storage, stream_copy
 
 # Each step runs over a block that stays in the first-level cache, so memory is crossed only once.
 _BLOCK = 256
 _BLOCK_BYTES = 8 * _BLOCK
-# The processor does not prefetch by itself while it computes, or across pages.
-_PREFETCH_BYTES = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,14 +71,6 @@ class _Decoding(NamedTuple):
     single: bool
     scale: float
     offset: float
-
-
-class _Float32Bits(NamedTuple):
-    """How to read uint32 bits as a float32. `marker`, as stored, means NaN if `has_marker`."""
-
-    swapped: bool
-    has_marker: bool
-    marker: Any
 
 
 def unpack_into(
@@ -176,7 +168,7 @@ def _unpack(
     is_direct = is_float32 and not is_packed and missing.shape[0] <= 1
     has_marker = is_direct and missing.shape[0] == 1
     marker = np.uint32(missing[0] if has_marker else 0)
-    form = _Float32Bits(is_direct and decoding.swapped, has_marker, marker)
+    form = Float32Bits(is_direct and decoding.swapped, has_marker, marker, np.float32(nan))
     native = stack_memory(_BLOCK_BYTES)
     decoded = stack_memory(_BLOCK_BYTES)
     finished = stack_memory(_BLOCK_BYTES)
@@ -190,8 +182,16 @@ def _unpack(
                 # A short first block puts all the others on whole cache lines.
                 lead = -writing % LINE_BYTES // target_type.itemsize
                 count = min(left, lead or _BLOCK)
-                for ahead in range(0, count * source_type.itemsize, LINE_BYTES):
-                    prefetch(reading + _PREFETCH_BYTES + ahead)
+                by_lines = target_type.itemsize == 4 and writing % LINE_BYTES == 0
+                done, has_holes = 0, False
+                if by_lines and is_direct:
+                    done, has_holes = write_z_scores(
+                        reading, writing, left, form, mean, std, stream
+                    )
+                    # Where it stops soon, it would probably do so again.
+                    count = min(left, done + (_BLOCK if done < _BLOCK else RUN))
+                for ahead in range(done * 4, count * source_type.itemsize, LINE_BYTES):
+                    prefetch(reading + PREFETCH_BYTES + ahead)
                 if not is_direct:
                     raw, values = _at(reading, count, missing), _at(decoded, count, _FLOAT32_TYPE)
                     if decoding.swapped:
@@ -204,13 +204,18 @@ def _unpack(
                         for i in range(count):
                             # Choosing the value itself would compile to slow masked stores.
                             values[i] *= np.float32(np.nan) if raw[i] == each else np.float32(1)
-                bits = _at(reading if is_direct else decoded, count, _BITS_TYPE)
-                results = _at(finished if stream else writing, count, target_type)
-                has_holes = _finish(bits, form, normalise, mean, std, np.float32(nan), results)
+                    if by_lines:
+                        done, has_holes = write_z_scores(
+                            decoded, writing, count, form, mean, std, stream
+                        )
+                bits = _at((reading if is_direct else decoded) + done * 4, count - done, _BITS_TYPE)
+                rest = _at(writing + done * 4, count - done, target_type)
+                results = _at(finished, count - done, target_type) if stream else rest
+                has_holes |= _finish(bits, form, normalise, mean, std, results)
                 if has_holes and holes.shape[0]:
                     holes[channel] = True
                 if stream:
-                    stream_copy(results, _at(writing, count, target_type))
+                    stream_copy(results, rest)
                 reading += count * source_type.itemsize
                 writing += count * target_type.itemsize
                 left -= count
@@ -242,26 +247,26 @@ def _decode(stored: Array, is_packed: bool, decoding: _Decoding, out: Array) -> 
 
 @jit(inline=True)
 def _finish(
-    bits: Array, form: _Float32Bits, normalise: bool, mean: float, std: float, nan: Any, out: Array
+    bits: Array, form: Float32Bits, normalise: bool, mean: float, std: float, out: Array
 ) -> bool:
     """Write the float32 values with these bits. Returns whether any was missing or NaN."""
-    holes = np.int32(0)
+    filler, holes = form.filler, np.int32(0)
     if normalise:
         for i in range(out.shape[0]):
             value = _value(bits[i], form)
             holes = np.int32(holes + (value != value))
             z_score = np.float32(np.float64(np.float32(np.float64(value) - mean)) / std)
-            out[i] = narrowed(z_score if z_score == z_score else nan, out)
+            out[i] = narrowed(z_score if z_score == z_score else filler, out)
     else:
         for i in range(out.shape[0]):
             value = _value(bits[i], form)
             holes = np.int32(holes + (value != value))
-            out[i] = narrowed(value if value == value else nan, out)
+            out[i] = narrowed(value if value == value else filler, out)
     return bool(holes)
 
 
 @jit(inline=True)
-def _value(bits: Any, form: _Float32Bits) -> Any:
+def _value(bits: Any, form: Float32Bits) -> Any:
     value = float_of(byte_swapped(bits) if form.swapped else bits)
     return np.float32(np.nan) if form.has_marker & (bits == form.marker) else value
 
