@@ -11,7 +11,7 @@ from headrace.core.request import shared_context
 from headrace.motion import generate
 from headrace.motion.formats import scene
 from headrace.motion.formats.records import parse_scene
-from headrace.motion.options import Options
+from headrace.motion.options import MotionOptions
 from headrace.motion.sample.fields import SampleMaker
 from headrace.motion.tools import encode
 from headrace.motion.tools.encode import double, message, number, single
@@ -160,7 +160,7 @@ def test_bad_scenarios(extra, words):
         parse(track(1) + extra)
 
 
-MAKER = SampleMaker(Options(vectors=True, size=32, fixes="all"))
+MAKER = SampleMaker(MotionOptions(vectors=True, size=32, fixes="all"))
 EXAMPLE = encode.example(
     {name: rows[:80] if "roadgraph" in name else rows for name, rows in FEATURES.items()}
 )

@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from headrace.base.fingerprint import digest_repr
 from headrace.cli.main import main
 from headrace.formats.records.tfrecord import RecordFile
 from headrace.motion import generate
-from headrace.motion.options import Options
+from headrace.motion.options import MotionOptions
 from headrace.motion.tools import prerender
 from tests.motion.helpers import small_features, write_examples
 
@@ -110,9 +111,11 @@ def test_shards_deal_out_the_records_of_all_files(data, tmp_path, run):
 
 
 def test_a_job_can_be_sent_elsewhere(data, tmp_path, monkeypatch):
-    (job,) = prerender.plan([RecordFile(str(data / "a.tfrecord.gz"))], str(tmp_path), Options())
+    (job,) = prerender.plan(
+        [RecordFile(str(data / "a.tfrecord.gz"))], str(tmp_path), MotionOptions()
+    )
     monkeypatch.setenv("HEADRACE_CACHE", str(tmp_path / "another machine"))
-    assert prerender.render(pickle.loads(pickle.dumps(job))) == prerender.Outcome(written=9)
+    assert prerender.render(pickle.loads(pickle.dumps(job))) == prerender.JobResult(written=9)
 
 
 def test_damage_is_named_or_skipped(tmp_path, run, capsys):
@@ -142,3 +145,7 @@ def test_a_killed_run_leaves_no_process_and_resumes(tmp_path, run):
     time.sleep(0.02)
     assert run(data, out)["kept"] > 0
     assert contents(out) == contents(tmp_path / "whole")
+
+
+def test_the_stamp_of_the_options_is_that_of_released_files():
+    assert digest_repr((5, MotionOptions())) == "e0c17f08a0b34182"

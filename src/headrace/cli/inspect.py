@@ -70,7 +70,7 @@ def _detect(path: str) -> tuple[str, dict[str, Any]]:
         options = domain_module(domain, "tools.detect").recognise(location)
         if options is not None:
             return domain, options
-    paths.find_files(location)  # Says so if there is nothing there.
+    paths.find_files(location)  # It raises if there is nothing there.
     raise DataError(
         f"No known layout was found. To see why, name the domain ({', '.join(DOMAINS)}), as in "
         "'headrace inspect weather PATH'.",

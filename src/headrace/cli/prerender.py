@@ -22,7 +22,7 @@ from headrace.cli.clusters import add_cluster_flags, executor_at
 from headrace.formats.records.tfrecord import RecordFile
 from headrace.io import paths
 from headrace.motion.formats.records import report_faults
-from headrace.motion.options import Options
+from headrace.motion.options import MotionOptions
 from headrace.motion.tools import prerender
 from headrace.preparation.executors import ahead, on_ray
 
@@ -37,7 +37,7 @@ def main(argv: Sequence[str]) -> None:
     """Write one `.npz` file for each target agent, leaving alone those that are up to date."""
     arguments, drawing = parse_with_options(_parser(), argv)
     agents = "all" if arguments.no_valid else "predict"
-    options = Options(agents=agents, vectors=arguments.use_vectorize, **drawing)
+    options = MotionOptions(agents=agents, vectors=arguments.use_vectorize, **drawing)
     shards = check_int("--n-shards", arguments.n_shards, 1)
     # MotionCNN's script ignores --each when there is one shard.
     shard = check_int("--each", arguments.each, 0, shards - 1) if shards > 1 else 0

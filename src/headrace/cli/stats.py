@@ -29,7 +29,7 @@ def main(argv: Sequence[str]) -> None:
     add_cluster_flags(parser)
     arguments, data = parse_with_data(parser, argv)
     source = data.open(augment=False, **_DEFAULTS.get(data.domain, {}))
-    # Before the long pass, so that a folder that cannot be made costs nothing.
+    # This comes before the long pass, so that a bad folder fails at once.
     arguments.out.expanduser().mkdir(parents=True, exist_ok=True)
     with executor_at(arguments.ray_address) as executor:
         found = statistics(

@@ -62,7 +62,7 @@ class LocalFile:
 
     def handle(self, end: int) -> _Handle:
         """An open descriptor, after a check that the bytes up to `end` are still the same."""
-        handle = _open_files.get((self.path, self.size, self.modified))
+        handle = _open_files.get(self.path, self.size, self.modified)
         status = os.fstat(handle.descriptor)
         if (status.st_size, status.st_mtime_ns) == (self.size, self.modified):
             if not self._probes:
@@ -131,12 +131,13 @@ class _OpenFiles:
             collections.OrderedDict()
         )
 
-    def get(self, stamp: tuple[str, int, int]) -> _Handle:
+    def get(self, path: str, size: int, modified: int) -> _Handle:
+        stamp = path, size, modified
         with self._lock:
             if stamp in self._handles:
                 self._handles.move_to_end(stamp)
                 return self._handles[stamp]
-        handle = _Handle(stamp[0])
+        handle = _Handle(path)
         with self._lock:
             self._handles[stamp] = handle
             if len(self._handles) > MOST_OPEN_FILES:

@@ -29,7 +29,7 @@ _POINT_METRES = 0.5
 _PIECE_POINTS, _PIECES = 72, 5
 _LANE = 2
 _FIRST_LINE, _FIRST_EDGE = 5, 14
-# Across a road: the offset in metres, and the road type.
+# Each line across a road has an offset in metres and a road type.
 _CROSS_SECTION = [(-8, 15), (-6, 2), (-4, 6), (-2, 2), (0, 12), (2, 2), (4, 6), (6, 2), (8, 15)]
 # Vehicles, pedestrians and cyclists: their share, length, width and top speed.
 _KINDS = np.array([[0.8, 4.7, 2.1, 12], [0.15, 0.9, 0.9, 1.6], [0.05, 1.8, 0.8, 5]])
@@ -191,7 +191,10 @@ def scenario_payload(world: Traffic) -> bytes:
         message(5, world.scenario_id.encode()),
         number(6, 0),
         message(7, *lights) * _STEPS,
-        *(message(8, number(1, road[0]), _shape_message(*road[1:])) for road in world.roads),
+        *(
+            message(8, number(1, road), _shape_message(kind, xyz))
+            for road, kind, xyz in world.roads
+        ),
         number(10, NOW),
         *(message(11, number(1, agent)) for agent in range(world.requests)),
     ]

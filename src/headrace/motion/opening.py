@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from headrace.base.checks import check_choice
 from headrace.io.paths import Paths, find_files
-from headrace.motion.options import METRES_PER_PIXEL, SIZE, Options
+from headrace.motion.options import METRES_PER_PIXEL, SIZE, MotionOptions
 from headrace.motion.source import MotionSource
 
 
@@ -50,7 +50,7 @@ def open(
             invalid_future, wrap_angles, light_columns, or all.
         on_error: "skip" leaves out damaged records and stray files, with a warning for each.
     """
-    options = Options(
+    options = MotionOptions(
         agents=agents,
         agent_types=agent_types,
         vectors=vectors,

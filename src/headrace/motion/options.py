@@ -16,7 +16,7 @@ from headrace.base.checks import (
     check_number,
     check_switches,
 )
-from headrace.base.kinds import stored_as
+from headrace.base.kinds import options_of, stored_as
 from headrace.base.types import Array
 from headrace.motion.formats.scene import AGENT_TYPES
 
@@ -56,8 +56,8 @@ _FARTHEST_PIXEL = 1e6
     ),
 )
 @dataclasses.dataclass(frozen=True)
-class Options:
-    """`open`'s keywords, checked and spelt one way. Takes back its own JSON values."""
+class MotionOptions:
+    """The keywords of `open`, checked and normalised. It accepts its own JSON values too."""
 
     agents: str = "predict"
     agent_types: Any = None
@@ -92,6 +92,10 @@ class Options:
         )
         if not self.agent_types:
             raise ValueError("agent_types is empty. Name a type, or pass None for all of them.")
+
+    def __repr__(self) -> str:
+        # Prerendered files are stamped with a digest of this text, so it must never change.
+        return f"Options({', '.join(f'{n}={v!r}' for n, v in options_of(self).items())})"
 
     def takes_types(self, numbers: Array) -> Array:
         """Whether agents with these positions in `AGENT_TYPES` may be targets."""

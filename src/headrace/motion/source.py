@@ -20,7 +20,7 @@ from headrace.io.files import fingerprint_files
 from headrace.io.paths import open_each
 from headrace.motion.formats.records import Targets, read_scene, report_faults
 from headrace.motion.formats.scene import AGENT_TYPES, Scene
-from headrace.motion.options import Options
+from headrace.motion.options import MotionOptions
 from headrace.motion.sample.fields import SampleMaker
 
 # Waymo's ids have up to 16 characters. A common width lets sources be joined.
@@ -36,7 +36,7 @@ class MotionSource(Source):
         classes: The names of the values of `self_type`.
     """
 
-    def __init__(self, paths: Sequence[str], options: Options, skip_damaged: bool) -> None:
+    def __init__(self, paths: Sequence[str], options: MotionOptions, skip_damaged: bool) -> None:
         self.classes = list(AGENT_TYPES)
         self._options = options
         self._files: list[RecordFile] = []

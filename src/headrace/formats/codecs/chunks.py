@@ -36,7 +36,7 @@ def inflate(data: Array, most: int, *, gzip: bool = False) -> Array:
 
 
 def inflate_many(streams: Sequence[Array], most: int) -> list[Array | None]:
-    """`inflate` in one release of the GIL. None for each that is left to that function."""
+    """Inflate many streams in one release of the GIL. One that gives None is left to `inflate`."""
     sizes = np.full(len(streams), -1, np.intp)
     outputs = [np.empty(most, np.uint8) for _ in streams]
     if libdeflate.IS_LINKED and streams:
@@ -83,7 +83,7 @@ def lzf_decompress(data: Array, most: int) -> Array:
 
 
 def _read_only(array: Array) -> Array:
-    """So that kernels are compiled for one kind of input."""
+    """A read-only view, so that kernels are compiled for one kind of input."""
     view = array.view()
     view.flags.writeable = False
     return view

@@ -50,7 +50,7 @@ class GzipStream:
             self._window = rest[_STATE_BYTES:]
 
     def checkpoint(self) -> bytes:
-        """About 35 kB, from which another stream can go on."""
+        """Save the decoder's state in about 35 kB, from which another stream can go on."""
         place = _PLACE.pack(self.position, self._offset, self._checksum, self._member_start)
         return place + self._state.tobytes() + self._window.tobytes()
 
@@ -105,7 +105,7 @@ class GzipStream:
             self._begin_member(offset)
 
     def _only_zeros_from(self, offset: int) -> bool:
-        """Tape archivers pad files with zeros, which gzip ignores."""
+        """Whether only zeros are left, with which tape archivers pad files. gzip ignores them."""
         if any(self._bytes(offset, 1)):
             return False
         starts = range(offset, self._file.size, _CHUNK_BYTES)

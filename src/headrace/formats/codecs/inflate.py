@@ -101,7 +101,7 @@ def _inflate(
 
 @lean_jit(inline=True)
 def _peek(source: Array, bit: int) -> Any:
-    """At least 56 bits, which is enough for a whole match."""
+    """The next 56 or more bits of the input, which are enough for a whole match."""
     return np.int64(uint64_at(source, bit >> 3)) >> (bit & 7)
 
 
@@ -112,7 +112,7 @@ def _short_entry(table: Array, bits: int) -> Any:
 
 @lean_jit(inline=True)
 def _entry(table: Array, bits: int) -> Any:
-    """That of the code with which `bits` start, or 0 if there is none."""
+    """The table entry of the code with which `bits` start, or 0 if there is none."""
     entry = _short_entry(table, bits)
     if entry:
         return entry

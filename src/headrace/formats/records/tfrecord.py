@@ -78,7 +78,7 @@ class RecordFile:
             raise self.error(record, f"{error}. {COPY_AGAIN}") from None
 
     def place(self, record: int) -> str:
-        """Words for where a record lies."""
+        """Say where a record lies, for a message."""
         return self._place(record, int(self._frames[record, 0]))
 
     def error(self, record: int, cause: str) -> RecordError:
@@ -144,13 +144,13 @@ def first_payload(path: str) -> Array | None:
 
 
 def framed(payload: bytes) -> bytes:
-    """A payload as it stands in a file."""
+    """A payload with the length and checksums that frame it in a file."""
     length = len(payload).to_bytes(8, "little")
     return length + _CHECKSUM.pack(_checksum(length)) + payload + _CHECKSUM.pack(_checksum(payload))
 
 
 def _checksum(data: bytes | Array) -> int:
-    """CRC-32C, masked."""
+    """The CRC-32C of `data`, masked as TFRecord stores it."""
     value: int = import_extra("google_crc32c", "motion").value(data)
     return ((value >> 15 | value << 17) + _MASK_OFFSET) & 0xFFFFFFFF
 

@@ -13,7 +13,7 @@ import hashlib
 import posixpath
 import re
 import time
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 from headrace.io.remote.settings import SCHEMES, Settings, inherit, settings_at
 
@@ -43,23 +43,23 @@ class Url(str):
     __slots__ = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        alias = self._parts[1]
+        alias = _split(self).login
         return _unpickled, (str(self), self.settings, _secrets.get(alias))
 
     @property
     def scheme(self) -> str:
         """Such as "s3"."""
-        return self._parts[0]
+        return _split(self).scheme
 
     @property
     def host(self) -> str:
         """The bucket, or the server with its port."""
-        return self._parts[2]
+        return _split(self).host
 
     @property
     def key(self) -> str:
         """What follows the host and its slash."""
-        return self._parts[3]
+        return _split(self).key
 
     @property
     def settings(self) -> Settings:
@@ -69,12 +69,8 @@ class Url(str):
     @property
     def secret(self) -> Secret | None:
         """Empty without an alias; None if this process was never told what the alias is for."""
-        alias = self._parts[1]
+        alias = _split(self).login
         return _secrets.get(alias) if alias else Secret()
-
-    @property
-    def _parts(self) -> tuple[str, str, str, str]:
-        return _split(self)
 
 
 _secrets: dict[str, Secret] = {}
@@ -131,15 +127,22 @@ def to_url(path: str) -> Url:
     return Url(f"{scheme}://{login}{'@' if login else ''}{host}/{key}".rstrip("/"))
 
 
-def _split(path: str) -> tuple[str, str, str, str]:
+class _UrlParts(NamedTuple):
+    scheme: str
+    login: str
+    host: str
+    key: str
+
+
+def _split(path: str) -> _UrlParts:
     scheme, _, rest = path.partition("://")
     authority, _, key = rest.partition("/")
     login, _, host = authority.rpartition("@")
-    return scheme, login, host, key
+    return _UrlParts(scheme, login, host, key)
 
 
 def _unpickled(path: str, settings: Settings, secret: Secret | None) -> Url:
     inherit(settings)
     if secret is not None:
-        _secrets[_split(path)[1]] = secret
+        _secrets[_split(path).login] = secret
     return Url(path)

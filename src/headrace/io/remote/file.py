@@ -118,7 +118,7 @@ class RemoteFile:
             blocks = ranges.blocks_of([(start, end)], _BLOCK_BYTES, self.size)
             contents = _blocks.get_many(
                 [(self.stamp, block) for block in blocks],
-                lambda keys: [part.tobytes() for part in self.read_ranges([k[1] for k in keys])],
+                lambda keys: [part.tobytes() for part in self.read_ranges([s for _, s in keys])],
             )
         return ranges.gather([span], wanted, lambda _: contents)[0]
 
@@ -126,7 +126,7 @@ class RemoteFile:
         def load(keys: list[tuple[object, Span]]) -> list[bytes]:
             found = {key: disk.get(key) for key in keys}
             absent = [key for key in keys if found[key] is None]
-            for key, data in zip(absent, self._fetch([key[1] for key in absent]), strict=True):
+            for key, data in zip(absent, self._fetch([s for _, s in absent]), strict=True):
                 found[key] = value = data.tobytes()
                 disk.put(key, value)
             return cast("list[bytes]", list(found.values()))

@@ -22,8 +22,10 @@ from headrace.motion.formats import scene
 from headrace.motion.formats.scene import AGENTS, FUTURE_STEPS, NOW, Scene, SceneError
 
 MOST_NUMBERS = 1 << 23
-"""Of each type, in the features that are read. Enough for a map of 2.7 million points."""
+"""The most values of each type that are read, which is enough for a map of 2.7 million points."""
 
+# These are the columns of the table that says where each feature's values lie.
+_KIND, _START, _STOP = range(3)
 _FIRST, _SECOND = tag(1, SIZED), tag(2, SIZED)
 _ONE_FLOAT, _ONE_INTEGER = tag(1, FIXED32), tag(1, VARINT)
 _BYTES, _FLOATS, _INTEGERS = tag(1, SIZED), tag(2, SIZED), tag(3, SIZED)
@@ -148,12 +150,12 @@ def _read_features(
                     data, start, stop, floats[floats_used:], integers[integers_used:], row
                 ):
                     return False
-                if row[0] == _FLOATS:
-                    row[1], row[2] = floats_used, floats_used + row[2]
-                    floats_used = row[2]
-                elif row[0] == _INTEGERS:
-                    row[1], row[2] = integers_used, integers_used + row[2]
-                    integers_used = row[2]
+                if row[_KIND] == _FLOATS:
+                    row[_START], row[_STOP] = floats_used, floats_used + row[_STOP]
+                    floats_used = row[_STOP]
+                elif row[_KIND] == _INTEGERS:
+                    row[_START], row[_STOP] = integers_used, integers_used + row[_STOP]
+                    integers_used = row[_STOP]
         if position != outer:
             return False
     return bool(outer == len(data))
@@ -208,7 +210,7 @@ def _read_lists(
                 return False
         if position != outer:
             return False
-    row[0], row[1], row[2] = kind, first, count
+    row[_KIND], row[_START], row[_STOP] = kind, first, count
     return outer == end
 
 

@@ -1,4 +1,4 @@
-"""From files to scenes, and the saved index of which agents each record holds."""
+"""Reads scenes from files, and saves an index of which agents each record holds."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from headrace.motion.formats.scene import (
     Scene,
     SceneError,
 )
-from headrace.motion.options import MODES, Options
+from headrace.motion.options import MODES, MotionOptions
 
 _KNOWN_TYPES = frozenset(range(ABSENT, len(AGENT_TYPES)))
 _RECORD = np.dtype(
@@ -60,7 +60,7 @@ def parse_scene(payload: Array, last_size: bool = False) -> Scene:
 
 
 def type_numbers(scene: Scene) -> Array:
-    """uint8 (128,): each agent's position in `AGENT_TYPES`. An absent type counts as unset."""
+    """Each agent's position in `AGENT_TYPES`, as uint8 (128,). An absent type counts as unset."""
     numbers: Array = np.maximum(scene.types, 0).astype(np.uint8)
     return numbers
 
@@ -75,7 +75,7 @@ class Targets:
         faults: What is wrong with each record that gives no sample for that reason.
     """
 
-    def __init__(self, file: RecordFile, options: Options) -> None:
+    def __init__(self, file: RecordFile, options: MotionOptions) -> None:
         index = saved_index("motion-1", file.file.path, file.file.stamp, lambda: _index(file))
         records = index["records"]
         chosen = records[options.agents] & options.takes_types(records["types"])

@@ -26,7 +26,7 @@ from headrace.motion.formats.scene import (
 )
 
 MOST_PARTS = 1 << 16
-"""Tracks, map features, requests and steps of lights in one Scenario, together."""
+"""The most tracks, map features, requests and steps of lights that one Scenario may have."""
 
 _MOST_REQUESTS = 8
 _STEPS = HISTORY_STEPS + FUTURE_STEPS
@@ -67,7 +67,7 @@ def parse_scenario(payload: Array) -> Scene:
         raise SceneError(f"The Scenario's current step is {now}; only {NOW} can be read.")
     ranges = parts.ranges(_TRACK)
     tracks = np.zeros((len(ranges), _Y_NOW + 1))
-    # One more than there are tracks: the last stays absent, and pads the rows.
+    # There is one more than there are tracks: the last stays absent, and pads the rows.
     history = np.empty((scene.QUANTITIES, len(ranges) + 1, HISTORY_STEPS), np.float32)
     future = np.empty((len(ranges) + 1, FUTURE_STEPS, FUTURE_VALID + 1), np.float32)
     requests = np.zeros((len(parts.ranges(_REQUEST)), 2), np.int64)
@@ -111,7 +111,7 @@ class _Parts:
         self._table = table[:count]
 
     def ranges(self, field: int) -> Array:
-        """int64 (n, 2): where each message with this tag starts and stops."""
+        """Where each message with this tag starts and stops, as int64 (n, 2)."""
         ranges = np.empty((len(self._table), 2), np.int64)
         return ranges[: _select(self._table, field, ranges)]
 

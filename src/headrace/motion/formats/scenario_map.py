@@ -18,7 +18,7 @@ _SAME_POINT_METRES = 0.01
 
 _FEATURE_ID = tag(1, VARINT)
 _X, _Y, _Z = (tag(number, FIXED64) for number in (1, 2, 3))
-# With its tag. The usual point is a tag, a size and three of these.
+# A double takes this much with its tag. The usual point is a tag, a size and three doubles.
 _DOUBLE_BYTES = 9
 _USUAL_POINT_BYTES = 2 + 3 * _DOUBLE_BYTES
 _NO_FIELD = -1
@@ -152,7 +152,7 @@ def _thin_line(corners: Array, xyz: Array, count: int) -> int:
 
 @lean_jit
 def _sample_polygon(corners: Array, xyz: Array, count: int) -> int:
-    # One side more than there are, of a single point, repeats the first corner.
+    # An extra side of a single point repeats the first corner.
     for side in range(len(corners) + 1):
         first, second = side % len(corners), (side + 1) % len(corners)
         length = _distance(corners, first, second)

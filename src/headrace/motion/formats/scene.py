@@ -49,7 +49,7 @@ class Roads(NamedTuple):
 
 
 class Scene(NamedTuple):
-    """Absent and invalid entries hold -1. Every array is C-contiguous.
+    """A scene's agents and roads, in C-contiguous arrays. Absent and invalid entries hold -1.
 
     Attributes:
         ids, types: float32 (128,).
@@ -67,7 +67,7 @@ class Scene(NamedTuple):
     roads: Roads
 
     def is_target(self, agents: str) -> Array:
-        """bool (128,): the rows that give a sample in the mode "predict" or "all"."""
+        """Which rows give a sample in the mode "predict" or "all", as bool (128,)."""
         if agents == "predict":
             is_wanted = self.to_predict != 0
         else:
@@ -109,7 +109,7 @@ def group_roads(xyz: Array, ids: Array, types: Array, valid: Array, lights: Arra
 
 @lean_jit(hold_gil=True)
 def _find_runs(ids: Array, valid: Array, runs: Array) -> Any:
-    """Note each range of valid neighbours with one id. Returns how many, and their points."""
+    """Note each run of valid points with one id. Returns the numbers of runs and of points."""
     count = total = stop = 0
     while stop < len(ids):
         start = stop

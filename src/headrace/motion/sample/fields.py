@@ -11,7 +11,7 @@ from headrace.core.field import Field, Spec, field_in_layout
 from headrace.core.request import Context
 from headrace.jit.decorators import jit
 from headrace.motion.formats.scene import FUTURE_STEPS, FUTURE_VALID, NOW, YAW, Scene, X, Y
-from headrace.motion.options import Options
+from headrace.motion.options import MotionOptions
 from headrace.motion.sample.geometry import to_target_frame
 from headrace.motion.sample.paint import CHANNELS
 from headrace.motion.sample.raster import Rasteriser
@@ -24,7 +24,7 @@ _JOINT_FIELDS = ("gt_joint", "future_val_joint")
 class SampleMaker:
     """Makes samples with one set of options."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: MotionOptions) -> None:
         self._options = options
         self._rasteriser = Rasteriser(options)
 

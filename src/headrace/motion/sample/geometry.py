@@ -1,4 +1,4 @@
-"""Between the world's frame and a target's, in which x is ahead and y is to its left."""
+"""Converts between the world's frame and a target's, in which x is ahead and y is left."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def to_world(points: npt.ArrayLike, shift: npt.ArrayLike, yaw: npt.ArrayLike) ->
 
 
 def to_target_frame(points: Array, shift: Array, yaw: Array) -> Array:
-    """float32 (n, points, 2) world positions as seen by n targets at `shift` (n, 2) and `yaw`."""
+    """Move float32 (n, points, 2) world positions to the frames at `shift` (n, 2) and `yaw`."""
     out = np.empty(points.shape, np.float32)
     points, shift = np.ascontiguousarray(points), np.ascontiguousarray(shift)
     _turn_each(points, shift, np.cos(yaw), np.sin(yaw), out)

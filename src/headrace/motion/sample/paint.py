@@ -1,4 +1,4 @@
-"""From the marked pixels of a canvas to a raster's 25 channels, in any layout and dtype."""
+"""Turns the marked pixels of a canvas into a raster's 25 channels, in any layout and dtype."""
 
 from __future__ import annotations
 
@@ -25,15 +25,15 @@ _BOX_BITS = (1 << COLOUR_SHIFT) - 1
 GROUP_PIXELS = 64
 """A canvas's length must be a multiple of this, the number of pixels that `nonzero_mask` tests."""
 
-# For each channel. All channels of a strip then fit in the first-level cache.
+# With this much for each channel, all channels of a strip fit in the first-level cache.
 _STRIP_BYTES = 512
-# For each value of eight bits, a word with a byte of 0 or 255 for each bit.
+# For each value of eight bits, this holds a word with a byte of 0 or 255 for each bit.
 _SPREAD = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little") * np.uint8(255)
 _SPREAD = _SPREAD.view(np.uint64)
 
 
 class Brush(NamedTuple):
-    """What `paint` needs. Its types are the same for every dtype. For one thread at a time.
+    """What `paint` needs. Its types are the same for every dtype. Each thread needs its own.
 
     Attributes:
         palette: uint32 (colours, 3): the bits of each road colour's values.
@@ -51,7 +51,7 @@ class Brush(NamedTuple):
 
 
 def new_brush(colours: Array, dtype: str, *, is_interleaved: bool) -> Brush:
-    """For rasters whose roads have the (n, 3) `colours`, from 0 to 255. The first is white."""
+    """Make a brush for roads in the (n, 3) `colours`, from 0 to 255. The first is white."""
     values = colours if dtype == "uint8" else colours.astype(np.float32) / np.float32(255)
     itemsize = np.dtype(dtype).itemsize
     palette = values.astype(dtype).view(f"u{itemsize}")
@@ -114,7 +114,7 @@ def _mark_pixel(brush: Brush, pixel: int, word: Any, strip: Array) -> None:
         value = brush.palette[unsigned(word >> COLOUR_SHIFT), channel]
         strip[unsigned(place + channel * step)] = value
     if brush.is_interleaved and brush.itemsize == 1:
-        # Eight channels at a time, with no branch to mispredict. The last eight overlap.
+        # This sets eight channels at a time, with no branch to mispredict. The last eight overlap.
         for channel in (ROAD_CHANNELS, ROAD_CHANNELS + 8, CHANNELS - 8):
             bits = word >> (channel - ROAD_CHANNELS) & 0xFF
             put_uint64(brush.strip, place + channel, _SPREAD[unsigned(bits)])

@@ -1,4 +1,4 @@
-"""The 25-channel picture of a scene, as one of its agents sees it.
+"""The 25-channel image of a scene, as one of its agents sees it.
 
 It is drawn on a canvas of one word a pixel, small enough for the processor's cache: a bit for
 each box channel, and a colour number for the roads. `paint` then writes the channels out once.
@@ -19,7 +19,7 @@ from headrace.jit.intrinsics import finish_streaming, pointer_to
 from headrace.jit.words import unsigned
 from headrace.motion.formats import scene
 from headrace.motion.formats.scene import AGENTS, HISTORY_STEPS, NOW, Scene, X, Y
-from headrace.motion.options import Options
+from headrace.motion.options import MotionOptions
 from headrace.motion.sample import shapes
 from headrace.motion.sample.geometry import turned
 from headrace.motion.sample.paint import COLOUR_SHIFT, GROUP_PIXELS, Brush, new_brush, paint
@@ -46,7 +46,7 @@ _RED_STATES, _YELLOW_STATES, _GREEN_STATES = (
 # Metres are scaled by this and then by `_View.scale`, in float32, because MotionCNN rounds twice.
 _FIRST_SCALE = np.float32(3)
 _FARTHEST = 2.0**31 - 1
-# For the rounding of a box's corners.
+# This margin allows for the rounding of a box's corners.
 _MARGIN_PIXELS = 2
 _ADDRESS_COLUMNS = 6
 _BOXES = AGENTS * HISTORY_STEPS
@@ -68,7 +68,7 @@ class _View(NamedTuple):
 class Rasteriser:
     """Draws rasters with one set of options."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: MotionOptions) -> None:
         unit = 1 << shapes.FRACTION_BITS
         row, column = options.agent_position
         self._view = _View(
@@ -97,6 +97,23 @@ class Rasteriser:
         return {**vars(self), "_idle_tools": []}
 
 
+class _Pose(NamedTuple):
+    """The target's scaled world position, and the cosine and sine of its yaw, all in float32."""
+
+    x: Any
+    y: Any
+    cos: Any
+    sin: Any
+
+
+class _Corner(NamedTuple):
+    """A box's corner, at the int32 column `x` and row `y`."""
+
+    is_drawable: Any
+    x: Any
+    y: Any
+
+
 class _Tools(NamedTuple):
     """What one thread draws with. The canvas is blank between samples.
 
@@ -114,7 +131,7 @@ class _Tools(NamedTuple):
     plan: Array
 
 
-def _new_tools(options: Options) -> _Tools:
+def _new_tools(options: MotionOptions) -> _Tools:
     height, width = options.size
     is_transposed = options.layout == "CWH"
     words = aligned_bytes(4 * (height * width + -(height * width) % GROUP_PIXELS)).view(np.uint32)
@@ -181,7 +198,7 @@ def _note_scene(
     yaws: Array,
     angles: Array,
 ) -> None:
-    """Fill one sample's row of the last three. Copying its scene would take a tenth longer."""
+    """Fill a sample's row of the last three arrays. Copying its scene would be a tenth slower."""
     places = history.ctypes.data, ids.ctypes.data, points.ctypes.data, lines.ctypes.data
     for column, address in enumerate(places):
         addresses[sample, column] = address
@@ -204,7 +221,7 @@ def _draw_batch(view: _View, batch: _Batch, tools: _Tools, per_point: Array, out
         row = batch.rows[sample]
         now = row * HISTORY_STEPS + NOW
         x, y = _scaled(view, history[X, now]), _scaled(view, history[Y, now])
-        pose = (x, y, batch.cos[sample], batch.sin[sample])
+        pose = _Pose(x, y, batch.cos[sample], batch.sin[sample])
         xs, ys = per_point[X][:point_count], per_point[Y][:point_count]
         _project_points(view, pose, points, xs, ys)
         _draw_roads(tools.canvas, view, lines, xs, ys, per_point[2:])
@@ -220,15 +237,15 @@ def _scaled(view: _View, metres: Any) -> Any:
 
 
 @lean_jit(inline=True)
-def _projected(view: _View, pose: Any, x: Any, y: Any) -> tuple[Any, Any]:
+def _projected(view: _View, pose: _Pose, x: Any, y: Any) -> tuple[Any, Any]:
     """A world position on the canvas, as float64 in 1/512 pixel."""
-    u, v = turned(_scaled(view, x) - pose[0], _scaled(view, y) - pose[1], pose[2], pose[3])
+    u, v = turned(_scaled(view, x) - pose.x, _scaled(view, y) - pose.y, pose.cos, pose.sin)
     return np.float64(u) + view.x, np.float64(v) + view.y
 
 
 @lean_jit(inline=True)
 def _is_drawable(x: float, y: float) -> Any:
-    """False for NaN too."""
+    """Whether a position is near enough to be drawn, which NaN is not."""
     return (abs(x) <= _FARTHEST) & (abs(y) <= _FARTHEST)
 
 
@@ -242,7 +259,7 @@ def _road_mark(road_type: int, light_bits: int) -> Any:
 
 
 @lean_jit
-def _project_points(view: _View, pose: Any, points: Array, xs: Array, ys: Array) -> None:
+def _project_points(view: _View, pose: _Pose, points: Array, xs: Array, ys: Array) -> None:
     for point in range(len(xs)):
         x, y = _projected(view, pose, points[X, point], points[Y, point])
         is_drawable = _is_drawable(x, y)
@@ -267,7 +284,7 @@ def _draw_roads(
 
 @lean_jit
 def _draw_agents(
-    tools: _Tools, view: _View, pose: Any, history: Array, ids: Array, target: int, turns: Any
+    tools: _Tools, view: _View, pose: _Pose, history: Array, ids: Array, target: int, turns: Any
 ) -> None:
     canvas, stamps, _, box, pending_box, sizes, plan = tools
     half = np.float32(0.5)
@@ -304,7 +321,7 @@ def _draw_agents(
 
 @lean_jit
 def _plan_boxes(
-    canvas: Canvas, view: _View, pose: Any, history: Array, turns: Any, sizes: Array, plan: Array
+    canvas: Canvas, view: _View, pose: _Pose, history: Array, turns: Any, sizes: Array, plan: Array
 ) -> None:
     """This loop has no branches, so it finds the corners of many boxes at a time."""
     for number in range(_BOXES):
@@ -315,28 +332,28 @@ def _plan_boxes(
 
 @lean_jit(inline=True)
 def _corners(
-    canvas: Canvas, view: _View, pose: Any, history: Array, turns: Any, sizes: Array, number: Any
+    canvas: Canvas, view: _View, pose: _Pose, history: Array, turns: Any, sizes: Array, number: Any
 ) -> Any:
     """Whether a box may be in sight and can be drawn, and the columns and rows of its corners."""
     x, y = _projected(view, pose, history[X, number], history[Y, number])
-    ahead, aside, cos, sin = sizes[0, number], sizes[1, number], turns[0][number], turns[1][number]
+    cosines, sines = turns
+    ahead, aside, cos, sin = sizes[0, number], sizes[1, number], cosines[number], sines[number]
     unit = 1 << shapes.FRACTION_BITS
     reach = abs(ahead) + abs(aside) + _MARGIN_PIXELS * unit
     is_seen = (-reach < x) & (x < canvas.width * unit + reach) & (history[scene.VALID, number] > 0)
     is_seen &= (-reach < y) & (y < canvas.height * unit + reach)
     a, b = _corner(x, y, -ahead, -aside, cos, sin), _corner(x, y, ahead, -aside, cos, sin)
     c, d = _corner(x, y, ahead, aside, cos, sin), _corner(x, y, -ahead, aside, cos, sin)
-    is_seen &= a[0] & b[0] & c[0] & d[0]
-    return is_seen, (a[1], b[1], c[1], d[1]), (a[2], b[2], c[2], d[2])
+    is_seen &= a.is_drawable & b.is_drawable & c.is_drawable & d.is_drawable
+    return is_seen, (a.x, b.x, c.x, d.x), (a.y, b.y, c.y, d.y)
 
 
 @lean_jit(inline=True)
-def _corner(x: float, y: float, dx: Any, dy: Any, cos: Any, sin: Any) -> Any:
-    """Whether it can be drawn, and its int32 column and row."""
+def _corner(x: float, y: float, dx: Any, dy: Any, cos: Any, sin: Any) -> _Corner:
     u, v = turned(dx, dy, cos, sin)
     is_drawable = _is_drawable(x + u, y + v)
     column, row = np.int32(x + u if is_drawable else 0.0), np.int32(y + v if is_drawable else 0.0)
-    return is_drawable, shapes.narrow_pixel_of(column), shapes.narrow_pixel_of(row)
+    return _Corner(is_drawable, shapes.narrow_pixel_of(column), shapes.narrow_pixel_of(row))
 
 
 @lean_jit(inline=True)

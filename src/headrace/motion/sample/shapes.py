@@ -36,7 +36,7 @@ class Canvas(NamedTuple):
 
 @lean_jit(inline=True)
 def pixel_of(position: Any) -> Any:
-    """The nearest column or row."""
+    """The column or row nearest to a position in 1/512 pixel."""
     return (np.int64(position) + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS
 
 
@@ -59,7 +59,7 @@ def _is_inside(canvas: Canvas, x: int, y: int) -> Any:
 
 @lean_jit(inline=True)
 def _is_beyond(x0: int, y0: int, x1: int, y1: int, right: int, bottom: int) -> Any:
-    """Whether both ends are beyond the same border."""
+    """Whether both ends of a segment are beyond the same border."""
     return ((x0 & x1) | (y0 & y1) | (right - min(x0, x1)) | (bottom - min(y0, y1))) < 0
 
 
@@ -77,7 +77,7 @@ def _quotient(numerator: int, denominator: int) -> Any:
 
 @lean_jit
 def _clip(x0: int, y0: int, x1: int, y1: int, right: int, bottom: int) -> Any:
-    """Whether any of a segment is inside, and its ends as far as they were moved."""
+    """Clip a segment to the canvas. Returns whether any of it is inside, and its new ends."""
     if _is_beyond(x0, y0, x1, y1, right, bottom):
         return False, x0, y0, x1, y1
     if not 0 <= y0 <= bottom:
@@ -123,11 +123,11 @@ def _walk(canvas: Canvas, x0: int, y0: int, x1: int, y1: int, keep: Any, mark: A
 
 @lean_jit
 def plan_segments(canvas: Canvas, xs: Array, ys: Array, is_subpixel: bool, plan: Array) -> None:
-    """For `draw_polyline`: fill column i of the int32 (3, n) `plan` for points i and i + 1.
+    """Fill column i of `draw_polyline`'s int32 (3, n) `plan` for points i and i + 1.
 
     Nearly all segments of a map are out of sight or have at most three pixels. This loop has no
     branches, so it finds those pixels for many segments at a time. Each value is cut to int32, so
-    that a vector holds twice as many.
+    that a SIMD vector holds twice as many.
     """
     right, bottom = np.int32(canvas.width - 1), np.int32(canvas.height - 1)
     for point in range(len(xs) - 1):
@@ -191,7 +191,7 @@ def draw_dot(canvas: Canvas, x: int, y: int, mark: Any) -> None:
 
 @lean_jit
 def _draw_segment(canvas: Canvas, x0: int, y0: int, x1: int, y1: int, mark: Any) -> None:
-    """A segment between the pixels nearest to its ends, as in OpenCV 4.13 and later."""
+    """Draw a segment between the pixels nearest to its ends, as in OpenCV 4.13 and later."""
     x0, y0, x1, y1 = pixel_of(x0), pixel_of(y0), pixel_of(x1), pixel_of(y1)
     is_visible, x0, y0, x1, y1 = _clipped(canvas, x0, y0, x1, y1)
     if is_visible:
@@ -200,7 +200,7 @@ def _draw_segment(canvas: Canvas, x0: int, y0: int, x1: int, y1: int, mark: Any)
 
 @lean_jit
 def _draw_subpixel_segment(canvas: Canvas, x0: int, y0: int, x1: int, y1: int, mark: Any) -> None:
-    """A segment whose ends keep their fractions, as in OpenCV up to 4.12."""
+    """Draw a segment whose ends keep their fractions, as in OpenCV up to 4.12."""
     finer = _FINE_BITS - FRACTION_BITS
     right, bottom = canvas.width * _FINE_ONE - 1, canvas.height * _FINE_ONE - 1
     is_visible, x0, y0, x1, y1 = _clip(
@@ -249,7 +249,7 @@ def draw_box(canvas: Canvas, corners: Array, mark: Any, sides: Array) -> None:
 
 @lean_jit(inline=True)
 def _crossings(sides: Array, side: int, y: int) -> Any:
-    """Where this side and the next cross a row, the lower first."""
+    """The columns at which this side and the next cross a row, the lower first."""
     first, second = _crossing(sides, side, y), _crossing(sides, side + 1, y)
     return min(first, second), max(first, second)
 

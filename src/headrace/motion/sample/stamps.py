@@ -25,7 +25,7 @@ _HASH_FACTOR = 0x9E3779B1
 
 
 class Stamps(NamedTuple):
-    """Known patterns, and scratch memory for new ones. For one thread at a time.
+    """Known patterns, and scratch memory for new ones. Only one thread may use it at a time.
 
     Attributes:
         known: int64 (slots, 2): a shape, which is its corners packed into a word, and its pattern.
@@ -40,7 +40,7 @@ class Stamps(NamedTuple):
 
 
 def new_stamps(is_transposed: bool) -> Stamps:
-    """For canvases whose columns are contiguous if `is_transposed`, and otherwise their rows."""
+    """Make empty stamps. The canvas's columns are contiguous if `is_transposed`, else its rows."""
     known = np.zeros((1 << _SLOT_BITS, 2), np.int64)
     steps = (_SIDE, 1) if is_transposed else (1, _SIDE)
     canvas = Canvas(np.zeros(_SIDE * _SIDE, np.uint32), _SIDE, _SIDE, *steps)
@@ -71,7 +71,7 @@ def _with_corner(shape: Any, x: Any, y: Any) -> Any:
 
 @lean_jit(inline=True)
 def stamp_box(canvas: Canvas, shape: int, first: int, mark: int, stamps: Stamps) -> None:
-    """`draw_box` for what `shape_of` gave, with the same result."""
+    """Draw the box that `shape_of` described, on the same pixels as `draw_box` would."""
     pattern, line_step = _pattern(stamps, shape), max(canvas.x_step, canvas.y_step)
     for line in range(_SIDE):
         bits = pattern >> line * _SIDE & 0xFF

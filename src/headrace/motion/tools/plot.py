@@ -1,4 +1,4 @@
-"""Pictures of samples: the raster as the network gets it, with the future path on top."""
+"""Plots of samples: the raster as the network gets it, with the future path on top."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from headrace.base.types import Array
 from headrace.core.source import Source
 from headrace.motion.formats.scene import AGENT_TYPES, HISTORY_STEPS
-from headrace.motion.options import Options
+from headrace.motion.options import MotionOptions
 from headrace.motion.sample.paint import ROAD_CHANNELS
 
 if TYPE_CHECKING:
@@ -26,10 +26,10 @@ _ROAD_STRENGTH = 0.6
 
 
 def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
-    """One panel a sample, seen from above in the target's frame. Older boxes are fainter."""
+    """Draw a panel for each sample, from above in the target's frame. Older boxes are fainter."""
     from matplotlib.lines import Line2D
 
-    options: Options = source.base._options  # type: ignore[attr-defined]
+    options: MotionOptions = source.base._options  # type: ignore[attr-defined]
     columns = min(len(indices), _MOST_COLUMNS)
     rows = math.ceil(len(indices) / columns)
     figure.set_size_inches(_PANEL_INCHES * columns, _PANEL_INCHES * rows + 0.5)
@@ -40,7 +40,7 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
     figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
 
 
-def _draw_sample(axes: Any, sample: dict[str, Any], options: Options) -> None:
+def _draw_sample(axes: Any, sample: dict[str, Any], options: MotionOptions) -> None:
     raster = sample["raster"].transpose([options.layout.index(axis) for axis in "HWC"])
     raster = raster.astype(np.float32) / (255 if raster.dtype == np.uint8 else 1)
     (height, width), (row, column) = options.size, options.agent_position
@@ -56,10 +56,10 @@ def _draw_sample(axes: Any, sample: dict[str, Any], options: Options) -> None:
 
 
 def _coloured(raster: Array) -> Array:
-    picture: Array = 1 - _ROAD_STRENGTH * (1 - raster[..., :ROAD_CHANNELS])
+    image: Array = 1 - _ROAD_STRENGTH * (1 - raster[..., :ROAD_CHANNELS])
     target, others = np.split(raster[..., ROAD_CHANNELS:], 2, axis=-1)
     recency = np.linspace(0.25, 1, HISTORY_STEPS)
     for boxes, colour in ((others, _OTHERS), (target, _TARGET)):
         cover = (boxes * recency).max(axis=-1, keepdims=True)
-        picture = (1 - cover) * picture + cover * colour
-    return picture.clip(0, 1)
+        image = (1 - cover) * image + cover * colour
+    return image.clip(0, 1)

@@ -25,7 +25,7 @@ from headrace.core.request import Context
 from headrace.formats.records.tfrecord import RecordError, RecordFile
 from headrace.motion.formats.records import read_scene, type_numbers
 from headrace.motion.formats.scene import AGENT_TYPES, Scene
-from headrace.motion.options import Options
+from headrace.motion.options import MotionOptions
 from headrace.motion.sample.fields import SampleMaker
 from headrace.motion.tools.npz import npz_bytes
 
@@ -43,11 +43,11 @@ class Job:
     file: RecordFile
     records: range
     folder: str
-    options: Options
+    options: MotionOptions
 
 
 @dataclasses.dataclass
-class Outcome:
+class JobResult:
     """What a job did.
 
     Attributes:
@@ -61,7 +61,11 @@ class Outcome:
 
 
 def plan(
-    files: Iterable[RecordFile], folder: str, options: Options, shard: int = 0, shards: int = 1
+    files: Iterable[RecordFile],
+    folder: str,
+    options: MotionOptions,
+    shard: int = 0,
+    shards: int = 1,
 ) -> Iterator[Job]:
     """Jobs for the records whose number, counted over all files, is `shard` modulo `shards`."""
     passed = 0
@@ -72,9 +76,9 @@ def plan(
         passed += len(file)
 
 
-def render(job: Job) -> Outcome:
+def render(job: Job) -> JobResult:
     """Write those of a job's samples that are missing or out of date."""
-    options, outcome = job.options, Outcome()
+    options, outcome = job.options, JobResult()
     maker = SampleMaker(options)
     context = Context(Cache(_WORKING_BYTES), Pool(_WORKING_BYTES))
     for record in job.records:
