@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import headrace as hr
+from headrace.core.source import recipe_of
 from headrace.mri.sample import survey
 from headrace.mri.voxels import volume
 from tests.mri.reference import (
@@ -283,3 +284,10 @@ def test_blank_planes_are_skipped_only_where_they_lie(tmp_path, monkeypatch):
     for _ in range(2):
         assert np.array_equal(source[0]["mask"], mask_of(arrays))
     assert source._scans[0].labels._blank_planes[:6].tolist() == [True] * 4 + [False] * 2
+
+
+def test_bricks_keep_the_contract(tmp_path):
+    source = hr.mri.open(write_folder(tmp_path, [random_scan()]), normalize="min_max")
+    images, labels = recipe_of(source).arguments["tables"]
+    for table in (images, labels):
+        hr.testing.check_source(table.source, samples=2)

@@ -189,10 +189,15 @@ class Rows:
         Plan(self.array, boxes).fill(targets, context)
 
 
-def mapped_whole(array: StoredArray, context: Context) -> Array | None:
-    """All of an array on its file's own pages, if it can be mapped and the cache will keep that."""
+def mapped_whole(
+    array: StoredArray, context: Context, smallest: int = _SMALLEST_KEPT_BYTES
+) -> Array | None:
+    """All of an array on its file's own pages, if it can be mapped and the cache will keep that.
+
+    An array of fewer than `smallest` bytes is left to be read as usual.
+    """
     fits = math.prod(array.shape) * array.dtype.itemsize <= context.cache.limit // 2
-    return _kept_mapping(array, array.box(), context) if fits else None
+    return _kept_mapping(array, array.box(), context, smallest) if fits else None
 
 
 def stretches(breaks: Array) -> Iterator[slice]:
@@ -201,12 +206,14 @@ def stretches(breaks: Array) -> Iterator[slice]:
     return itertools.starmap(slice, itertools.pairwise(edges))
 
 
-def _kept_mapping(array: StoredArray, box: Box, context: Context) -> Array | None:
+def _kept_mapping(
+    array: StoredArray, box: Box, context: Context, smallest: int = _SMALLEST_KEPT_BYTES
+) -> Array | None:
     if not (isinstance(array, ContiguousArray) and array.mapped) or is_remote(array.path):
         return None
     shape = box_shape(box)
     start, span = array.start_of(box), array.span_of(shape)
-    if not _SMALLEST_KEPT_BYTES <= span < _DENSE_SPAN * math.prod(shape) * array.dtype.itemsize:
+    if not smallest <= span < _DENSE_SPAN * math.prod(shape) * array.dtype.itemsize:
         return None
     file = array.file
     file.verify(start + span)

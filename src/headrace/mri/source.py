@@ -22,7 +22,7 @@ from headrace.mri.bricks import store_scans
 from headrace.mri.formats.scan import MriScan
 from headrace.mri.options import STORED_AXES, MriOptions
 from headrace.mri.sample import patches
-from headrace.mri.sample.cutout import Cutout, PlacedScan
+from headrace.mri.sample.excerpt import Excerpt, PlacedScan
 from headrace.mri.sample.survey import Survey
 from headrace.mri.voxels import boxes
 from headrace.mri.voxels.volume import Volume
@@ -81,12 +81,12 @@ class MriSource(Source):
         return int(self._edges[-1])
 
     def read(self, request: Request, out: Arrays) -> None:
-        for row, cutout in enumerate(self._cutouts(request)):
+        for row, excerpt in enumerate(self._excerpts(request)):
             if "image" in out:
-                self._read_image(cutout, out["image"][row], request.context)
+                self._read_image(excerpt, out["image"][row], request.context)
             if "mask" in out:
-                self._read_mask(cutout, out["mask"][row], request.context)
-            _write_details(cutout, out, row)
+                self._read_mask(excerpt, out["mask"][row], request.context)
+            _write_details(excerpt, out, row)
 
     def fingerprint(self) -> Fingerprint:
         scans = self._scans
@@ -144,7 +144,7 @@ class MriSource(Source):
     def _scan_numbers(self, indices: Array) -> Array:
         return np.asarray(np.searchsorted(self._edges, indices, side="right") - 1)
 
-    def _cutouts(self, request: Request) -> list[Cutout]:
+    def _excerpts(self, request: Request) -> list[Excerpt]:
         numbers = self._scan_numbers(request.indices)
         placements = [self._placed[number] for number in numbers]
         if self._options.grid:
@@ -161,7 +161,7 @@ class MriSource(Source):
         if self._options.mirror:
             request.context.record({"flip": mirrored})
         return [
-            Cutout(placed, corner, self._size, flips)
+            Excerpt(placed, corner, self._size, flips)
             for placed, corner, flips in zip(placements, corners, mirrored, strict=True)
         ]
 
@@ -184,22 +184,22 @@ class MriSource(Source):
         request.context.record({"corner": corners, "centred": centred})
         return corners
 
-    def _read_image(self, cutout: Cutout, out: Array, context: Context) -> None:
+    def _read_image(self, excerpt: Excerpt, out: Array, context: Context) -> None:
         channels = out if self._options.layout[0] == "C" else np.moveaxis(out, -1, 0)
         keep = self._options.patch is not None
-        for volume, channel in zip(cutout.placed.scan.channels, channels, strict=True):
-            target = cutout.padded_target(channel)
+        for volume, channel in zip(excerpt.placed.scan.channels, channels, strict=True):
+            target = excerpt.padded_target(channel)
             if target.size:
                 shift, divisor = self._normalization(volume, context)
-                box = cutout.stored_box
+                box = excerpt.stored_box
                 volume.copy(box, target, context, shift=shift, divisor=divisor, keep=keep)
 
-    def _read_mask(self, cutout: Cutout, out: Array, context: Context) -> None:
-        labels, target = cutout.placed.scan.labels, cutout.padded_target(out)
+    def _read_mask(self, excerpt: Excerpt, out: Array, context: Context) -> None:
+        labels, target = excerpt.placed.scan.labels, excerpt.padded_target(out)
         if labels is None:
             target[...] = 0
         elif target.size:
-            labels.copy(cutout.stored_box, target, context, keep=self._options.patch is not None)
+            labels.copy(excerpt.stored_box, target, context, keep=self._options.patch is not None)
 
     def _common_shape(self) -> Array:
         if (self._shapes != self._shapes[0]).any():
@@ -249,20 +249,20 @@ def _fields(scans: Sequence[MriScan], options: MriOptions, size: list[int]) -> d
     return fields if first.lesions is None else fields | boxes.FIELDS
 
 
-def _write_details(cutout: Cutout, out: Arrays, row: int) -> None:
+def _write_details(excerpt: Excerpt, out: Arrays, row: int) -> None:
     """Fill a row of every field besides the image and the mask."""
-    scan = cutout.placed.scan
+    scan = excerpt.placed.scan
     details: dict[str, Callable[[], object]] = {
         "scan_id": lambda: scan.id,
-        "spacing": lambda: [scan.spacing[axis] for axis in cutout.placed.axes],
-        "orientation": cutout.orientation,
-        "affine": cutout.affine,
-        "corner": lambda: cutout.corner,
+        "spacing": lambda: [scan.spacing[axis] for axis in excerpt.placed.axes],
+        "orientation": excerpt.orientation,
+        "affine": excerpt.affine,
+        "corner": lambda: excerpt.corner,
     }
     for name in details.keys() & out.keys():
         out[name][row] = details[name]()
     if wanted := boxes.FIELDS.keys() & out.keys():
-        lesions = cutout.lesions()
+        lesions = excerpt.lesions()
         for name in wanted:
             out[name][row] = lesions[name]
 

@@ -194,18 +194,21 @@ class Flags(Volume):
         out = self.scratch(tile, self.dtype, context)
         plan = self._plan((*tile, slice(0, len(self.labels))), keep)
         # A lone part may span many chunks; each of several lies within one.
-        array = self.array
-        chunked = array if isinstance(array, ChunkedArray) and len(plan.parts) > 1 else None
-        if chunked:
-            blank = self._blank_chunks
-            plan.parts = [part for part in plan.parts if not blank[chunked.position_of(part.box)]]
+        is_by_chunk = isinstance(self.array, ChunkedArray) and len(plan.parts) > 1
+        if is_by_chunk:
+            # These arrays are (axes, parts). A patch has hundreds of parts, too many for a loop.
+            starts, stops = np.array([[(s.start, s.stop) for s in p.box] for p in plan.parts]).T
+            chunks, ends = np.array([self.array.chunk_shape, self.array.shape])[..., None]
+            positions = starts // chunks
+            wanted = ~self._blank_chunks[*positions]
+            is_whole = ((starts % chunks == 0) & ((stops % chunks == 0) | (stops == ends))).all(0)
+            plan.parts = list(itertools.compress(plan.parts, wanted))
         elif self._blank_planes[tile[0]].all():
             plan.parts = []
         flags, corners = list(plan.views(context)), [_corner(part) for part in plan.parts]
         found = joining.write_labels(flags, corners, self.labels, out)
-        for part in itertools.compress(plan.parts, ~found):
-            if chunked and part.box == chunked.chunk_box(position := chunked.position_of(part.box)):
-                self._blank_chunks[position] = True
+        if is_by_chunk:
+            self._blank_chunks[*positions[:, wanted][:, is_whole[wanted] & ~found]] = True
         if box_shape(tile)[1:] == self.shape[1:] and not found.any():
             self._blank_planes[tile[0]] = True
         return out

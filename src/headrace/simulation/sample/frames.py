@@ -72,7 +72,7 @@ class SimulationFrames(Source):
 
         Returns None unless the run is mapped and the cache has room to keep the mapping.
         """
-        values = None if self._mapped is None else mapped_whole(self._mapped, context)
+        values = None if self._mapped is None else mapped_whole(self._mapped, context, smallest=0)
         if values is None:
             return None
         places, (channels, *grid) = self.numbering.locate(steps), stored_shape(self.spec["values"])

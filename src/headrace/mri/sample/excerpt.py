@@ -49,7 +49,7 @@ class PlacedScan:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Cutout:
+class Excerpt:
     """`size` voxels of a placed scan from `corner` on, padded at the end and then `mirrored`."""
 
     placed: PlacedScan
@@ -103,7 +103,7 @@ class Cutout:
         return affine
 
     def lesions(self) -> Arrays:
-        """The box fields, without the boxes that the cutout's edges leave empty."""
+        """The box fields, without the boxes that the excerpt's edges leave empty."""
         placed, lesions = self.placed, self.placed.scan.lesions
         assert lesions is not None
         inside = boxes.clipped(placed.boxes - self.corner[boxes.AXES], self.filled)
