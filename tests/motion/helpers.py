@@ -9,7 +9,7 @@ MARK = np.uint32(255)
 
 def _canvas(height, width):
     picture = np.zeros((height, width), np.uint32)
-    return picture, shapes.Canvas(picture.reshape(-1), width, height, 1, width)
+    return picture, shapes.RasterCanvas(picture.reshape(-1), width, height, 1, width)
 
 
 def polyline_picture(points, subpixel, height=224, width=224):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.motion.sample.shapes import Canvas
+from headrace.motion.sample.shapes import RasterCanvas
 from headrace.motion.sample.stamps import NO_SHAPE, new_stamps, shape_of, stamp_box
 from tests.motion import reference
 from tests.motion.helpers import MARK, box_picture, polyline_picture
@@ -46,7 +46,7 @@ def test_boxes_of_any_shape(corners):
 def test_stamped_boxes_equal_drawn_ones(is_transposed):
     rng, stamps = np.random.default_rng(0), new_stamps(is_transposed)
     words = np.zeros(HEIGHT * WIDTH, np.uint32)
-    canvas = Canvas(words, WIDTH, HEIGHT, *((HEIGHT, 1) if is_transposed else (1, WIDTH)))
+    canvas = RasterCanvas(words, WIDTH, HEIGHT, *((HEIGHT, 1) if is_transposed else (1, WIDTH)))
     picture = words.reshape(WIDTH, HEIGHT).T if is_transposed else words.reshape(HEIGHT, WIDTH)
     for shape in rng.integers(0, 9, (1500, 4, 2)):
         for corners in shape + rng.integers(-2, [WIDTH - 5, HEIGHT - 5], (2, 1, 2)):

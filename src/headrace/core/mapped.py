@@ -35,7 +35,7 @@ class Mapped(Wrapper):
         self._stream = random_stages(source)
         self._stage = f"map {callable_name(function)}"
         if spec is None:
-            example = self._call(first_readable(source.sample, len(source)), generator(0))
+            example = self._apply_function(first_readable(source.sample, len(source)), generator(0))
             spec = infer_spec(example, source.spec)
         self.spec = dict(spec)
 
@@ -53,7 +53,7 @@ class Mapped(Wrapper):
                     inner[name] = expanded_rows(field, inner[name]).copy()
             for row, key in enumerate(context.stream_keys(request.keys, self._stream)):
                 sample = {name: rows[row] for name, rows in inner.items()}
-                store_sample(self._call(sample, generator(key)), self.spec, out, row)
+                store_sample(self._apply_function(sample, generator(key)), self.spec, out, row)
 
     def fingerprint(self) -> Fingerprint:
         return {"map": callable_name(self.function), "source": self.source.fingerprint()}
@@ -61,7 +61,7 @@ class Mapped(Wrapper):
     def _recipe(self) -> Recipe:
         return Recipe("core.map", source=self.source, function=self.function, spec=self.spec)
 
-    def _call(self, sample: Sample, rng: np.random.Generator) -> Mapping[str, Any]:
+    def _apply_function(self, sample: Sample, rng: np.random.Generator) -> Mapping[str, Any]:
         result = self.function(sample, rng)
         if not isinstance(result, Mapping):
             raise ValueError(

@@ -63,7 +63,7 @@ def on_ray(function: Callable[..., R], items: Iterable[Any], *shared: Any) -> It
     A task whose worker or node dies is run again, so it must bear that.
     """
     ray = connected_ray()
-    task = ray.remote(_call).options(num_cpus=1, max_retries=_RAY_RETRIES)
+    task = ray.remote(_run_task).options(num_cpus=1, max_retries=_RAY_RETRIES)
     references = [ray.put(value) for value in (function, *shared)]
     cores = int(ray.cluster_resources().get("CPU", 0))
     unfinished = set()
@@ -97,7 +97,7 @@ def ahead(started: Iterable[T], count: int) -> Iterator[T]:
         yield queued.popleft()
 
 
-def _call(function: Callable[..., R], *arguments: Any) -> R:
+def _run_task(function: Callable[..., R], *arguments: Any) -> R:
     """Ray would make an actor of a class."""
     return function(*arguments)
 

@@ -31,7 +31,7 @@ BYTES_AT_ONCE = 8 * REQUEST_BYTES
 _log = logging.getLogger("headrace")
 
 
-class _Run(threading.local):
+class _SequentialReads(threading.local):
     """What this thread has read lately without a jump."""
 
     stamp: object = None
@@ -39,7 +39,7 @@ class _Run(threading.local):
 
 
 _blocks = Cache(_MEMORY_BYTES)
-_run = _Run()
+_run = _SequentialReads()
 
 
 class RemoteFile:

@@ -23,7 +23,7 @@ from headrace.motion.options import MotionOptions
 from headrace.motion.sample import shapes
 from headrace.motion.sample.geometry import turned
 from headrace.motion.sample.paint import COLOUR_SHIFT, GROUP_PIXELS, Brush, new_brush, paint
-from headrace.motion.sample.shapes import Canvas
+from headrace.motion.sample.shapes import RasterCanvas
 from headrace.motion.sample.stamps import NO_SHAPE, Stamps, new_stamps, shape_of, stamp_box
 
 # Colour numbers: 0 is the background, then come the road types from -1, and then the lights.
@@ -122,7 +122,7 @@ class _Tools(NamedTuple):
         plan: int32 (2, boxes): what `shape_of` gives for each, or `_UNSEEN` for its shape.
     """
 
-    canvas: Canvas
+    canvas: RasterCanvas
     stamps: Stamps
     brush: Brush
     box: Array
@@ -136,7 +136,7 @@ def _new_tools(options: MotionOptions) -> _Tools:
     is_transposed = options.layout == "CWH"
     words = aligned_bytes(4 * (height * width + -(height * width) % GROUP_PIXELS)).view(np.uint32)
     words[:] = 0
-    canvas = Canvas(words, width, height, *((height, 1) if is_transposed else (1, width)))
+    canvas = RasterCanvas(words, width, height, *((height, 1) if is_transposed else (1, width)))
     colours = np.array(_COLOURS)
     if "driveways" in options.fixes:
         colours[_FIRST_ROAD_COLOUR + scene.DRIVEWAY] = _DRIVEWAY_BLUE
@@ -269,7 +269,7 @@ def _project_points(view: _View, pose: _Pose, points: Array, xs: Array, ys: Arra
 
 @lean_jit
 def _draw_roads(
-    canvas: Canvas, view: _View, lines: Array, xs: Array, ys: Array, plan: Array
+    canvas: RasterCanvas, view: _View, lines: Array, xs: Array, ys: Array, plan: Array
 ) -> None:
     shapes.plan_segments(canvas, xs, ys, view.is_subpixel, plan)
     for line in range(len(lines)):
@@ -321,7 +321,13 @@ def _draw_agents(
 
 @lean_jit
 def _plan_boxes(
-    canvas: Canvas, view: _View, pose: _Pose, history: Array, turns: Any, sizes: Array, plan: Array
+    canvas: RasterCanvas,
+    view: _View,
+    pose: _Pose,
+    history: Array,
+    turns: Any,
+    sizes: Array,
+    plan: Array,
 ) -> None:
     """This loop has no branches, so it finds the corners of many boxes at a time."""
     for number in range(_BOXES):
@@ -332,7 +338,13 @@ def _plan_boxes(
 
 @lean_jit(inline=True)
 def _corners(
-    canvas: Canvas, view: _View, pose: _Pose, history: Array, turns: Any, sizes: Array, number: Any
+    canvas: RasterCanvas,
+    view: _View,
+    pose: _Pose,
+    history: Array,
+    turns: Any,
+    sizes: Array,
+    number: Any,
 ) -> Any:
     """Whether a box may be in sight and can be drawn, and the columns and rows of its corners."""
     x, y = _projected(view, pose, history[X, number], history[Y, number])

@@ -24,7 +24,7 @@ _FINE_ONE = 1 << _FINE_BITS
 _NO_CROSSING = 1 << 62
 
 
-class Canvas(NamedTuple):
+class RasterCanvas(NamedTuple):
     """Pixel (x, y) is the uint32 `words[x * x_step + y * y_step]`."""
 
     words: Array
@@ -41,19 +41,19 @@ def pixel_of(position: Any) -> Any:
 
 
 @lean_jit(inline=True)
-def _position(canvas: Canvas, x: Any, y: Any) -> Any:
+def _position(canvas: RasterCanvas, x: Any, y: Any) -> Any:
     return x * canvas.x_step + y * canvas.y_step
 
 
 @lean_jit(inline=True)
-def _put(canvas: Canvas, x: int, y: int, keep: Any, mark: Any) -> None:
+def _put(canvas: RasterCanvas, x: int, y: int, keep: Any, mark: Any) -> None:
     """Set the word of a pixel that is inside to `word & keep | mark`."""
     position = unsigned(_position(canvas, x, y))
     canvas.words[position] = canvas.words[position] & keep | mark
 
 
 @lean_jit(inline=True)
-def _is_inside(canvas: Canvas, x: int, y: int) -> Any:
+def _is_inside(canvas: RasterCanvas, x: int, y: int) -> Any:
     return (unsigned(x) < unsigned(canvas.width)) & (unsigned(y) < unsigned(canvas.height))
 
 
@@ -98,14 +98,14 @@ def _clip(x0: int, y0: int, x1: int, y1: int, right: int, bottom: int) -> Any:
 
 
 @lean_jit(inline=True)
-def _clipped(canvas: Canvas, x0: int, y0: int, x1: int, y1: int) -> Any:
+def _clipped(canvas: RasterCanvas, x0: int, y0: int, x1: int, y1: int) -> Any:
     if _is_inside(canvas, x0, y0) & _is_inside(canvas, x1, y1):
         return True, x0, y0, x1, y1
     return _clip(x0, y0, x1, y1, canvas.width - 1, canvas.height - 1)
 
 
 @lean_jit(inline=True)
-def _walk(canvas: Canvas, x0: int, y0: int, x1: int, y1: int, keep: Any, mark: Any) -> None:
+def _walk(canvas: RasterCanvas, x0: int, y0: int, x1: int, y1: int, keep: Any, mark: Any) -> None:
     """Draw between two pixels that are inside, from the one in the lower column."""
     if x1 < x0:
         x0, y0, x1, y1 = x1, y1, x0, y0
@@ -122,7 +122,9 @@ def _walk(canvas: Canvas, x0: int, y0: int, x1: int, y1: int, keep: Any, mark: A
 
 
 @lean_jit
-def plan_segments(canvas: Canvas, xs: Array, ys: Array, is_subpixel: bool, plan: Array) -> None:
+def plan_segments(
+    canvas: RasterCanvas, xs: Array, ys: Array, is_subpixel: bool, plan: Array
+) -> None:
     """Fill column i of `draw_polyline`'s int32 (3, n) `plan` for points i and i + 1.
 
     Nearly all segments of a map are out of sight or have at most three pixels. This loop has no
@@ -155,7 +157,7 @@ def narrow_pixel_of(position: Any) -> Any:
 
 @lean_jit
 def draw_polyline(
-    canvas: Canvas,
+    canvas: RasterCanvas,
     xs: Array,
     ys: Array,
     is_subpixel: bool,
@@ -181,7 +183,7 @@ def draw_polyline(
 
 
 @lean_jit
-def draw_dot(canvas: Canvas, x: int, y: int, mark: Any) -> None:
+def draw_dot(canvas: RasterCanvas, x: int, y: int, mark: Any) -> None:
     """Set the words of three by three pixels."""
     for row in range(pixel_of(y) - 1, pixel_of(y) + 2):
         for column in range(pixel_of(x) - 1, pixel_of(x) + 2):
@@ -190,7 +192,7 @@ def draw_dot(canvas: Canvas, x: int, y: int, mark: Any) -> None:
 
 
 @lean_jit
-def _draw_segment(canvas: Canvas, x0: int, y0: int, x1: int, y1: int, mark: Any) -> None:
+def _draw_segment(canvas: RasterCanvas, x0: int, y0: int, x1: int, y1: int, mark: Any) -> None:
     """Draw a segment between the pixels nearest to its ends, as in OpenCV 4.13 and later."""
     x0, y0, x1, y1 = pixel_of(x0), pixel_of(y0), pixel_of(x1), pixel_of(y1)
     is_visible, x0, y0, x1, y1 = _clipped(canvas, x0, y0, x1, y1)
@@ -199,7 +201,9 @@ def _draw_segment(canvas: Canvas, x0: int, y0: int, x1: int, y1: int, mark: Any)
 
 
 @lean_jit
-def _draw_subpixel_segment(canvas: Canvas, x0: int, y0: int, x1: int, y1: int, mark: Any) -> None:
+def _draw_subpixel_segment(
+    canvas: RasterCanvas, x0: int, y0: int, x1: int, y1: int, mark: Any
+) -> None:
     """Draw a segment whose ends keep their fractions, as in OpenCV up to 4.12."""
     finer = _FINE_BITS - FRACTION_BITS
     right, bottom = canvas.width * _FINE_ONE - 1, canvas.height * _FINE_ONE - 1
@@ -223,7 +227,7 @@ def _draw_subpixel_segment(canvas: Canvas, x0: int, y0: int, x1: int, y1: int, m
 
 
 @lean_jit
-def draw_box(canvas: Canvas, corners: Array, mark: Any, sides: Array) -> None:
+def draw_box(canvas: RasterCanvas, corners: Array, mark: Any, sides: Array) -> None:
     """Outline and fill a box, given the int64 (4, 2) pixels of its corners and (4, 4) scratch."""
     first_row, stop_row = canvas.height, 0
     for side in range(4):
@@ -261,7 +265,7 @@ def _crossing(sides: Array, side: int, y: int) -> Any:
 
 
 @lean_jit(inline=True)
-def _fill(canvas: Canvas, y: int, left: int, right: int, mark: Any) -> None:
+def _fill(canvas: RasterCanvas, y: int, left: int, right: int, mark: Any) -> None:
     x = max((left + _FINE_ONE - 1) >> _FINE_BITS, 0)
     while x <= min(right >> _FINE_BITS, canvas.width - 1):
         _put(canvas, x, y, _KEEP_ALL, mark)

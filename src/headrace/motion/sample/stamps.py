@@ -14,7 +14,7 @@ from headrace.base.types import Array
 from headrace.jit.decorators import lean_jit
 from headrace.jit.vectors import Lanes, Memory, vector_code
 from headrace.jit.words import unsigned
-from headrace.motion.sample.shapes import Canvas, draw_box
+from headrace.motion.sample.shapes import RasterCanvas, draw_box
 
 NO_SHAPE = 0
 
@@ -34,7 +34,7 @@ class Stamps(NamedTuple):
 
     known: Array
     lines: Array
-    canvas: Canvas
+    canvas: RasterCanvas
     corners: Array
     sides: Array
 
@@ -43,14 +43,14 @@ def new_stamps(is_transposed: bool) -> Stamps:
     """Make empty stamps. The canvas's columns are contiguous if `is_transposed`, else its rows."""
     known = np.zeros((1 << _SLOT_BITS, 2), np.int64)
     steps = (_SIDE, 1) if is_transposed else (1, _SIDE)
-    canvas = Canvas(np.zeros(_SIDE * _SIDE, np.uint32), _SIDE, _SIDE, *steps)
+    canvas = RasterCanvas(np.zeros(_SIDE * _SIDE, np.uint32), _SIDE, _SIDE, *steps)
     bits = np.unpackbits(np.arange(256, dtype=np.uint8), bitorder="little")
     lines = bits.reshape(-1, _SIDE).astype(np.uint32)
     return Stamps(known, lines, canvas, np.empty((4, 2), np.int64), np.empty((4, 4), np.int64))
 
 
 @lean_jit(inline=True)
-def shape_of(canvas: Canvas, xs: Any, ys: Any) -> tuple[Any, Any]:
+def shape_of(canvas: RasterCanvas, xs: Any, ys: Any) -> tuple[Any, Any]:
     """A box's shape, or `NO_SHAPE` if it is large or near a border; and its stamp's first word.
 
     `xs` and `ys` are the pixels of its corners, as tuples. It has no branches, so loops vectorise.
@@ -70,7 +70,7 @@ def _with_corner(shape: Any, x: Any, y: Any) -> Any:
 
 
 @lean_jit(inline=True)
-def stamp_box(canvas: Canvas, shape: int, first: int, mark: int, stamps: Stamps) -> None:
+def stamp_box(canvas: RasterCanvas, shape: int, first: int, mark: int, stamps: Stamps) -> None:
     """Draw the box that `shape_of` described, on the same pixels as `draw_box` would."""
     pattern, line_step = _pattern(stamps, shape), max(canvas.x_step, canvas.y_step)
     for line in range(_SIDE):
