@@ -66,7 +66,7 @@ def open_dicom(folder: str, *, rescaled: npt.DTypeLike = np.float32) -> MriScan:
     is_rescaled = bool((series["rescale"] != (1, 0)).any())
     dtype = np.dtype(rescaled if is_rescaled else str(series["dtype"]))
     rows, columns = series["size"].tolist()
-    array = _Slices(
+    array = _DicomSeries(
         path=folder,
         name="pixels",
         shape=(rows, columns, len(files)),
@@ -81,7 +81,7 @@ def open_dicom(folder: str, *, rescaled: npt.DTypeLike = np.float32) -> MriScan:
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class _Slices(ChunkedArray):
+class _DicomSeries(ChunkedArray):
     """One chunk a slice. `rescale` is (slices, 2): each one's slope and intercept."""
 
     files: list[File]
