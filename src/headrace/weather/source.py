@@ -130,10 +130,13 @@ class WeatherSource(Source):
                 if name in out:
                     sample = request.rows(slice(row, row + 1))
                     self._write(name, out[name][row], own, area, sample, len(request))
-                for column, field in enumerate((f"{name}_mean", f"{name}_std")):
-                    if field in out:
-                        figures = [stack.raw.packed_mean_std(step, request.context) for step in own]
-                        out[field][row].flat = np.concatenate(figures)[:, column]
+                if f"{name}_mean" in out or f"{name}_std" in out:
+                    figures = [stack.raw.packed_mean_std(step, request.context) for step in own]
+                    for kind, values in zip(
+                        ("mean", "std"), np.concatenate(figures).T, strict=True
+                    ):
+                        if f"{name}_{kind}" in out:
+                            out[f"{name}_{kind}"][row].flat = values
 
     def fingerprint(self) -> Fingerprint:
         area, windows, time_axis = self._area, self._windows, self._time_axis

@@ -11,7 +11,7 @@ import numpy as np
 
 from headrace.base.errors import listing
 from headrace.base.types import Array
-from headrace.formats.arrays.base import Box, StoredArray, box_shape
+from headrace.formats.arrays.base import Box, StoredArray
 from headrace.ops.convert import Packing
 from headrace.weather.formats.grid import HorizontalGrid
 
@@ -102,11 +102,11 @@ class WeatherVariable:
         """The (channels, rows, columns) of a box of the array."""
         return tuple(slice(0, 1) if axis is None else box[axis] for axis in self._planes)
 
-    def as_planes(self, values: Array, box: Box) -> Array:
-        """The values of a box of one step, viewed as (channels, rows, columns)."""
-        return values.transpose(self._order).reshape(box_shape(self.planes_of(box)))
+    def as_planes(self, values: Array, shape: tuple[int, ...]) -> Array:
+        """The values of a box of one step, viewed in the `shape` (channels, rows, columns)."""
+        return values.transpose(self._order).reshape(shape)
 
-    @property
+    @functools.cached_property
     def _planes(self) -> tuple[int | None, ...]:
         return self.axes.channel, self.axes.row, self.axes.column
 

@@ -135,9 +135,9 @@ def _is_indirect(run: ChannelRun, area: Area) -> bool:
 def _write_part(
     variable: WeatherVariable, plan: Plan, part: Part, out: Array, target: Target
 ) -> None:
-    stored = variable.as_planes(plan.view(part, target.context), part.box)
     channels, rows, columns = variable.planes_of(part.where)
     out, packing = out[channels, rows, columns], variable.packing
+    stored = variable.as_planes(plan.view(part, target.context), out.shape)
     mean_std = None if target.mean_std is None else target.mean_std[channels]
     holes = None if target.holes is None else target.holes[channels]
     with target.context.stage("convert"):

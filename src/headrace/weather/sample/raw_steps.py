@@ -127,7 +127,7 @@ class FileSteps(Source):
 
     def packed_mean_std(self, step: int, context: Context) -> Array:
         given = (
-            np.tile([0.0, 1.0], (self.channel_count, 1)) if self.mean_std is None else self.mean_std
+            np.full((self.channel_count, 2), (0.0, 1.0)) if self.mean_std is None else self.mean_std
         )
         runs = self._runs(step, self.channels)
         return np.concatenate([packed_mean_std(run.variable, given[span]) for run, span in runs])
