@@ -28,8 +28,6 @@ MOST_READ_BYTES = 1 << 34
 _TILE_BYTES = 1 << 19
 # Reading through a gap smaller than this is cheaper than another system call.
 _GAP_BYTES = 1 << 14
-# A box whose bytes are spread more thinly than this is a crop, which no other sample shares.
-_DENSE_SPAN = 1.1
 # Remote chunks are fetched this many decoded bytes at a time, which bounds each thread's memory.
 _FETCH_BYTES = 32 << 20
 
@@ -69,10 +67,6 @@ class StoredArray(abc.ABC):
     @abc.abstractmethod
     def view(self, part: Box, context: Context) -> Array:
         """The stored values of one of `parts`: read-only, with any strides. Use it at once."""
-
-    def shared_view(self, part: Box, context: Context) -> Array:
-        """`view`, for a part that other samples will ask for too."""
-        return self.view(part, context)
 
     def box(self, *leading: int | slice) -> Box:
         """The box for NumPy-style leading indices. An integer keeps its axis, one long."""
@@ -130,18 +124,6 @@ class ContiguousArray(StoredArray):
         if is_remote(self.path):
             return self._fetched(start, shape)
         data = self.file.view(start, self.span_of(shape), mapped=self.mapped)
-        return np.ndarray(shape, self.dtype, data, 0, self.strides)
-
-    def shared_view(self, part: Box, context: Context) -> Array:
-        # Setting up a mapping's pages can take as long as reading them, so the cache keeps it.
-        shape = box_shape(part)
-        start, span = self.start_of(part), self.span_of(shape)
-        is_dense = span < _DENSE_SPAN * math.prod(shape) * self.dtype.itemsize
-        if not (self.mapped and is_dense and span >= _TILE_BYTES) or is_remote(self.path):
-            return self.view(part, context)
-        self.file.verify(start + span)
-        key = (self.file.stamp, start, span)
-        data = context.cache.get(key, lambda: self.file.view(start, span))
         return np.ndarray(shape, self.dtype, data, 0, self.strides)
 
     def start_of(self, part: Box) -> int:
