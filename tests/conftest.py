@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 os.environ.setdefault("HEADRACE_CACHE", str(ROOT / ".pytest_cache" / "headrace"))
 # An index out of range in a kernel becomes an IndexError.
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
-for variable in ("RANK", "WORLD_SIZE", "SLURM_PROCID"):
+for variable in ("RANK", "WORLD_SIZE", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"):
     os.environ.pop(variable, None)
 
 settings.register_profile(

@@ -1,17 +1,21 @@
 """The order of copies to a device, on a stand-in that does everything as late as it may."""
 
 import collections
+import contextlib
 import ctypes
 import gc
 import pickle
+import threading
 import time
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import headrace as hr
 from headrace.core.buffers import aligned_bytes
-from headrace.loader.delivery.torch import StreamedDelivery
+from headrace.loader.delivery.torch import CudaDevice, StreamedDelivery, TorchDelivery
 from tests.adapters.support import pooled
 from tests.sources import assert_same_batches, run
 
@@ -184,3 +188,46 @@ def test_a_running_loader_can_be_pickled():
     loader._delivery = StreamedDelivery(FakeDevice)
     next(iter(loader))
     assert next(iter(pickle.loads(pickle.dumps(loader))))[0].tolist() == [0, 1]
+
+
+def test_memory_is_pinned_only_up_front_and_on_the_consumers_thread():
+    device, threads = FakeDevice(), []
+    pinned_bytes = device.pinned_bytes
+    device.pinned_bytes = lambda size: threads.append(threading.get_ident()) or pinned_bytes(size)
+    batches = iter(on_device(device, pooled(delay=0.001), threads=2))
+    next(batches)
+    assert set(threads) == {threading.get_ident()}
+    count = len(threads)
+    assert len(list(batches)) == 19
+    assert len(threads) == count
+
+
+def test_every_call_to_cuda_is_made_with_the_chosen_gpu_current(monkeypatch):
+    current, seen = [0], []
+
+    @contextlib.contextmanager
+    def device(chosen):
+        current.append(chosen.index)
+        yield
+        current.pop()
+
+    def note(*arguments, **options):
+        seen.append(current[-1])
+        return mock.MagicMock(record_event=note)
+
+    cuda = SimpleNamespace(device=device, Stream=note, stream=note, current_stream=note)
+    torch = SimpleNamespace(cuda=cuda, empty=note, from_numpy=note, uint8=None)
+    torch.device = lambda kind, index: SimpleNamespace(index=index)
+    monkeypatch.setattr("headrace.loader.delivery.torch._torch", lambda: torch)
+    gpu = CudaDevice(torch.device("cuda", 3))
+    gpu.pinned_bytes(8)
+    gpu.hand_over([gpu.start_copy(np.ones(2))], gpu.mark_copies())
+    assert seen == [3] * 7
+
+
+def test_float64_stays_on_the_host_beside_an_apple_gpu(monkeypatch):
+    tensor = lambda array: SimpleNamespace(to=lambda device: device.type)  # noqa: E731
+    monkeypatch.setattr("headrace.loader.delivery.torch.as_tensor", tensor)
+    batch = {"x": np.ones(2, np.float32), "shift": np.ones(2)}
+    found = TorchDelivery(SimpleNamespace(type="mps")).convert(batch)
+    assert (found["x"], type(found["shift"])) == ("mps", SimpleNamespace)

@@ -70,6 +70,15 @@ def test_prefetching_goes_on_while_the_consumer_keeps_batches():
     assert len(kept) == 10
 
 
+def test_memory_is_still_reused_once_the_consumer_keeps_a_batch():
+    loader = hr.Loader(Noisy(200, width=WIDE, delay=1e-4), 4, threads=1, memory=0)
+    kept, blocks = next(iter(loader)), []
+    for batch in loader:
+        blocks.append(batch["value"].base.base._block)
+    assert len(set(blocks[10:])) <= 3
+    assert kept["value"][:, 0].tolist() == [0, 1, 2, 3]
+
+
 def test_memory_does_not_grow_over_epochs_with_a_million_samples():
     source = hr.from_arrays({"x": np.arange(1_000_000)}).subset(np.arange(1_000_000)[::-1])
     loader = hr.Loader(source, 10_000, shuffle=True, threads=2)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -61,6 +62,15 @@ class Pool:
             self.peak_bytes = max(self.peak_bytes, self._used_bytes + self._idle_bytes)
         return np.asarray(_Lease(self, block, size)).view(dtype).reshape(shape)
 
+    def reserve(self, sizes: Iterable[int], new_block: Callable[[int], Array]) -> None:
+        """Add blocks of memory of another kind, such as page-locked, which are never dropped."""
+        for size in sizes:
+            if size >= _SMALLEST_POOLED_BYTES:
+                block = _Allocation(new_block(size), is_reserved=True)
+                with self._lock:
+                    self._idle.append(block)
+                    self._idle_bytes += block.size
+
     def used_bytes(self) -> int:
         """Bytes that some array still refers to."""
         with self._lock:
@@ -73,36 +83,44 @@ class Pool:
         self._idle = []
 
     def _collect(self) -> None:
-        while self._returned:
-            block = self._returned.popleft()
+        returned = self._returned  # `retire` can replace this and `_idle` at any moment.
+        while returned:
+            block = returned.popleft()
             self._used_bytes -= block.size
             self._idle_bytes += block.size
             self._idle.append(block)
         self._trim(self.limit)
 
     def _take_idle(self, size: int) -> _Allocation | None:
+        idle = self._idle
         # Of equal blocks the newest wins: it is the likeliest to be in the processor's cache.
-        best = -1
-        for position, block in enumerate(self._idle):
-            if size <= block.size <= 2 * size and (best < 0 or block.size <= self._idle[best].size):
-                best = position
-        if best < 0:
+        fitting = [block for block in reversed(idle) if size <= block.size <= 2 * size]
+        if not fitting:
             return None
-        self._idle_bytes -= self._idle[best].size
-        return self._idle.pop(best)
+        best = min(fitting, key=operator.attrgetter("preference"))
+        idle.remove(best)
+        self._idle_bytes -= best.size
+        return best
 
     def _trim(self, total: int) -> None:
-        while self._idle and self._used_bytes + self._idle_bytes > total:
-            self._idle_bytes -= self._idle.pop(0).size
+        idle = self._idle
+        while self._used_bytes + self._idle_bytes > total:
+            block = next((block for block in idle if not block.is_reserved), None)
+            if block is None:
+                return
+            idle.remove(block)
+            self._idle_bytes -= block.size
 
 
 class _Allocation:
-    __slots__ = ("address", "memory", "size")
+    __slots__ = ("address", "is_reserved", "memory", "preference", "size")
 
-    def __init__(self, memory: Array) -> None:
+    def __init__(self, memory: Array, is_reserved: bool = False) -> None:
         self.memory = memory
         self.size = memory.nbytes
         self.address = memory.ctypes.data
+        self.is_reserved = is_reserved
+        self.preference = self.size, not is_reserved
 
 
 class _Lease:

@@ -37,73 +37,44 @@ class Cache:
         The key must name everything that shapes the value, the file included. The value is an
         array, bytes, an object with `nbytes`, or a tuple, list or dict of those.
         """
-        while True:
-            with self._lock:
-                entry = self._entries.get(key)
-                if entry is not None:
-                    self._entries.move_to_end(key)
-                    self.hits += 1
-                    return cast("T", entry[0])
-                making = self._making.get(key)
-                if making is None or making.process != os.getpid():
-                    making = self._making[key] = _Making()
-                    self.misses += 1
-                    break
-            with making.running:
-                pass
-            if making.result:
-                return cast("T", making.result[0])
-        try:
-            value = make()
-            making.result.append(value)
-            self.put(key, value)
-            return value
-        finally:
-            with self._lock:
-                del self._making[key]
-            making.running.release()
+        entry = self._entry(key)
+        return cast("T", entry[0]) if entry else self.get_many([key], lambda _: [make()])[0]
 
     def get_many(self, keys: Sequence[K], make: Callable[[list[K]], Sequence[T]]) -> list[T]:
         """`get` for distinct keys. Those that no thread has or is making go to one `make`."""
-        own: dict[K, _Making] = {}
-        others: dict[K, _Making] = {}
         found: dict[K, T] = {}
-        with self._lock:
-            for key in keys:
-                making = self._making.get(key)
-                if key in self._entries:
-                    self._entries.move_to_end(key)
-                    found[key] = self._entries[key][0]
-                elif making is None or making.process != os.getpid():
-                    own[key] = self._making[key] = _Making()
-                else:
-                    others[key] = making
-            self.hits += len(found)
-            self.misses += len(own)
-        try:
-            for key, value in zip(own, make(list(own)) if own else (), strict=True):
-                own[key].result.append(value)
-                self.put(key, value)
-        finally:
-            with self._lock:
-                for key, making in own.items():
-                    del self._making[key]
-                    making.running.release()
-        for key, making in (own | others).items():
+        own, mine, others = [], _Making(), {}
+        # Whatever ends this block, Ctrl-C too, lets the threads that wait for it go on.
+        with mine.running:
+            try:
+                with self._lock:
+                    for key in keys:
+                        if entry := self._entry(key):
+                            found[key] = entry[0]
+                        elif (making := self._making.get(key)) and making.is_under_way():
+                            others[key] = making
+                        else:
+                            own.append(key)
+                            self._making[key] = mine
+                    self.misses += len(own)
+                for key, value in zip(own, make(list(own)) if own else (), strict=True):
+                    found[key] = mine.values[key] = value
+                    self.put(key, value)
+            finally:
+                with self._lock:
+                    for key in own:
+                        self._making.pop(key, None)
+        for key, making in others.items():
             with making.running:
                 pass
-            found[key] = making.result[0] if making.result else self.get_many([key], make)[0]
+            is_made = key in making.values
+            found[key] = making.values[key] if is_made else self.get_many([key], make)[0]
         return [found[key] for key in keys]
 
     def peek(self, key: Hashable) -> Any:
         """The value under `key`, or None. For callers that make missing values in bulk."""
-        with self._lock:
-            entry = self._entries.get(key)
-            if entry is None:
-                return None
-            self._entries.move_to_end(key)
-            self.hits += 1
-            return entry[0]
+        entry = self._entry(key)
+        return entry[0] if entry else None
 
     def put(self, key: Hashable, value: Any) -> None:
         """Keep `value`, unless it is larger than the whole cache."""
@@ -121,19 +92,29 @@ class Cache:
             self.limit = limit
             self._evict()
 
+    def _entry(self, key: Hashable) -> tuple[Any, int] | None:
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is not None:
+                self._entries.move_to_end(key)
+                self.hits += 1
+            return entry
+
     def _evict(self) -> None:
         while self.used_bytes > self.limit and self._entries:
             self.used_bytes -= self._entries.popitem(last=False)[1][1]
 
 
 class _Making:
-    """A value that one thread is making. `running` is held until it is done or has failed."""
+    """Values that one thread is making. `running` is held until it is done or has failed."""
 
     def __init__(self) -> None:
         self.process = os.getpid()
-        self.result: list[Any] = []
+        self.values: dict[Hashable, Any] = {}
         self.running = threading.Lock()
-        self.running.acquire()
+
+    def is_under_way(self) -> bool:
+        return self.running.locked() and self.process == os.getpid()
 
 
 def _size_of(value: Any) -> int:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
+from headrace.base.checks import check_switches
 from headrace.base.errors import DataError
 from headrace.base.fingerprint import digest_arrays, spread
+from headrace.base.locks import user_code
 from headrace.base.types import Array, Arrays, DType, Fingerprint
 from headrace.core.field import Field, Spec
 from headrace.core.python_samples import first_readable, infer_spec, store_sample
@@ -111,7 +114,8 @@ class DatasetSource(Source):
     # Even a data set that is a source gets none of the samples' keys.
     parents = ()
 
-    def __init__(self, dataset: Any, spec: Spec | None) -> None:
+    def __init__(self, dataset: Any, spec: Spec | None, thread_safe: bool) -> None:
+        check_switches(thread_safe=thread_safe)
         if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
             raise ValueError(
                 f"from_dataset needs len() and indexing, which {type(dataset).__name__} lacks."
@@ -119,14 +123,17 @@ class DatasetSource(Source):
         self.dataset = dataset
         self._length = len(dataset)
         self._names = list(spec or ())
-        self.spec = dict(spec or infer_spec(first_readable(self._get, self._length), {}))
+        self._thread_safe = bool(thread_safe)
+        with user_code:
+            self.spec = dict(spec or infer_spec(first_readable(self._get, self._length), {}))
 
     def __len__(self) -> int:
         return self._length
 
     def read(self, request: Request, out: Arrays) -> None:
-        for row, index in enumerate(request.indices.tolist()):
-            store_sample(self._get(index), self.spec, out, row)
+        with contextlib.nullcontext() if self._thread_safe else user_code:
+            for row, index in enumerate(request.indices.tolist()):
+                store_sample(self._get(index), self.spec, out, row)
 
     def fingerprint(self) -> Fingerprint:
         # Not its values: a data set that augments gives other ones on each call.
@@ -154,15 +161,15 @@ def from_arrays(arrays: Mapping[str, npt.ArrayLike | LazyArray]) -> Source:
     return ArraySource(arrays)
 
 
-def from_dataset(dataset: Any, *, spec: Spec | None = None) -> Source:
+def from_dataset(dataset: Any, *, spec: Spec | None = None, thread_safe: bool = False) -> Source:
     """A source over anything with `len` and indexing, such as a PyTorch `Dataset`.
 
     An item is a dict, a tuple (its fields are named `x`, `y`, `item2`, ..., or as in `spec`) or
     one array (`x`). The fields are learnt from the first item unless `spec` gives them. The data
-    set is indexed from several threads; pass `threads=0` to the loader if it cannot bear that.
+    set is indexed on the loader's threads, one at a time unless `thread_safe` is True.
     An `OSError` or `EOFError` from it counts as bad data.
     """
-    return DatasetSource(dataset, spec)
+    return DatasetSource(dataset, spec, thread_safe)
 
 
 def _column(name: str, values: Any) -> tuple[Array | LazyArray, Field]:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from headrace.base.checks import check_switches
 from headrace.base.fingerprint import callable_name
 from headrace.base.kinds import stored_as
+from headrace.base.locks import user_code
 from headrace.base.types import Arrays, Fingerprint
 from headrace.core.field import Spec, empty_rows, expanded_rows
 from headrace.core.python_samples import first_readable, infer_spec, store_sample
@@ -29,21 +32,29 @@ class Mapped(Wrapper):
         source: Source,
         function: Callable[[Sample, np.random.Generator], Mapping[str, Any]],
         spec: Spec | None,
+        thread_safe: bool = False,
     ) -> None:
+        check_switches(thread_safe=thread_safe)
+        self._thread_safe = bool(thread_safe)
         self.source = source
         self.function = function
         self._stream = random_stages(source)
         self._stage = f"map {callable_name(function)}"
         if spec is None:
-            example = self._apply_function(first_readable(source.sample, len(source)), generator(0))
-            spec = infer_spec(example, source.spec)
+            example = first_readable(source.sample, len(source))
+            with user_code:
+                spec = infer_spec(self._apply_function(example, generator(0)), source.spec)
         self.spec = dict(spec)
 
     def read(self, request: Request, out: Arrays) -> None:
         spec, context = self.source.spec, request.context
         inner = {name: empty_rows(spec[name], len(request), context.scratch) for name in spec}
         self.source.read(request, inner)
-        with context.stage(self._stage):
+        # The results are copied under the lock too: they may be arrays that the function reuses.
+        with (
+            contextlib.nullcontext() if self._thread_safe else user_code,
+            context.stage(self._stage),
+        ):
             for name, field in spec.items():
                 if field.variable_axis is not None:
                     # The function may change its sample, and these may be a cache's own arrays.
@@ -59,7 +70,10 @@ class Mapped(Wrapper):
         return {"map": callable_name(self.function), "source": self.source.fingerprint()}
 
     def _recipe(self) -> Recipe:
-        return Recipe("core.map", source=self.source, function=self.function, spec=self.spec)
+        arguments = {"source": self.source, "function": self.function, "spec": self.spec}
+        return Recipe(
+            "core.map", **arguments, **({"thread_safe": True} if self._thread_safe else {})
+        )
 
     def _apply_function(self, sample: Sample, rng: np.random.Generator) -> Mapping[str, Any]:
         result = self.function(sample, rng)

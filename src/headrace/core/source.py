@@ -141,14 +141,15 @@ class Source(abc.ABC):
         function: Callable[[Sample, np.random.Generator], Mapping[str, Any]],
         *,
         spec: Spec | None = None,
+        thread_safe: bool = False,
     ) -> Source:
         """This source with `function(sample, rng)` applied to every sample.
 
-        `rng` is the sample's own generator, new each epoch. The function runs on the loader's
-        threads and may change the sample it is given. It is called once now to find the fields
-        that it returns, unless `spec` gives them.
+        `rng` is the sample's own generator, new each epoch. The function may change the sample it
+        is given. It is called once now to find the fields that it returns, unless `spec` gives
+        them. It runs on the loader's threads, one at a time unless `thread_safe` is True.
         """
-        return _view("core.map", self, function, spec)
+        return _view("core.map", self, function, spec, thread_safe)
 
     def __getitem__(self, index: int) -> Sample:
         return self.sample(index)

@@ -143,7 +143,12 @@ class Concat(Source):
 
     def _share_of(self, owner: int, indices: Array, keys: Array) -> tuple[Array, Array]:
         owners, inner = self._locate(indices)
-        return inner[owners == owner], keys[owners == owner]
+        if (own := owners == owner).any():
+            return inner[own], keys[own]
+        # The whole batch has none of this source's samples, so the row being read is a repeat or a
+        # substitute. It is not valid, but must have a batch that is the same on every thread.
+        count = min(len(keys), len(self.sources[owner]))
+        return np.arange(count), keys[:count]
 
 
 @stored_as("core.mix")

@@ -77,6 +77,11 @@ class BatchMaker:
         row_bytes = sum(field.nbytes for field in self._spec.values())
         self.batch_bytes = max(1, min(schedule.batch_size, len(source)) * row_bytes)
 
+    def block_sizes(self) -> list[int]:
+        """The bytes that each field of a fixed shape takes in a full batch."""
+        rows = len(self.schedule.positions(Cursor(0, 0)))
+        return [rows * f.nbytes for f in self._spec.values() if f.variable_axis is None]
+
     def start(self, cursor: Cursor) -> Draft:
         """Choose the samples and take memory for them."""
         positions = self.schedule.positions(cursor)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import logging
 import os
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -16,6 +18,8 @@ from headrace.base import machine
 from headrace.base.checks import check_choice, check_int, check_switches
 from headrace.base.errors import DataError
 from headrace.base.fingerprint import plain
+from headrace.base.locks import ForkSafeLock, user_code
+from headrace.base.machine import Place
 from headrace.base.types import Arrays, Fingerprint
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
@@ -58,8 +62,9 @@ class Loader:
         threads: 0 reads on the calling thread; None takes this process's share of the cores, or
             32 for remote files.
         memory: Bytes for batches and caches; two batches are held even if that is more. None
-            takes this process's share of a quarter of the machine's memory, up to 16 GiB.
-        rank, world_size: By default found at first use, from torch.distributed, torchrun or srun.
+            takes this process's share of a quarter of the job's memory, up to 16 GiB.
+        rank, world_size: By default found at first use, from torch.distributed, torchrun, mpirun
+            or srun.
         on_error: "skip" replaces a damaged sample, marks it not valid and logs it.
         max_skipped: With "skip", stop once an epoch has more damaged samples than this on one
             rank. By default 1% of the source, and at least 100.
@@ -125,10 +130,12 @@ class Loader:
         self._normalizer = choose_normalizer(source.spec, self._names, normalize, dtype)
         self._read_names = self._names + (self._normalizer.extra_names if self._normalizer else [])
 
-        place = (check_int("rank", rank or 0), check_int("world_size", _or_one(world_size), 1))
-        schedule = self._schedule_at(*place)
-        self._finds_rank = world_size is None
-        self._known_schedule = None if world_size is None else schedule
+        given = (check_int("rank", rank or 0), check_int("world_size", _or_one(world_size), 1))
+        self._known_schedule = self._schedule_at(*given)
+        self._given_place = None if world_size is None else Place(*given, "the options", True)
+        self._place: Place | None = None
+        self._lock = ForkSafeLock()
+        self._newest_pass = _Pass(0)
         self._running: Prefetcher | None = None
         self._progress = Progress()
         self._trainer_count = TrainerCount()
@@ -144,11 +151,17 @@ class Loader:
         return self._pass(moves_cursor=True)
 
     def _pass(self, *, moves_cursor: bool) -> Iterator[Any]:
+        self._newest_pass = this = _Pass(threading.get_ident())
         cursor = self._begin_pass()
         epoch, skipped, tally = cursor.epoch, 0, self._tally
         asked = counted = time.perf_counter()
         while cursor.epoch == epoch:
-            made = self._prefetcher.take(cursor)
+            if self._newest_pass is not this and self._newest_pass.thread != this.thread:
+                raise RuntimeError(
+                    "Another thread has begun a pass over this loader, which has one position. "
+                    "Give each thread a loader of its own."
+                )
+            made = self._take(cursor)
             skipped = self._count_skipped(made, skipped)
             tally.count(made)
             # No name may keep the batch while this generator is suspended.
@@ -157,18 +170,19 @@ class Loader:
             if self._delivery.sends_ahead:
                 self._send_ahead()
             cursor = self._schedule.after(cursor)
-            if moves_cursor:
-                self._progress.cursor = cursor
             now = time.perf_counter()
             tally.waited += now - asked
             tally.seconds += now - counted
             counted = now
+            if moves_cursor:
+                self._progress.cursor = cursor
             yield handed.pop()
             asked = time.perf_counter()
         tally.seconds += asked - counted
 
     def batch(self, epoch: int, step: int) -> Any:
         """The batch at any step, made now on the calling thread. The cursor does not move."""
+        self._notice_other_ranks()
         schedule = self._schedule
         if not 0 <= check_int("step", step) < schedule.steps:
             raise IndexError(f"There is no step {step} in an epoch of {schedule.steps}.")
@@ -226,7 +240,10 @@ class Loader:
         )
 
     def close(self) -> None:
-        """End the threads and free the pool and cache. Batches stay valid; a new pass restarts."""
+        """End the threads and free the pool and cache. Batches stay valid; the next one restarts.
+
+        Any thread or signal handler may call it. It does not wait for a read that has stalled.
+        """
         if self._running is not None and self._running.process == os.getpid():
             self._running.close()
             self._delivery.close()
@@ -243,6 +260,19 @@ class Loader:
     def _begin_pass(self) -> Cursor:
         self._notice_other_ranks()
         return self._progress.begin_pass(self._schedule)
+
+    def _take(self, cursor: Cursor) -> Made:
+        with self._lock:
+            while True:
+                prefetcher = self._prefetcher
+                try:
+                    # Inside a user's function, the threads would wait for this one for good.
+                    is_nested = user_code.is_held_here()
+                    return prefetcher.make(cursor) if is_nested else prefetcher.take(cursor)
+                except Exception:
+                    # `close` waits for no lock, so it can pull the queue away at any moment.
+                    if not prefetcher.closed:
+                        raise
 
     def _present(self, made: Made) -> Any:
         batch = self._delivery.convert(self._wanted(made))
@@ -275,8 +305,8 @@ class Loader:
 
     @property
     def _schedule(self) -> Schedule:
-        if self._known_schedule is None:
-            self._known_schedule = self._schedule_at(*self._delivery.rank_and_world_size())
+        if self._place is None:
+            self._notice_other_ranks()
         return self._known_schedule
 
     def _schedule_at(self, rank: int, world_size: int) -> Schedule:
@@ -285,31 +315,45 @@ class Loader:
 
     def _notice_other_ranks(self) -> None:
         # Scripts often take the length or a first batch before their trainer starts the ranks.
-        found_alone = self._finds_rank and self._schedule.world_size == 1
-        if found_alone and self._delivery.rank_and_world_size()[1] > 1:
-            self.close()
-            self._known_schedule = None
+        known = self._place
+        found = self._given_place or self._delivery.place()
+        # A framework's word still holds after it has shut its ranks down.
+        if known is None or (found != known and found.is_final >= known.is_final):
+            if known is None or (found.rank, found.world_size) != (known.rank, known.world_size):
+                self._known_schedule = self._schedule_at(found.rank, found.world_size)
+                self.close()
+                _log.info(
+                    "Loading as rank %d of %d, from %s.", found.rank, found.world_size, found.origin
+                )
+            self._place = found
 
     @property
     def _prefetcher(self) -> Prefetcher:
+        with self._lock:
+            return self._usable_prefetcher()
+
+    def _usable_prefetcher(self) -> Prefetcher:
         running = self._running
+        if running is not None and running.is_torn:
+            self.close()
         if running is None or running.closed or running.process != os.getpid():
             context = ThreadedContext(Cache(0), Pool(0))
-            pool = self._delivery.start()
             maker = BatchMaker(
                 self.source,
                 self._order,
                 self._schedule,
                 self._read_names,
-                pool,
+                Pool(0),
                 context,
                 self._skip_errors,
             )
             threads = machine.default_threads() if self._threads is None else self._threads
             memory = machine.default_memory() if self._memory is None else self._memory
             waiting = _THREADS_FOR_REMOTE_FILES if self._threads is None else 0
-            running = self._running = Prefetcher(maker, context, threads, memory, waiting)
+            running = Prefetcher(maker, context, threads, memory, waiting)
             running.stop_with(self)
+            self._delivery.reserve(maker.pool, running.block_sizes())
+            self._running = running
         return running
 
     @functools.cached_property
@@ -337,6 +381,13 @@ def batch_fields(loader: Loader) -> dict[str, Field] | tuple[tuple[str, Field], 
     # The others are `index` and the lengths of variable axes.
     entries = tuple((name, fields.get(name, Field((), np.int64))) for name in loader._names)
     return entries if loader._as_tuple else dict(entries)
+
+
+@dataclasses.dataclass(eq=False)
+class _Pass:
+    """One loop over a loader, and the thread that began it."""
+
+    thread: int
 
 
 class _Tally:

@@ -12,6 +12,7 @@ import time
 import weakref
 
 from headrace.base.errors import DataError
+from headrace.base.locks import ForkSafeLock
 from headrace.base.types import Arrays
 from headrace.core.cache import Cache
 from headrace.loader.batches import BatchMaker, Draft
@@ -62,6 +63,9 @@ class Prefetcher:
     `memory` is divided among the batches (at least two, the consumer's own included), scratch
     space and the cache. Batches that the consumer keeps beyond the latest are its own affair.
     Once a read has waited on a network, there are `waiting_threads` threads, if that is more.
+
+    Attributes:
+        is_torn: An exception from a signal handler may have left the queue half changed.
     """
 
     def __init__(
@@ -76,9 +80,9 @@ class Prefetcher:
         self.threads = threads
         self.memory = memory
         self.process = os.getpid()
-        self.closed = False
+        self.closed = self.is_torn = False
         self._context = context
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         self._jobs: collections.deque[_QueuedBatch] = collections.deque()
         self._next: Cursor | None = None
         self._abandoned = 0
@@ -92,6 +96,7 @@ class Prefetcher:
 
     def take(self, cursor: Cursor) -> Made:
         """The batch at `cursor`. Work then goes on with the batches that follow it."""
+        self.is_torn = True
         if self._batch_bytes != self.maker.batch_bytes:
             self._divide_memory()
         with self._lock:
@@ -105,7 +110,14 @@ class Prefetcher:
                 queued = (len(self._jobs) + self._abandoned + 1) * self._batch_bytes
                 self._note_kept(max(0, self.maker.pool.used_bytes() - queued))
                 job = self._jobs[0] if self._jobs else self._queue_next()
-        return self.make(cursor) if inline else self._wait_for(job)
+        if inline:
+            self.is_torn = False
+            return self.make(cursor)
+        return self._wait_for(job)
+
+    def block_sizes(self) -> list[int]:
+        """The sizes of the blocks that all the batches in use at one time take."""
+        return self.maker.block_sizes() * self._batches
 
     def upcoming(self) -> Made | None:
         """The batch after the one taken last, if it is ready. It stays in the queue."""
@@ -124,36 +136,41 @@ class Prefetcher:
 
     def _stop(self) -> None:
         # The garbage collector can run this on any thread, inside any lock.
+        self.closed = True
         self._workers.stop()
         self._jobs = collections.deque()
-        self._context.cache = Cache(0)
+        old, self._context.cache = self._context.cache, Cache(0)
+        self._context.cache.hits, self._context.cache.misses = old.hits, old.misses
         for pool in (self.maker.pool, self._context.scratch_pool):
             pool.retire()
 
     def close(self) -> None:
-        """End the threads and free all memory that no batch still uses."""
-        self.closed = True
-        self._finalizer.detach()
-        with self._lock:
-            self._abandon()
+        """End the threads and free all memory that no batch still uses. Any thread may call it."""
+        self._finalizer()
         self._workers.join()
-        self._context.cache.resize(0)
-        self.maker.pool.retire()
-        self._context.scratch_pool.retire()
 
     def _note_kept(self, kept: int) -> None:
         # A consumer that has just added a batch to those it keeps will probably keep this one too.
         self._excused_bytes = kept + (self._batch_bytes if kept > self._kept_bytes else 0)
         self._kept_bytes = kept
+        # Or the pool would be short by what is kept, and drop and allocate a block at every step.
+        self.maker.pool.limit = self._batch_budget + kept
 
     def _wait_for(self, job: _QueuedBatch) -> Made:
         self._workers.start()
-        while job.filled >= 0 and not job.pending.acquire(timeout=_POLL_SECONDS):
-            self._workers.start()
+        while job.filled >= 0:
+            self.is_torn = False
+            job.pending.acquire(timeout=_POLL_SECONDS)
+            self.is_torn = True
+            if self.closed:
+                raise RuntimeError("The loader was closed.")
+            if job.filled >= 0:
+                self._workers.start()
         with self._lock:
             self._jobs.popleft()
             if job.made is None:
                 self._abandon()
+        self.is_torn = False
         made, job.made = job.made, None
         if made is None:
             # The earliest row's, whichever thread failed first.

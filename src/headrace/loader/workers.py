@@ -8,10 +8,12 @@ import contextlib
 import os
 import queue
 import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from headrace.base.locks import user_code
 from headrace.base.waiting import on_waiting
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
@@ -24,7 +26,8 @@ Work = Callable[[], None]
 
 # An idle thread ends itself, so that an abandoned loader leaves none behind.
 _IDLE_SECONDS = 2.0
-_JOIN_AT_EXIT_SECONDS = 10.0
+# A read can stall for minutes. Its thread is then left to end by itself, or with the process.
+_JOIN_SECONDS = 1.5
 
 
 class Workers:
@@ -68,18 +71,19 @@ class Workers:
         for _ in range(self.count):
             self.wake()
 
-    def join(self, timeout: float | None = None) -> None:
-        """Stop, and wait until the threads have ended."""
+    def join(self, deadline: float | None = None) -> None:
+        """Stop, and wait a moment, or until a `time.monotonic`, for the threads to end."""
         self.stop()
+        deadline = deadline or time.monotonic() + _JOIN_SECONDS
         for thread in list(self._threads):
             if thread is not threading.current_thread():
-                thread.join(timeout)
+                thread.join(max(0, deadline - time.monotonic()))
 
     def share(self, loop: SharedLoop) -> None:
         """Run a loop on the calling thread and on any worker that is free."""
         self._shared.append(loop)
-        self.start()
         try:
+            self.start()
             loop.run()
         finally:
             self._shared.remove(loop)
@@ -153,6 +157,8 @@ class SharedLoop:
                     self.results[position] = self._function(item)
             except BaseException as error:
                 self._errors[position] = error
+                if isinstance(error, KeyboardInterrupt):
+                    raise  # The other threads' items may have stalled.
             self._finished.put(None)
 
 
@@ -164,7 +170,8 @@ class ThreadedContext(Context):
         self.workers: Workers | None = None
 
     def parallel(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        if self.workers is None or self.workers.count < 2 or len(items) < 2:
+        is_alone = self.workers is None or self.workers.count < 2 or user_code.is_held_here()
+        if self.workers is None or is_alone or len(items) < 2:
             return super().parallel(function, items)
         loop = SharedLoop(function, items, self)
         self.workers.share(loop)
@@ -177,6 +184,9 @@ _running: weakref.WeakSet[Workers] = weakref.WeakSet()
 @atexit.register
 def _join_all() -> None:
     # A kernel that is still running would write into memory that the interpreter has freed.
-    for workers in list(_running):
-        if workers._process == os.getpid():
-            workers.join(_JOIN_AT_EXIT_SECONDS)
+    own = [workers for workers in list(_running) if workers._process == os.getpid()]
+    deadline = time.monotonic() + _JOIN_SECONDS
+    for workers in own:
+        workers.stop()
+    for workers in own:
+        workers.join(deadline)

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 from headrace.base import machine
 from headrace.base.checks import check_choice, check_int
 from headrace.base.errors import import_extra
+from headrace.base.locks import user_code
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -46,7 +47,7 @@ def check_part(part: Part | None) -> slice:
 
 def on_threads(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """`map` on some threads, which run only a few items ahead."""
-    if threads < 2:
+    if threads < 2 or user_code.is_held_here():  # Other threads would wait for this one.
         yield from map(function, items)
         return
     pool = ThreadPoolExecutor(threads, "headrace")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from headrace.base import machine
@@ -20,20 +21,19 @@ class Delivery:
 
     sends_ahead = False
 
-    def rank_and_world_size(self) -> tuple[int, int]:
+    def place(self) -> machine.Place:
         """This process's place among those that share the data."""
-        return machine.rank_and_world_size()
+        return machine.place()
 
     def adjusted(self, schedule: Schedule) -> Schedule:
         """`schedule`, changed if need be so that each of its batches can be delivered."""
         return schedule
 
-    def start(self) -> Pool:
-        """Get ready to deliver in this process. Returns a pool of the memory that suits it."""
-        return Pool(0)
+    def reserve(self, pool: Pool, sizes: Sequence[int]) -> None:
+        """Before the first batch, give the pool blocks of these sizes, if it needs special ones."""
 
     def close(self) -> None:
-        """Let go of whatever was taken since `start`."""
+        """Let go of the device. It is opened again if another batch comes."""
 
     def send_ahead(self, arrays: Arrays) -> None:
         """Begin work on the batch that `convert` is likely to be given next."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.base.errors import import_extra
+from headrace.base.machine import Place
 from headrace.base.types import Array, Arrays, DType
 from headrace.core.field import Spec
 from headrace.loader.delivery.base import Delivery, is_numeric
@@ -40,13 +41,13 @@ class JaxDelivery(Delivery):
                 ranks = sorted(set(shards.values()))
                 self._place = ranks.index(own), len(ranks)
 
-    def rank_and_world_size(self) -> tuple[int, int]:
+    def place(self) -> Place:
         jax = _jax()
         if self._place is not None:
-            return self._place
+            return Place(*self._place, "the sharding", is_final=True)
         if jax.distributed.is_initialized():
-            return jax.process_index(), jax.process_count()
-        return super().rank_and_world_size()
+            return Place(jax.process_index(), jax.process_count(), "jax.distributed", is_final=True)
+        return super().place()
 
     def adjusted(self, schedule: Schedule) -> Schedule:
         if schedule.batch_size % self._own_shards:
@@ -73,7 +74,10 @@ class JaxDelivery(Delivery):
         sharding = self._sharding_for(array.shape, name in self._time_first)
         if self._place is None:
             return jax.device_put(array, sharding)
-        return jax.make_array_from_process_local_data(sharding, array)
+        # The other axes are whole here. JAX would take each for a share of a longer one.
+        shape = list(array.shape)
+        shape[name in self._time_first] *= self._place[1]
+        return jax.make_array_from_process_local_data(sharding, array, tuple(shape))
 
     def _sharding_for(self, shape: tuple[int, ...], time_first: bool) -> Any:
         """The sharding, without the axes that this array lacks or has only one entry along."""

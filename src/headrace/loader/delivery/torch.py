@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,10 +51,13 @@ class TorchDelivery(Delivery):
     def normalized(self, values: Any, mean: Any, std: Any, dtype: DType) -> Any:
         torch = _torch()
         mean, std = (torch.as_tensor(x).to(values.device, non_blocking=True) for x in (mean, std))
+        values = values.float() if values.dtype == torch.bool else values
         return (values - mean).div_(std).to(getattr(torch, dtype.name))
 
     def _tensor(self, array: Array) -> Any:
-        return as_tensor(array) if self._device is None else as_tensor(array).to(self._device)
+        # Apple's GPUs have no float64, and rounding would change values such as world coordinates.
+        stays = self._device is None or (self._device.type == "mps" and array.dtype.char in "dD")
+        return as_tensor(array) if stays else as_tensor(array).to(self._device)
 
 
 class StreamedDelivery(TorchDelivery):
@@ -73,21 +76,22 @@ class StreamedDelivery(TorchDelivery):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._open_device,)
 
-    def start(self) -> Pool:
-        device = self._open_device()
-        self._transfers = Transfers(device)
-        return Pool(0, device.pinned_bytes)
+    def reserve(self, pool: Pool, sizes: Sequence[int]) -> None:
+        # Pinning memory on a loader's thread would break a CUDA graph that is being captured. So
+        # it is all pinned now, and whatever the pool needs later is ordinary memory.
+        self._transfers = Transfers(self._open_device())
+        pool.reserve(sizes, self._transfers.device.pinned_bytes)
 
     def close(self) -> None:
         self._transfers = None
 
     def send_ahead(self, arrays: Arrays) -> None:
-        assert self._transfers is not None
-        self._transfers.send_ahead(_numbers(arrays))
+        if transfers := self._transfers:
+            transfers.send_ahead(_numbers(arrays))
 
     def convert(self, arrays: Arrays) -> dict[str, Any]:
-        assert self._transfers is not None
-        return {**arrays, **self._transfers.receive(_numbers(arrays))}
+        transfers = self._transfers = self._transfers or Transfers(self._open_device())
+        return {**arrays, **transfers.receive(_numbers(arrays))}
 
 
 class CudaDevice:
@@ -97,12 +101,12 @@ class CudaDevice:
         torch = _torch()
         index = torch.cuda.current_device() if device.index is None else device.index
         self._device = torch.device("cuda", index)
-        self._side_stream = torch.cuda.Stream(self._device)
+        with self._current():
+            self._side_stream = torch.cuda.Stream(self._device)
 
     def pinned_bytes(self, size: int) -> Array:
         torch = _torch()
-        # A new thread starts on GPU 0, where pinning would leave a context for every rank.
-        with torch.cuda.device(self._device):
+        with self._current():
             memory: Array = torch.empty(
                 size, dtype=torch.uint8, device="cpu", pin_memory=True
             ).numpy()
@@ -111,21 +115,27 @@ class CudaDevice:
     def start_copy(self, array: Array) -> Any:
         # A repeated axis is sent once; PyTorch would first write it out in pageable memory.
         stored = array[tuple(slice(None if stride else 1) for stride in array.strides)]
-        with _torch().cuda.stream(self._side_stream):
+        with self._current(), _torch().cuda.stream(self._side_stream):
             return as_tensor(stored).to(self._device, non_blocking=True).expand(array.shape)
 
     def mark_copies(self) -> Event:
-        event: Event = self._side_stream.record_event()
+        with self._current():
+            event: Event = self._side_stream.record_event()
         return event
 
     def hand_over(self, tensors: list[Any], copied: Event) -> Event:
-        stream = _torch().cuda.current_stream(self._device)
-        stream.wait_event(copied)
-        for tensor in tensors:
-            # Otherwise its memory could go to the next copy while queued work still reads it.
-            tensor.record_stream(stream)
-        event: Event = stream.record_event()
+        with self._current():
+            stream = _torch().cuda.current_stream(self._device)
+            stream.wait_event(copied)
+            for tensor in tensors:
+                # Otherwise its memory could go to the next copy while queued work still reads it.
+                tensor.record_stream(stream)
+            event: Event = stream.record_event()
         return event
+
+    def _current(self) -> Any:
+        """Makes this GPU the current one, since a call on GPU 0 would leave a context there."""
+        return _torch().cuda.device(self._device)
 
 
 def as_tensor(array: Array) -> Any:
