@@ -139,10 +139,14 @@ def load_global_arrays(folder):
             )
         ]
 
+    table = hr.from_arrays({"x": np.arange(32.0).reshape(4, 8)})
+    by_column = sharding("data", "space", data=1, space=4)
+    columns = next(iter(hr.Loader(table, 4, framework="jax", device=by_column)))["x"]
     return {
         "by data": own_rows(4, sharding("data", data=4)),
         "by model": own_rows(8, sharding("data", model=2, data=2)),
         "unsharded": own_rows(4, None),
+        "by column": [columns.shape, columns.addressable_shards[0].data[0].tolist()],
     }
 
 
@@ -153,3 +157,4 @@ def test_two_processes_each_load_their_part_of_a_global_array(tmp_path):
     assert first["by model"] == second["by model"]
     assert first["by model"][0] == [8, {"0": [0, 1, 2, 3], "4": [4, 5, 6, 7]}]
     assert second["unsharded"][0] == [4, {"0": [4, 5, 6, 7]}]
+    assert (first["by column"], second["by column"]) == ([[4, 8], [0, 1]], [[4, 8], [4, 5]])

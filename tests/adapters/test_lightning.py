@@ -1,3 +1,5 @@
+import random
+
 import numpy as np
 import pytest
 
@@ -138,6 +140,44 @@ def test_a_run_that_lost_an_epoch_number_resumes_again(tmp_path, saving, validat
     for step in sorted(saved.keys() - {4 * STEPS}):
         twice, _ = fit(tmp_path / str(step), saving, saved[step], **options)
         assert twice.trained == whole.trained[step:], step
+
+
+def fit_until(stop, folder, checkpoint, saving, sizes, validates, limit):
+    """The indices that each step trained on, and the last checkpoint."""
+    model, seen = new_model(), []
+
+    def training_step(batches):
+        batches = batches if len(sizes) > 1 else [batches]
+        seen.append([batch["index"].tolist() for batch in batches])
+        return model.layer(batches[0]["x"]).sum()
+
+    model.training_step = training_step
+    sources = [regression().subset(range(size)) for size in sizes]
+    train = [hr.Loader(source, 4, shuffle=True, framework="torch") for source in sources]
+    options = {"max_steps": stop, "limit_train_batches": limit, "num_sanity_val_steps": 0}
+    trainer = new_trainer({**SAVING.get(saving, {}), "dirpath": folder}, **options)
+    val = new_loaders()[1] if validates else None
+    trainer.fit(model, train if len(train) > 1 else train[0], val, ckpt_path=checkpoint)
+    if saving == "by hand" or trainer.checkpoint_callback._last_global_step_saved != stop:
+        trainer.save_checkpoint(folder / "last.ckpt")
+        return seen, folder / "last.ckpt"
+    return seen, trainer.checkpoint_callback.best_model_path
+
+
+@pytest.mark.parametrize("seed", range(48))
+def test_a_fit_that_is_stopped_anywhere_trains_on_the_batches_of_an_unbroken_one(tmp_path, seed):
+    rng = random.Random(seed)
+    setting = (
+        rng.choice([*SAVING, "default", "by hand"]),
+        rng.choice([[19], [19], [3], [19, 7], [6, 19], [13, 13]]),
+        rng.random() < 0.5,
+        rng.choice([None, None, 1, 2, 3]),
+    )
+    stops, checkpoint, found = [*sorted(rng.sample(range(1, 13), 3)), 17], None, []
+    for stop in stops:
+        seen, checkpoint = fit_until(stop, tmp_path / str(stop), checkpoint, *setting)
+        found += seen
+    assert found == fit_until(17, tmp_path / "whole", None, *setting)[0], (setting, stops)
 
 
 def fit_with_ddp(folder):

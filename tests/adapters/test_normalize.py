@@ -111,3 +111,10 @@ def test_bad_options_are_refused_when_the_loader_is_built(options, message):
     source = hr.from_arrays({"x": packed()["x"], "label": [0, 1], "ragged": ragged})
     with pytest.raises(ValueError, match=message):
         hr.Loader(source, 2, **options)
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_booleans_count_as_0_and_1(framework):
+    source = hr.from_arrays({"x": np.array([[True, False]])})
+    (batch,) = hr.Loader(source, 1, framework=framework, normalize={"x": (0.5, 0.5)})
+    assert batch["x"].tolist() == [[1, -1]]

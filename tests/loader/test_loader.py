@@ -230,3 +230,13 @@ def test_unusable_sources_are_refused():
         hr.Loader(numbers(0), 1)
     with pytest.raises(ValueError, match="Rename"):
         hr.Loader(hr.from_arrays({"index": [1]}), 1)
+
+
+def test_a_repeat_from_a_part_that_its_batch_lacks_still_has_a_batch():
+    class Centred(Noisy):
+        def read(self, request, out):
+            super().read(request, out)
+            out["value"] -= request.whole_batch().indices.max()
+
+    ranks = [hr.Loader(hr.concat(Centred(4), Centred(5)), 2, rank=r, world_size=2) for r in (0, 1)]
+    assert [run(loader)[-1]["valid"].tolist() for loader in ranks] == [[True], [False]]

@@ -138,7 +138,7 @@ class Loader:
         self._newest_pass = _Pass(0)
         self._running: Prefetcher | None = None
         self._progress = Progress()
-        self._trainer_count = TrainerCount()
+        self._trainer_count = TrainerCount(self._progress)
         self._tally = _Tally()
 
     def __len__(self) -> int:
@@ -153,9 +153,9 @@ class Loader:
     def _pass(self, *, moves_cursor: bool) -> Iterator[Any]:
         self._newest_pass = this = _Pass(threading.get_ident())
         cursor = self._begin_pass()
-        epoch, skipped, tally = cursor.epoch, 0, self._tally
+        goes_on, skipped, tally = True, 0, self._tally
         asked = counted = time.perf_counter()
-        while cursor.epoch == epoch:
+        while goes_on:
             if self._newest_pass is not this and self._newest_pass.thread != this.thread:
                 raise RuntimeError(
                     "Another thread has begun a pass over this loader, which has one position. "
@@ -169,7 +169,7 @@ class Loader:
             del made
             if self._delivery.sends_ahead:
                 self._send_ahead()
-            cursor = self._schedule.after(cursor)
+            cursor, goes_on = self._trainer_count.after(cursor, self._schedule)
             now = time.perf_counter()
             tally.waited += now - asked
             tally.seconds += now - counted
@@ -179,6 +179,7 @@ class Loader:
             yield handed.pop()
             asked = time.perf_counter()
         tally.seconds += asked - counted
+        self._trainer_count.end_pass()
 
     def batch(self, epoch: int, step: int) -> Any:
         """The batch at any step, made now on the calling thread. The cursor does not move."""
@@ -209,7 +210,7 @@ class Loader:
     @property
     def sampler(self) -> Sampler:
         """For Lightning, and scripts that call `loader.sampler.set_epoch(epoch)`."""
-        return Sampler(self._progress, self._trainer_count, lambda: self._schedule)
+        return Sampler(self._set_trainers_epoch)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass this epoch. State that was just loaded outranks one such call."""
@@ -218,12 +219,12 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """Where the consumer is, as plain JSON values. Every rank's is the same."""
         state = save_state(self._progress.cursor, self._identity)
-        return {**state, **self._trainer_count.saved(self._progress.cursor)}
+        return {**state, **self._trainer_count.saved()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from `state`. Raises `ValueError` if data or order differ."""
         self._progress.load(restore_state(state, self._identity))
-        self._trainer_count.restore(state, self._progress.cursor)
+        self._trainer_count.restore(state)
 
     def report(self) -> Report:
         """Time in each stage, and how long the consumer waited."""
@@ -257,8 +258,13 @@ class Loader:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_running": None}
 
+    def _set_trainers_epoch(self, epoch: int) -> None:
+        self._notice_other_ranks()
+        self._trainer_count.set_epoch(epoch, self._schedule)
+
     def _begin_pass(self) -> Cursor:
         self._notice_other_ranks()
+        self._trainer_count.begin_pass()
         return self._progress.begin_pass(self._schedule)
 
     def _take(self, cursor: Cursor) -> Made:
