@@ -214,3 +214,24 @@ messages = st.recursive(
 @given(st.lists(messages, max_size=4), st.sampled_from([b"", track(1)]))
 def test_arbitrary_messages(parts, start):
     draw_or_refuse(b"".join([start, *parts]))
+
+
+def test_past_only_rows_ignore_the_future():
+    world = generate.traffic(3, roads=1, agents=40)
+    valid = world.states["valid"]
+    valid[20:] = False
+    valid[20:25, :2] = valid[20:25, 30:] = valid[25:30, :5] = valid[30:, 20:] = True
+    whole = np.frombuffer(bytearray(generate.scenario_payload(world)), np.uint8)
+    valid[:, scene.HISTORY_STEPS :] = False
+    cut = np.frombuffer(bytearray(generate.scenario_payload(world)), np.uint8)
+    assert not np.array_equal(parse_scene(whole).ids, parse_scene(cut).ids)
+    one, other = (parse_scene(payload, ["past_only"]) for payload in (whole, cut))
+    assert_same_scene(one._replace(future=None), other._replace(future=None))
+    assert np.count_nonzero(one.ids != scene.ABSENT) == valid.any(axis=1).sum()
+
+
+@pytest.mark.heavy
+def test_to_world_takes_tensors_with_gradients():
+    torch = pytest.importorskip("torch")
+    points = torch.tensor([[3.0, 1.0]], dtype=torch.bfloat16, requires_grad=True)
+    assert hr.motion.to_world(points, torch.ones(1, 2), torch.tensor(0.0)).tolist() == [[4, 2]]

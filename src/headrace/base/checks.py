@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,9 +30,16 @@ def check_choice(name: str, value: T, choices: Collection[object]) -> T:
 
 def check_names(name: str, value: object, choices: Sequence[str]) -> tuple[str, ...]:
     """Accept one of `choices`, several or "all"; returns them in the order of `choices`."""
+    refuse_mapping(name, value)
     given = value if isinstance(value, Collection) and not isinstance(value, str) else [value]
     chosen = {check_choice(name, item, (*choices, "all")) for item in given}
     return tuple(choice for choice in choices if choice in chosen or "all" in chosen)
+
+
+def refuse_mapping(name: str, value: object) -> None:
+    """Refuse a dict where names are expected, because its values would be ignored."""
+    if isinstance(value, Mapping):
+        raise ValueError(f"{name} takes a list of those that you want, not a dict; got {value!r}.")
 
 
 def check_switches(**options: object) -> None:

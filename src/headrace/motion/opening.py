@@ -47,7 +47,7 @@ def open(
         road_rule: "pixel" draws roads as OpenCV 4.13 and later do, and "subpixel" as earlier ones.
         draw_agent_zero: False leaves out the box of an agent with id 0, as MotionCNN does.
         fixes: Quirks of MotionCNN to mend: last_size, stop_signs, driveways, float32_vectors,
-            invalid_future, wrap_angles, light_columns, or all.
+            invalid_future, wrap_angles, light_columns, past_only, or all.
         on_error: "skip" leaves out damaged records and stray files, with a warning for each.
     """
     options = MotionOptions(

@@ -31,6 +31,7 @@ FIXES = (
     "invalid_future",
     "wrap_angles",
     "light_columns",
+    "past_only",
 )
 SIZE = 224
 METRES_PER_PIXEL = 1 / 1.3125

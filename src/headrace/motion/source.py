@@ -66,11 +66,11 @@ class MotionSource(Source):
     def read(self, request: Request, out: Arrays) -> None:
         if not len(request):
             return
-        context, last_size = request.context, "last_size" in self._options.fixes
+        context, fixes = request.context, self._options.fixes
         places = self._locate(request.indices)
-        keys = [("motion scene", file.file.stamp, record, last_size) for file, record in places]
+        keys = [("motion scene", file.file.stamp, record, fixes) for file, record in places]
         scenes = {
-            key: context.cache.get(key, functools.partial(_load, *place, last_size, context))
+            key: context.cache.get(key, functools.partial(_load, *place, fixes, context))
             for key, place in dict(zip(keys, places, strict=True)).items()
         }
         rows = self._rows[request.indices]
@@ -119,6 +119,6 @@ class MotionSource(Source):
         return [(self._files[file], number) for file, number in zip(files, numbers, strict=True)]
 
 
-def _load(file: RecordFile, record: int, last_size: bool, context: Context) -> Scene:
+def _load(file: RecordFile, record: int, fixes: Sequence[str], context: Context) -> Scene:
     with context.stage("parse"):
-        return read_scene(file, record, last_size)[0]
+        return read_scene(file, record, fixes)[0]

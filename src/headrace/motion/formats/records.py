@@ -31,21 +31,25 @@ _RECORD = np.dtype(
 )
 
 
-def read_scene(file: RecordFile, record: int, last_size: bool = False) -> tuple[Scene, int]:
+def read_scene(file: RecordFile, record: int, fixes: Sequence[str] = ()) -> tuple[Scene, int]:
     """A record's scene, and the checksum of its bytes."""
     payload, checksum = file.read(record)
     try:
-        return parse_scene(payload, last_size), checksum
+        return parse_scene(payload, fixes), checksum
     except SceneError as error:
         raise file.error(record, str(error)) from None
 
 
-def parse_scene(payload: Array, last_size: bool = False) -> Scene:
+def parse_scene(payload: Array, fixes: Sequence[str] = ()) -> Scene:
     """The scene in a uint8 payload of either kind.
 
-    With `last_size`, an agent that is not valid now has the size of its last valid step.
+    Of `fixes`, "last_size" and "past_only" apply here.
     """
-    scene = parse_scenario(payload) if is_scenario(payload) else parse_example(payload, last_size)
+    last_size = "last_size" in fixes
+    if is_scenario(payload):
+        scene = parse_scenario(payload, "past_only" in fixes)
+    else:
+        scene = parse_example(payload, last_size)
     if not _KNOWN_TYPES.issuperset(scene.types.tolist()):
         row = next(row for row in range(AGENTS) if float(scene.types[row]) not in _KNOWN_TYPES)
         raise SceneError(

@@ -60,8 +60,8 @@ def is_scenario(data: Array) -> bool:
     return False
 
 
-def parse_scenario(payload: Array) -> Scene:
-    """The scene in a uint8 payload."""
+def parse_scenario(payload: Array, past_only: bool = False) -> Scene:
+    """The scene in a uint8 payload. With `past_only`, no future step bears on its rows."""
     parts = _Parts(payload)
     if (now := parts.number(_CURRENT_STEP, NOW)) != NOW:
         raise SceneError(f"The Scenario's current step is {now}; only {NOW} can be read.")
@@ -81,7 +81,11 @@ def parse_scenario(payload: Array) -> Scene:
         and (len(light_steps) <= NOW or _read_lights(payload, light_steps[NOW], lights))
     ):
         raise SceneError(_MALFORMED)
+    if past_only:
+        tracks[:, _VALID_STEPS] = history[scene.VALID, :-1].sum(axis=1)
     order, requested = _row_order(tracks, requests[:, 0].tolist(), parts.number(_RECORDING_CAR, 0))
+    if past_only:
+        order = order[tracks[order, _VALID_STEPS] > 0]
     rows = np.full(AGENTS, len(tracks))
     rows[: len(order)] = order
     labels = np.full((2, AGENTS), ABSENT, np.float32)

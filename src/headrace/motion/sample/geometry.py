@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from headrace.base.tensors import as_numpy
 from headrace.base.types import Array
 from headrace.jit.decorators import lean_jit
 from headrace.jit.intrinsics import fused_multiply_add
@@ -15,12 +16,14 @@ from headrace.jit.intrinsics import fused_multiply_add
 def to_world(points: npt.ArrayLike, shift: npt.ArrayLike, yaw: npt.ArrayLike) -> Array:
     """Turn positions in a target's frame, such as predictions, into float64 world positions.
 
+    Each argument may be an array or a tensor, of any float dtype and on any device.
+
     Args:
         points: (..., 2) in metres for one sample, or (n, ..., 2) for a batch.
         shift: The sample's `shift`, (1, 2), or the batch's, (n, 1, 2).
         yaw: The sample's `yaw`, (), or the batch's, (n,).
     """
-    local, origin, angle = (np.asarray(given).astype(np.float64) for given in (points, shift, yaw))
+    local, origin, angle = (as_numpy(given).astype(np.float64) for given in (points, shift, yaw))
     between = local.ndim - angle.ndim - 1
     if (
         between < 0

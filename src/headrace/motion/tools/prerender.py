@@ -83,7 +83,7 @@ def render(job: Job) -> JobResult:
     context = Context(Cache(_WORKING_BYTES), Pool(_WORKING_BYTES))
     for record in job.records:
         try:
-            scene, checksum = read_scene(job.file, record, "last_size" in options.fixes)
+            scene, checksum = read_scene(job.file, record, options.fixes)
         except RecordError as error:
             outcome.faults.append(error.cause)
             continue
