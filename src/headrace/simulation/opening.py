@@ -85,7 +85,7 @@ def open(
         stride: Frames from one of an example's frames to the next.
         ghost: Ghost cells on each side of x.
         boundary: "wall", "periodic" or "open", for all axes or for each. By default, what the
-            file says, or else walls.
+            file says, or else walls, with a warning.
         normalize: For x: train_ds, channelwise_train_ds, custom, zero_surface_level, frame,
             channelwise_frame, batch or channelwise_batch. By default, values are raw.
         stats: Statistics, or their folder, in place of the training split's.
@@ -129,6 +129,13 @@ def open(
     )
     width = check_int(f"ghost, on a grid of {grid},", ghost, 0, min(grid.shape))
     padding = Padding(width, len(chosen), channels.negated_channels(frame), sides, layout)
+
+    if width and boundary is None and grid.boundaries is None:
+        warn(
+            "It does not state its boundaries, so the ghost cells are those of walls. Give "
+            "boundary='wall', 'periodic' or 'open', or ghost=0.",
+            run.path,
+        )
 
     if augment is None:
         augment = split == "train" and run.format == layouts.MATTFLOW

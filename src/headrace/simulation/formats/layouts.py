@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from headrace.base.errors import DataError, listing
+from headrace.base.errors import DataError, listing, warn
 from headrace.base.types import Array
 from headrace.formats.arrays.base import Container, StoredArray
 from headrace.formats.arrays.npy import MAGIC, open_npy
 from headrace.io import paths
 from headrace.io.files import File
+from headrace.simulation.formats.pdebench import pdebench_runs
 from headrace.simulation.formats.runs import (
+    AXES,
     BOUNDARIES,
     CHANNEL,
     OPEN,
@@ -26,30 +28,33 @@ from headrace.simulation.formats.runs import (
     Quantity,
     Run,
     Sides,
-    Vector,
+    cell_centres,
     check_channel_count,
+    numbered,
     vectors_of,
 )
 
 MATTFLOW, NPY, WELL = "mattflow", "npy", "The Well"
-PDEBENCH_GROUPS, PDEBENCH_FIELDS = "PDEBench groups", "PDEBench fields"
 FRAMES_PREFIX, DROPS_PREFIX = "mattflow_data_", "drop_iters_list_"
 SHALLOW_WATER = ("h", "hu", "hv")
 
-_AXES = ("x", "y", "z")
 _ROLES = {"B": TRAJECTORY, "T": TIME, "C": CHANNEL, "X": "x", "Y": "y", "Z": "z"}
 _ROLES |= {"W": "x", "H": "y", "D": "z"}
 _USUAL_LAYOUTS = {2: "TX", 3: "TYX", 4: "TCYX", 5: "TCZYX"}
 # A last axis this short, after a second axis this long, is taken for the channels.
 _FEW_CHANNELS, _MANY_CELLS = 4, 9
-_PDEBENCH_VARIABLES = ("density", "pressure", "Vx", "Vy", "Vz", "tensor")
+_MANY_CHANNELS = 16
 
 
-def read_runs(path: str, stored_layout: str | None = None) -> list[Run]:
-    """The runs in one file, whose format is told by its contents."""
+def read_runs(path: str, stored_layout: str | None = None, drops: str | None = None) -> list[Run]:
+    """The runs in one file, whose format is told by its contents.
+
+    Args:
+        drops: A mattflow run's list of drops, in place of the one beside it.
+    """
     file = File(path)
     if file.head(len(MAGIC)) == MAGIC or path.lower().endswith(".npy"):
-        return [_npy_run(file, stored_layout)]
+        return [_npy_run(file, stored_layout, drops)]
     # Importing it here spares runs of .npy files the import of h5py.
     from headrace.formats.arrays.hdf5 import open_hdf5
 
@@ -58,17 +63,14 @@ def read_runs(path: str, stored_layout: str | None = None) -> list[Run]:
     container = open_hdf5(file, mapped=False)
     if "spatial_dims" in container.attrs.get("dimensions", {}):
         return [_well_run(container)]
-    if "x-coordinate" in container.arrays and container.arrays.keys() & set(_PDEBENCH_VARIABLES):
-        return [_pdebench_fields_run(container)]
-    groups = [name for name in container.attrs if f"{name}/data" in container.arrays]
-    if not groups:
+    if not (runs := pdebench_runs(container)):
         raise DataError(
             "This HDF5 file is laid out neither like The Well (dimensions/, t0_fields/) nor like "
-            "PDEBench (0000/data, or x-coordinate with density or tensor). It holds: "
-            f"{listing(container.arrays, 20)}.",
+            "PDEBench (0000/data, x-coordinate with density or tensor, or velocity with "
+            f"particles). It holds: {listing(container.arrays, 20)}. Save its frames as .npy.",
             path,
         )
-    return [_pdebench_group_run(container, name) for name in sorted(groups, key=paths.natural_key)]
+    return runs
 
 
 def layout_roles(letters: object) -> tuple[str, ...]:
@@ -83,7 +85,13 @@ def layout_roles(letters: object) -> tuple[str, ...]:
     return tuple(roles)
 
 
-def _npy_run(file: File, stored_layout: str | None) -> Run:
+def drops_beside(path: str) -> str:
+    """Where mattflow saves the list of drops of the run at `path`."""
+    folder, slash, name = path.rpartition("/")
+    return folder + slash + name.replace(FRAMES_PREFIX, DROPS_PREFIX)
+
+
+def _npy_run(file: File, stored_layout: str | None, drops: str | None) -> Run:
     array = open_npy(file, mapped=False)
     is_mattflow = file.name.startswith(FRAMES_PREFIX)
     letters = stored_layout or ("TCYX" if is_mattflow else _usual_layout(array.shape))
@@ -95,16 +103,24 @@ def _npy_run(file: File, stored_layout: str | None) -> Run:
         )
     roles = layout_roles(letters)
     sizes = dict(zip(roles, array.shape, strict=True))
-    axes = tuple(role for role in roles if role in _AXES)
+    axes = tuple(role for role in roles if role in AXES)
     shape = tuple(sizes[axis] for axis in axes)
     channels = check_channel_count(sizes.get(CHANNEL, 1), file.path)
     counts = sizes.get(TRAJECTORY, 1), sizes[TIME]
     if not is_mattflow:
-        variable = Quantity(array, roles, _numbered(channels))
-        return Run(NPY, (file,), *counts, Mesh(axes, shape), (variable,), None)
+        variable = Quantity(array, roles, numbered(channels))
+        run = Run(NPY, (file,), *counts, Mesh(axes, shape), (variable,), None)
+        is_odd = len(axes) == len(AXES) or min(shape) <= _FEW_CHANNELS or channels > _MANY_CHANNELS
+        if stored_layout is None and is_odd:
+            warn(
+                f"Its shape {array.shape} was taken for the axes {letters} (T time, C channel), "
+                "but may as well mean others. Name its axes with stored_layout.",
+                file.path,
+            )
+        return run
     if channels not in (1, len(SHALLOW_WATER)):
         raise DataError(f"A mattflow run is (T, 3, H, W), but this is {array.shape}.", file.path)
-    drops_path = file.path.removesuffix(file.name) + file.name.replace(FRAMES_PREFIX, DROPS_PREFIX)
+    drops_path = drops or drops_beside(file.path)
     lists = [File(drops_path)] if paths.is_file(drops_path) else []
     return Run(
         MATTFLOW,
@@ -137,60 +153,11 @@ def _read_drops(file: File, steps: int) -> Array:
     )
 
 
-def _pdebench_group_run(container: Container, group: str) -> Run:
-    array = container.arrays[f"{group}/data"]
-    if not 1 <= len(array.shape) - 2 <= len(_AXES):
-        raise array.error(f"has the shape {array.shape}; expected (time, x, y, channel).")
-    grid = _pdebench_grid(container, array.shape[1:-1], f"{group}/grid/", "")
-    names = _numbered(check_channel_count(array.shape[-1], array.path))
-    variable = Quantity(array, (TIME, *grid.axes, CHANNEL), names)
-    return Run(
-        PDEBENCH_GROUPS,
-        tuple(container.files),
-        1,
-        array.shape[0],
-        grid,
-        (variable,),
-        None,
-        group=group,
-        times=container.arrays.get(f"{group}/grid/t"),
-    )
-
-
-def _pdebench_fields_run(container: Container) -> Run:
-    names = [name for name in _PDEBENCH_VARIABLES if name in container.arrays]
-    first = container.arrays[names[0]]
-    if not 1 <= len(first.shape) - 2 <= len(_AXES):
-        raise first.error(f"has the shape {first.shape}; expected (trajectory, time, x, y).")
-    grid = _pdebench_grid(container, first.shape[2:], "", "-coordinate")
-    roles = (TRAJECTORY, TIME, *grid.axes)
-    velocity: Vector = {(axis,): names.index(f"V{axis}") for axis in _AXES if f"V{axis}" in names}
-    return Run(
-        PDEBENCH_FIELDS,
-        tuple(container.files),
-        first.shape[0],
-        first.shape[1],
-        grid,
-        tuple(Quantity(container.arrays[name], roles, (name,)) for name in names),
-        (velocity,) if velocity else None,
-        times=container.arrays.get("t-coordinate"),
-    )
-
-
-def _pdebench_grid(container: Container, shape: tuple[int, ...], prefix: str, suffix: str) -> Mesh:
-    axes = _AXES[: len(shape)]
-    stored = [container.arrays.get(prefix + axis + suffix) for axis in axes]
-    # Its files do not record their boundaries, but some have them in their name.
-    is_periodic = PERIODIC in container.files[0].name.lower()
-    boundaries = ((PERIODIC, PERIODIC),) * len(axes) if is_periodic else None
-    return Mesh(axes, shape, boundaries, _coordinates(stored, shape))
-
-
 def _well_run(container: Container) -> Run:
     root = container.attrs[""]
     axes = _names(container.attrs["dimensions"]["spatial_dims"])
     path = container.files[0].path
-    if not 1 <= len(set(axes) - {TRAJECTORY, TIME, CHANNEL}) == len(axes) <= len(_AXES):
+    if not 1 <= len(set(axes) - {TRAJECTORY, TIME, CHANNEL}) == len(axes) <= len(AXES):
         raise DataError(f"Expected 1 to 3 distinct spatial_dims; found {listing(axes)}.", path)
     times, *stored = (_required(container, f"dimensions/{name}") for name in ("time", *axes))
     shape = tuple((array.shape or (1,))[-1] for array in stored)
@@ -198,7 +165,7 @@ def _well_run(container: Container) -> Run:
         axes,
         shape,
         _well_boundaries(container, axes),
-        _coordinates(stored, shape),
+        cell_centres(stored, shape),
         is_cartesian=str(root.get("grid_type", "cartesian")).lower() == "cartesian",
     )
     variables = tuple(
@@ -252,21 +219,6 @@ def _well_boundaries(container: Container, axes: tuple[str, ...]) -> tuple[Sides
     return tuple(pairs) if groups else None
 
 
-def _coordinates(
-    stored: Sequence[StoredArray | None], shape: tuple[int, ...]
-) -> tuple[Array, ...] | None:
-    """The first trajectory's cell centres, if every axis has usable ones."""
-    found = []
-    for array, size in zip(stored, shape, strict=True):
-        if array is None or array.dtype.kind not in "iuf" or 0 in array.shape:
-            return None
-        if array.shape[-1:] != (size,):
-            return None
-        first = array.box(*[0] * (len(array.shape) - 1))
-        found.append(array.read(first).ravel().astype(np.float64))
-    return tuple(found) if all(np.isfinite(centres).all() for centres in found) else None
-
-
 def _required(container: Container, name: str) -> StoredArray:
     if name not in container.arrays:
         raise DataError(
@@ -279,7 +231,3 @@ def _required(container: Container, name: str) -> StoredArray:
 
 def _names(attribute: Any) -> tuple[str, ...]:
     return tuple(str(name) for name in np.ravel(attribute))
-
-
-def _numbered(count: int) -> tuple[str, ...]:
-    return tuple(f"channel_{number}" for number in range(count))

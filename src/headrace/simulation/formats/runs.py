@@ -16,6 +16,7 @@ from headrace.formats.arrays.base import StoredArray
 from headrace.io.files import File
 
 TRAJECTORY, TIME, CHANNEL = "trajectory", "time", "channel"
+AXES = ("x", "y", "z")
 WALL, PERIODIC, OPEN = BOUNDARIES = ("wall", "periodic", "open")
 
 MOST_CHANNELS = 1024
@@ -160,6 +161,26 @@ def check_channel_count(count: int, path: str) -> int:
             path,
         )
     return count
+
+
+def cell_centres(
+    stored: Sequence[StoredArray | None], shape: tuple[int, ...]
+) -> tuple[Array, ...] | None:
+    """The first trajectory's cell centres, if every axis has usable ones."""
+    found = []
+    for array, size in zip(stored, shape, strict=True):
+        if array is None or array.dtype.kind not in "iuf" or 0 in array.shape:
+            return None
+        if array.shape[-1:] != (size,):
+            return None
+        first = array.box(*[0] * (len(array.shape) - 1))
+        found.append(array.read(first).ravel().astype(np.float64))
+    return tuple(found) if all(np.isfinite(centres).all() for centres in found) else None
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    """Names for channels that have none."""
+    return tuple(f"channel_{number}" for number in range(count))
 
 
 def vectors_of(variables: Sequence[Quantity]) -> tuple[Vector, ...]:

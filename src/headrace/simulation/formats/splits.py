@@ -9,11 +9,11 @@ import os
 import posixpath
 from collections.abc import Mapping, Sequence
 
-from headrace.base.errors import DataError, listing
+from headrace.base.errors import DataError, listing, warn
 from headrace.datasets.splits import missing_split, reached_split, split_folders, split_named
 from headrace.grids.windows import MOST_STEPS
 from headrace.io import paths
-from headrace.simulation.formats import layouts
+from headrace.simulation.formats import layouts, pdebench
 from headrace.simulation.formats.runs import Run, check_times
 
 SUFFIXES = (".npy", ".h5", ".hdf5", ".hdf")
@@ -77,7 +77,11 @@ class Splitter:
         return [Span(run, range(run.trajectories), self._kept(run)) for run in self._runs[name]]
 
     def _read(self, files: Sequence[str]) -> list[Run]:
-        runs = [run for path in files for run in layouts.read_runs(path, self.stored_layout)]
+        runs = [
+            run
+            for path, drops in _with_drops(files).items()
+            for run in layouts.read_runs(path, self.stored_layout, drops)
+        ]
         total = 0
         for run in runs:
             total += max(run.trajectories, 1) * max(run.steps, 1)
@@ -104,7 +108,7 @@ class Splitter:
                 "training too.",
             )
         count = sum(len(span.trajectories) for span in whole)
-        is_pdebench = run.format in (layouts.PDEBENCH_GROUPS, layouts.PDEBENCH_FIELDS)
+        is_pdebench = run.format in pdebench.FORMATS
         if (self.by or ("trajectory" if is_pdebench and count > 1 else "time")) == "time":
             return [
                 dataclasses.replace(s, frames=s.frames[share(len(s.frames), self.ratio, split)])
@@ -126,7 +130,7 @@ def share(count: int, ratio: float, split: str) -> slice:
 
 
 def split_files(given: paths.Paths) -> dict[str, list[str]]:
-    """The files of frames that a path stands for, in the form of `Splitter.files`."""
+    """The files of frames and drops that a path stands for, in the form of `Splitter.files`."""
     folders: Mapping[str, paths.Paths] = {}
     if isinstance(given, str | os.PathLike) and paths.is_folder(paths.resolve(given)):
         folders = _split_folders(paths.resolve(given))
@@ -161,4 +165,34 @@ def _frame_files(given: paths.Paths) -> list[str]:
         )
     if repeated := [path for path, count in collections.Counter(files).items() if count > 1]:
         raise DataError("The file is given twice, so its frames would be too.", repeated[0])
-    return files
+    lists = [path for path in found if names[path].startswith(layouts.DROPS_PREFIX)]
+    if others := sorted(set(found) - {*files, *lists}):
+        warn(
+            f"{len(others):,} file(s), such as this, are named neither as mattflow's runs "
+            f"nor as its lists of drops ({layouts.DROPS_PREFIX}*), and were left out.",
+            others[0],
+        )
+    return files + lists
+
+
+def _with_drops(files: Sequence[str]) -> dict[str, str | None]:
+    """Each file of frames, with the list of its name that was given from another folder."""
+    lists = {path for path in files if posixpath.basename(path).startswith(layouts.DROPS_PREFIX)}
+    beside = {path: layouts.drops_beside(path) for path in files if path not in lists}
+    paired: dict[str, str | None] = dict.fromkeys(beside)
+    for drops in sorted(lists - set(beside.values())):
+        owners = [
+            path
+            for path, own in beside.items()
+            if own not in lists and posixpath.basename(own) == posixpath.basename(drops)
+        ]
+        if len(owners) == 1 and paired[owners[0]] is None:
+            paired[owners[0]] = drops
+        else:
+            warn(
+                "This list of drops was not used, because its name does not single out a run. Put "
+                f"it beside its run, and give both the same name after {layouts.DROPS_PREFIX} and "
+                f"{layouts.FRAMES_PREFIX}.",
+                drops,
+            )
+    return paired

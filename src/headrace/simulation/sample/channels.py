@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace.base.checks import check_int
+from headrace.base.checks import check_int, refuse_mapping
 from headrace.base.errors import MismatchError, listing, no_such
 from headrace.core.field import Field
 from headrace.grids import symmetries
@@ -15,6 +15,7 @@ def chosen_channels(run: Run, variables: object, option: str = "variables") -> l
     """The channels behind names or positions. A vector's name stands for all its components."""
     if variables is None:
         return list(range(len(run.names)))
+    refuse_mapping(option, variables)
     names = run.names
     known = {v.name: [names.index(name) for name in v.names] for v in run.variables if v.directions}
     known |= {name: [channel] for channel, name in enumerate(names)}
@@ -34,6 +35,7 @@ def chosen_channels(run: Run, variables: object, option: str = "variables") -> l
 
 def declared_vectors(run: Run, vectors: Sequence[object]) -> tuple[Vector, ...]:
     """Vectors from the user's lists of x, y and z components. One flat list is one vector."""
+    refuse_mapping("vectors", vectors)
     directions = sorted(run.grid.axes)
     is_flat = isinstance(vectors, str) or any(isinstance(item, str | int) for item in vectors)
     lists = [chosen_channels(run, item, "vectors") for item in ([vectors] if is_flat else vectors)]

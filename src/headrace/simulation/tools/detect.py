@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 from typing import Any
 
-from headrace.base.errors import DataError
+from headrace.base.errors import DataError, DataWarning
 from headrace.io import paths
 from headrace.simulation.formats import layouts
 from headrace.simulation.formats.splits import SUFFIXES
@@ -22,7 +23,8 @@ def recognise(path: str) -> dict[str, Any] | None:
     if any(f"/{layouts.FRAMES_PREFIX}" in file for file in candidates):
         return {}
     try:
-        run = layouts.read_runs(candidates[0])[0] if candidates else None
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            run = layouts.read_runs(candidates[0])[0] if candidates else None
     except DataError:
         return None
     if run is None or run.steps < _FEWEST_STEPS:
