@@ -185,3 +185,26 @@ def test_damage_gives_an_image_or_a_data_error(read, kind, changes):
     with contextlib.suppress(hr.DataError):
         found = read(data)
         assert (found.dtype, found.shape[2:]) == (np.uint8, (3,))
+
+
+def test_tiff_tags_that_pillow_passes_over(tmp_path):
+    path, levels = tmp_path / "a.tif", np.arange(0, 240, 10, dtype=np.uint16).reshape(4, 6)
+
+    def read(values, tags):
+        Image.fromarray(values).save(path, tiffinfo=tags)
+        return hr.images.read(path)[..., 0]
+
+    assert np.array_equal(read(levels * 257, {262: 0}), 255 - levels)
+    with pytest.raises(hr.DataError, match="cannot be read: it has signed"):
+        read(levels.astype(np.uint8), {339: 2})
+    with pytest.raises(hr.DataError, match="separate planes of 16 bits"):
+        read(levels, {284: 2})
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "pgm"])
+def test_deep_images_that_come_out_dark(tmp_path, suffix):
+    values = np.arange(4096, dtype=np.uint16).reshape(64, 64)
+    values[0, 0] = 65535
+    Image.fromarray(values).save(tmp_path / f"a.{suffix}")
+    with pytest.warns(hr.DataWarning, match=f"a.{suffix}.*nearly black"):
+        assert np.array_equal(hr.images.read(tmp_path / f"a.{suffix}")[..., 0], values >> 8)

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 import headrace as hr
+from headrace.base.locks import user_code
 from headrace.images.formats import folders
 
 
@@ -119,3 +120,34 @@ def test_a_replaced_file_is_not_served_from_the_cache(tmp_path):
     assert np.all(red() == 0)
     make(tmp_path, "a/2.png", "a/1.png")
     assert np.all(red() == 1)
+
+
+@pytest.mark.parametrize("pair", [("images", "masks"), ("train_img", "Train-Labels")])
+def test_masks_are_no_class(tmp_path, pair):
+    make(tmp_path, *(f"a/{name}/1.png" for name in pair), "b/mask/1.png", "b/no_mask/1.png")
+    with pytest.raises(hr.DataError, match="images with their masks"):
+        listed(tmp_path / "a")
+    assert len(listed(tmp_path / "b")) == 2
+
+
+def test_empty_held_out_classes_and_unlisted_images(tmp_path):
+    make(tmp_path, "train/a/1.png", "train/b/1.png", "train/b/2.gif", "val/b/1.png")
+    (tmp_path / "val/a").mkdir()
+    (tmp_path / "val/c").mkdir()
+    assert listed(tmp_path, split="val") == {"val/b/1.png": 1}
+    with pytest.warns(hr.DataWarning, match="1 image file.*b/2.gif"):
+        assert len(listed(tmp_path)) == 2
+
+
+def test_callables_run_alone_and_take_their_own_blame(tmp_path):
+    make(tmp_path, "a/1.png", "a/2.png")
+
+    def picky(image):
+        assert user_code.is_held_here()
+        if image.getpixel((0, 0))[0]:
+            raise hr.DataError("No side file.")
+        return image
+
+    source = hr.images.open(tmp_path, dataset="folder", transform=picky)
+    with pytest.raises(ValueError, match="transform .*picky failed"):
+        list(hr.Loader(source, 2, on_error="skip"))

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.blame import Blaming
 from headrace.base.errors import listing
+from headrace.base.locks import user_code
 from headrace.base.types import Array
 from headrace.io import paths
 
@@ -51,7 +53,8 @@ def label_table(classes: Sequence[str], label_transform: Callable[[int], Any] | 
     """What the `label` field holds for each class, under the option `label_transform`."""
     if label_transform is None:
         return np.arange(len(classes), dtype=np.int64)
-    rows = [np.asarray(label_transform(label)) for label in range(len(classes))]
+    with user_code, Blaming("label_transform"):
+        rows = [np.asarray(label_transform(label)).copy() for label in range(len(classes))]
     if len({row.shape for row in rows}) > 1 or any(row.dtype.hasobject for row in rows):
         raise ValueError("label_transform must return numbers, text or arrays of one shape.")
     return np.stack(rows)

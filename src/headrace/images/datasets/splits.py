@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
+
 from headrace.base.checks import refuse_given
 from headrace.base.errors import DataError, listing
-from headrace.datasets.classes import class_names
+from headrace.datasets.classes import class_files, class_names
 from headrace.datasets.splits import (
     class_split_folders,
     is_training,
@@ -14,9 +16,18 @@ from headrace.datasets.splits import (
     split_folders,
 )
 from headrace.images.datasets.named import CALTECH_CLUTTER
+from headrace.images.formats.decode import SUFFIXES
 from headrace.images.formats.folders import ImageFiles
+from headrace.io import paths
 
 _CALTECH_SHARE = 0.9
+_MOST_SEGMENTATION_FOLDERS = 8
+_SPLIT = r"(?:train|training|val|valid|validation|test|tr|ts)?"
+_IMAGES = re.compile(rf"{_SPLIT}(?:jpeg|png|raw)?(?:image|img|input|photo|frame|rgb)s?{_SPLIT}")
+_MASKS = re.compile(
+    rf"{_SPLIT}(?:mask|label|annotation|ann|seg|segmentation(?:class|mask)?|gt|groundtruth|target"
+    rf"|trimap)s?{_SPLIT}"
+)
 
 
 def open_split(
@@ -47,13 +58,18 @@ def open_split(
     present = classes = _classes_in(folder, dataset)
     if train not in (None, folder):
         classes = _classes_in(str(train), dataset)
-        if unknown := sorted(set(present) - set(classes)):
+        others = sorted(set(present) - set(classes))
+        present = [name for name in present if name not in others]
+        if unknown := [name for name in others if class_files(paths.join(folder, name), SUFFIXES)]:
             raise DataError(
                 f"These classes are not in {train}, so they have no label: {listing(unknown, 10)}. "
                 "Rename or remove their folders.",
                 folder,
             )
-    images = ImageFiles(folder, present, classes, cache=cache, reduce_to=reduce_to)
+    is_held_out = has_held_out and folder != train
+    images = ImageFiles(
+        folder, present, classes, is_held_out=is_held_out, cache=cache, reduce_to=reduce_to
+    )
     if split_ratio is not None:
         images.keep(split_by_share(images.labels(), split, split_ratio))
         if not len(images):
@@ -71,4 +87,14 @@ def _classes_in(folder: str, dataset: str) -> list[str]:
                 "id: its devkit numbers the classes differently from their sorted order."
             )
         raise DataError(f"The folder has no sub-folders. {advice}", folder)
+    plain = {re.sub(r"[^a-z]", "", name.lower()): name for name in names}
+    images, masks = (next(filter(kind.fullmatch, plain), None) for kind in (_IMAGES, _MASKS))
+    # Among many classes, "mask" and "frame" are things in pictures.
+    if images and masks and len(names) <= _MOST_SEGMENTATION_FOLDERS:
+        raise DataError(
+            f"{plain[images]}/ beside {plain[masks]}/ looks like images with their masks, but "
+            "dataset='folder' takes each folder for a class. If they are classes, rename one. "
+            "Otherwise pair the files in a data set of your own, and pass it to hr.from_dataset.",
+            folder,
+        )
     return names

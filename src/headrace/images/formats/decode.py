@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.base.errors import DataError, damaged, import_extra
+from headrace.base.errors import DataError, damaged, import_extra, warn
 from headrace.base.types import Array, PathLike
 from headrace.images.formats import jpeg
 from headrace.images.formats.jpeg_region.region import Region
@@ -24,6 +24,14 @@ _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF")
 # Its width, height and largest value each follow white space or comments.
 _PPM_GAP = rb"(?:\s|#[^\r\n]*+)++"
 _DEEP_PPM_HEADER = re.compile(rb"P6%b\d++%b\d++%b0*65535\s" % (_PPM_GAP, _PPM_GAP, _PPM_GAP))
+_DEEP_PNG = 16
+_PNG_DEPTH_AT = 24
+# Twelve bits that are kept in sixteen have high bytes below this.
+_DARK = 16
+_FEWEST_BRIGHT_SHARE = 0.01
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_BITS_TAG, _COMPRESSION_TAG, _PHOTOMETRIC_TAG, _PLANAR_TAG, _FORMAT_TAG = 258, 259, 262, 284, 339
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _YCBCR = 0, 1, 6
 _ORIENTATION_TAG = 0x0112
 _UNDO_ORIENTATION = {
     2: "FLIP_LEFT_RIGHT",
@@ -64,15 +72,23 @@ class LazyImage:
 
     @classmethod
     def from_file(
-        cls, path: str, reduce_to: int | None = None, whole: bytes | None = None
+        cls, path: str, reduce_to: int | None = None, whole: bytes | None = None, folder: str = ""
     ) -> LazyImage:
         """Read a file. `reduce_to` lets a JPEG shrink while both sides stay that long.
 
-        `whole` is the file, if that has been read already.
+        `whole` is the file, if that has been read already. Warnings name `folder` if it is given,
+        so that they show once for all its files.
         """
         data = read_file(path, MOST_FILE_BYTES) if whole is None else whole
         if not data.startswith(jpeg.SIGNATURE):
-            return cls(_decode_with_pillow(data, path))
+            pixels, is_deep = _decode_with_pillow(data, path)
+            if is_deep and np.count_nonzero(pixels >= _DARK) < _FEWEST_BRIGHT_SHARE * pixels.size:
+                warn(
+                    "An image of more than 8 bits comes out nearly black, because only the high "
+                    "byte of 16 is kept. Scale its values to 0..65535, or save it with 8 bits.",
+                    folder or path,
+                )
+            return cls(pixels)
         try:
             parsed = jpeg.parse(data)
         except ValueError as error:
@@ -113,10 +129,11 @@ def _decode_jpeg(parsed: jpeg.Jpeg, path: str, rows: int, least_side: int = 0) -
         pixels = parsed.decode(rows, least_side)
     except ValueError as error:
         raise _damaged(error, path) from None
-    return _decode_with_pillow(parsed.data, path) if pixels is None else pixels
+    return _decode_with_pillow(parsed.data, path)[0] if pixels is None else pixels
 
 
-def _decode_with_pillow(data: bytes, path: str) -> Array:
+def _decode_with_pillow(data: bytes, path: str) -> tuple[Array, bool]:
+    """The pixels, and whether the file has more than 8 bits for a value."""
     if not data:
         raise damaged("The file is empty", path)
     pillow = import_extra("PIL.Image", "images")
@@ -130,19 +147,25 @@ def _decode_with_pillow(data: bytes, path: str) -> Array:
             # Pillow takes every CMYK file to hold inverted inks, as Adobe's programs write them.
             raw_mode = "CMYK;I" if image.mode == "CMYK" else image.mode
             image = pillow.frombytes(image.mode, image.size, data, "jpeg", raw_mode, "")
-        elif image.format == "TIFF":  # Pillow turns these, alone of all formats, as it loads them.
-            if undo := _UNDO_ORIENTATION.get(image.getexif().get(_ORIENTATION_TAG)):
-                image = image.transpose(pillow.Transpose[undo])
+        elif image.format == "TIFF":
+            return _tiff_pixels(image, pillow, path)
         elif header := _DEEP_PPM_HEADER.match(data):
             # Pillow would round these 16-bit values, one at a time in Python.
             values = np.frombuffer(data, np.uint8, image.height * image.width * 6, header.end())
-            return values[::2].reshape(image.height, image.width, 3).copy()
-        return pixels_of(image)
+            return values[::2].reshape(image.height, image.width, 3).copy(), True
+        if image.mode == "F":
+            raise _unread("has floating-point values", path)
+        is_deep = data[_PNG_DEPTH_AT] == _DEEP_PNG if image.format == "PNG" else image.mode == "I"
+        return pixels_of(image), is_deep
     except (DataError, MemoryError):
         raise
     except pillow.DecompressionBombError:
         raise _too_large("more", path) from None
     except pillow.UnidentifiedImageError:
+        if data.startswith(_TIFF_SIGNATURES):
+            raise _unread(
+                "is a TIFF whose layout Pillow does not know, or is cut short", path
+            ) from None
         raise DataError(
             f"This is not an image in a known format ({', '.join(_FORMATS)}), or its header is "
             f"damaged. It starts with {data[:12]!r}. Replace or remove it.",
@@ -150,6 +173,31 @@ def _decode_with_pillow(data: bytes, path: str) -> Array:
         ) from None
     except Exception as error:  # Pillow's decoders raise nearly every kind.
         raise _damaged(error, path) from error
+
+
+def _tiff_pixels(image: Any, pillow: Any, path: str) -> tuple[Array, bool]:
+    """As `_decode_with_pillow`, minding the tags that Pillow passes over."""
+    tags = image.tag_v2
+    bits, photometric = max(tags.get(_BITS_TAG, (1,))), tags.get(_PHOTOMETRIC_TAG)
+    if set(tags.get(_FORMAT_TAG, (1,))) != {1} or image.mode in ("I", "F"):
+        raise _unread("has signed, 32-bit or floating-point values", path)
+    # Without libtiff, which it uses for compressed files, Pillow takes each plane for plain values.
+    is_plain = bits == 8 and photometric not in (_WHITE_IS_ZERO, _YCBCR)
+    is_plain |= bits == 1 and photometric == _BLACK_IS_ZERO
+    if tags.get(_PLANAR_TAG) == 2 and tags.get(_COMPRESSION_TAG, 1) == 1 and not is_plain:
+        raise _unread(f"is an uncompressed TIFF with separate planes of {bits} bits", path)
+    # Pillow turns these, alone of all formats, as it loads them.
+    if undo := _UNDO_ORIENTATION.get(image.getexif().get(_ORIENTATION_TAG)):
+        image = image.transpose(pillow.Transpose[undo])
+    pixels = pixels_of(image)
+    # It inverts only up to 8 bits.
+    return (~pixels if bits > 8 and photometric == _WHITE_IS_ZERO else pixels), bits > 8
+
+
+def _unread(kind: str, path: str) -> DataError:
+    return DataError(
+        f"The image cannot be read: it {kind}. Save it as a PNG of 8 or 16 bits.", path
+    )
 
 
 class _NoEarlyEnd(io.BytesIO):

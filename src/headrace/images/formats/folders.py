@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from headrace.base.errors import DataError, listing
+from headrace.base.errors import DataError, listing, warn
 from headrace.base.fingerprint import digest_arrays
 from headrace.base.progress import progress_bar
 from headrace.base.types import Array, Arrays, Fingerprint
@@ -25,6 +25,7 @@ from headrace.io.index import saved_index
 
 # A folder that changed this shortly before it was listed may change again and keep its time.
 _CLOCK_TICK_NANOSECONDS = 50_000_000
+_UNLISTED_SUFFIXES = (".gif", ".jfif", ".jp2", ".jxl", ".avif", ".heic", ".exr", ".dng", ".dcm")
 # Any file name survives this round trip.
 _ENCODING = ("utf-8", "surrogatepass")
 
@@ -35,6 +36,7 @@ class ImageFiles(RawImages):
     Args:
         present: The classes that have a folder here, in order.
         classes: All of the data set's classes. A label is a position in this list.
+        is_held_out: Then a class may have no images.
         cache: Keep decoded images in the loader's memory cache.
         reduce_to: Decode JPEG files at a reduced scale that leaves both sides this long.
     """
@@ -45,6 +47,7 @@ class ImageFiles(RawImages):
         present: Sequence[str],
         classes: Sequence[str],
         *,
+        is_held_out: bool = False,
         cache: bool,
         reduce_to: int | None,
     ) -> None:
@@ -54,12 +57,25 @@ class ImageFiles(RawImages):
         # Each opening has its own entries, so that a replaced file is not served from a cache.
         self._cache_key = uuid.uuid4().int if cache else None
         index = saved_index(
-            "pictures-1",
+            "pictures-2",
             folder,
             list(present),
             lambda: _list_images(folder, present),
             is_current=lambda saved: _is_current(folder, saved),
         )
+        empty = [name for name, count in zip(present, index["counts"], strict=True) if not count]
+        if len(empty) == len(present) or (empty and not is_held_out):
+            raise DataError(
+                f"This class has no file ending in {listing(SUFFIXES)}. Add images, or remove the "
+                "folder.",
+                paths.join(folder, empty[0]) if empty else folder,
+            )
+        if len(left_out := index["left_out"]):
+            warn(
+                f"{len(left_out):,} image file(s), such as {left_out[0]}, were left out, because "
+                f"only {listing(SUFFIXES)} are listed. Convert them.",
+                folder,
+            )
         self._names = index["names"].tobytes()
         self._spans = np.lib.stride_tricks.sliding_window_view(index["edges"], 2)
         self._digest = str(index["digest"])
@@ -75,14 +91,16 @@ class ImageFiles(RawImages):
         if self._cache_key is None:
             files = [self.describe(index) for index in indices]
             for path, whole in zip(files, read_small_files(files), strict=True):
-                yield LazyImage.from_file(path, self._reduce_to, whole)
+                yield LazyImage.from_file(path, self._reduce_to, whole, self._folder)
             return
         for index in indices:
             decode = functools.partial(self._decoded, index)
             yield LazyImage(context.cache.get((self._cache_key, index), decode))
 
     def _decoded(self, index: int) -> Array:
-        return LazyImage.from_file(self.describe(index), self._reduce_to).pixels()
+        return LazyImage.from_file(
+            self.describe(index), self._reduce_to, None, self._folder
+        ).pixels()
 
     def describe(self, index: int) -> str:
         """An image's path."""
@@ -108,7 +126,7 @@ class ImageFiles(RawImages):
 def _list_images(folder: str, classes: Sequence[str]) -> Arrays:
     """The paths below `folder`, joined into one run of bytes, and the stamps of their folders."""
     listed_at = time.time_ns()
-    stamps, names, lengths = {}, [], []
+    stamps, names, lengths, left_out = {}, [], [], []
 
     def below(path: str) -> str:
         return path[len(folder) :].lstrip("/")
@@ -118,13 +136,12 @@ def _list_images(folder: str, classes: Sequence[str]) -> Arrays:
 
     with progress_bar("Listing images", len(classes)) as advance:
         for name in classes:
-            found = class_files(paths.join(folder, name), SUFFIXES, on_folder=stamp)
-            if not found:
-                raise DataError(
-                    f"This class has no file ending in {listing(SUFFIXES)}. Add images, or "
-                    "remove the folder.",
-                    paths.join(folder, name),
-                )
+            found = class_files(
+                paths.join(folder, name), SUFFIXES + _UNLISTED_SUFFIXES, on_folder=stamp
+            )
+            if others := {path for path in found if path.lower().endswith(_UNLISTED_SUFFIXES)}:
+                left_out += sorted(map(below, others))
+                found = [path for path in found if path not in others]
             encoded = [below(path).encode(*_ENCODING) for path in found]
             names.append(b"".join(encoded))
             lengths.append(np.fromiter(map(len, encoded), np.int64))
@@ -135,6 +152,7 @@ def _list_images(folder: str, classes: Sequence[str]) -> Arrays:
         "edges": np.cumsum(np.concatenate([[0], *lengths])),
         "counts": np.array([len(each) for each in lengths]),
         "digest": np.array(hashlib.sha256(joined).hexdigest()[:16]),
+        "left_out": np.array(left_out, str),
         "folders": np.array(list(stamps)),
         "stamps": np.array(list(stamps.values())),
         "listed_at": np.array(listed_at),

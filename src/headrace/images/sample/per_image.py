@@ -10,8 +10,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from headrace.base.blame import Blaming
 from headrace.base.errors import DataError, import_extra
 from headrace.base.fingerprint import callable_name
+from headrace.base.locks import user_code
 from headrace.base.types import Array, Arrays, DType, Fingerprint
 from headrace.core.field import Field, Spec
 from headrace.core.python_samples import first_readable
@@ -90,11 +92,7 @@ class PerImage(Source):
             own_keys = [each[row : row + 1] for each in keys]
             image = self._make(index, images, own_keys, request.context, target)
             if image.shape != target.shape or (target.dtype == np.uint8 != image.dtype):
-                raise DataError(
-                    f"This image comes out as {image.dtype}{image.shape}, but another as "
-                    f"{target.dtype}{target.shape}. Add a crop, or Resize((height, width)).",
-                    self.describe(index),
-                )
+                raise self._uneven(index, image, target)
             if image is not target:
                 target[...] = image
 
@@ -126,6 +124,20 @@ class PerImage(Source):
             dtype=dtype,
             first_stream=count,
         )
+
+    def _uneven(self, index: int, image: Array, target: Array) -> Exception:
+        """The error for a result unlike the first. After a user's callable, it is no damage."""
+        cause = (
+            f"This image comes out as {image.dtype}{image.shape}, but another as "
+            f"{target.dtype}{target.shape}. Add a crop, or Resize((height, width))."
+        )
+        if isinstance(last := self._stages[-1] if self._stages else None, _Callables):
+            name = callable_name(last.functions[-1])
+            return ValueError(
+                f"The transform {name} must give one shape and dtype. {cause} "
+                f"[{self.describe(index)}]"
+            )
+        return DataError(cause, self.describe(index))
 
     def _image_field(self, dtype: DType) -> Field:
         is_ours = all(isinstance(step, Transform) for step in self._steps)
@@ -277,11 +289,15 @@ class _Callables:
     def run(self, planes: Array, context: Context) -> Array:
         pillow = import_extra("PIL.Image", "images")
         value = pillow.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0))
-        for function in self.functions:
-            with context.stage(f"call {callable_name(function)}"):
-                value = function(value)
-        has_colour = isinstance(value, pillow.Image) and value.mode != "L"
-        array = pixels_of(value) if has_colour else np.asarray(value).copy()
+        # The result is copied under the lock too: it may be an array that the function reuses.
+        with user_code:
+            for function in self.functions:
+                name = callable_name(function)
+                with context.stage(f"call {name}"), Blaming(name):
+                    value = function(value)
+            has_colour = isinstance(value, pillow.Image) and value.mode != "L"
+            with Blaming(name):
+                array = pixels_of(value) if has_colour else np.asarray(value).copy()
         axes = ("y", "x", "channel") if has_colour else ()
         if array.dtype.kind not in "biuf":
             raise ValueError(
