@@ -12,9 +12,11 @@ import headrace as hr
 from headrace.events.formats import aedat4, base, reading
 from headrace.events.tools import encode
 from headrace.formats.codecs.lz4 import NO_ROOM, decompress_frame
+from tests.events import writers
 from tests.events.reference import events_of, made_up
 
 SENSOR = (128, 100)
+CUT_SUFFIXES = ("bin", "dat", "raw", "aedat", "aedat4", "npy")
 # The suffix, the encoder, and a first time that is just before the format's clock overflows.
 FORMATS = {
     "atis": ("bin", encode.atis, 0),
@@ -30,6 +32,14 @@ FORMATS = {
     "npy": ("npy", encode.npy, 0),
     "npz": ("npz", encode.npz, 2**40),
     "stored npz": ("npz", lambda e: encode.npz(e, compressed=False), 0),
+    "imagenet npz": ("npz", writers.n_imagenet, 0),
+    "evt21": ("raw", writers.evt21, 2**34 - 20_000),
+    "evt21 legacy": ("raw", lambda e: writers.evt21(e, legacy=True), 0),
+    "text": ("txt", writers.text, 1_600_000_000_000_001),
+    "csv": ("csv", writers.csv, 2**40),
+    "dsec": ("h5", writers.dsec, 2**40),
+    "mvsec": ("hdf5", writers.mvsec, 1_500_000_000_000_000),
+    "seconds": ("h5", writers.seconds, 1),
 }
 
 
@@ -98,7 +108,7 @@ def test_a_time_range_reads_only_its_part_and_finds_stragglers(tmp_path, small_p
     assert sum(sizes) < 1000
 
 
-@pytest.mark.parametrize("name", [name for name in FORMATS if "npz" not in name])
+@pytest.mark.parametrize("name", [n for n in FORMATS if FORMATS[n][0] in CUT_SUFFIXES])
 def test_a_cut_file_gives_its_whole_records(read_bytes, name):
     events, content, suffix = example(name)
     with pytest.warns(hr.DataWarning, match=f"recording.{suffix}.*cut short"):
@@ -166,6 +176,16 @@ def test_aedat4_streams_and_trailing_index(read_bytes):
         assert read_bytes(content[:-12], "aedat4").tolist() == events.tolist()
 
 
+def test_a_second_aedat4_camera_is_mentioned(read_bytes):
+    events, content, _ = example("lz4")
+    other = b'<node name="7"><attr key="typeIdentifier">EVTS</attr></node>'
+    old = b'<attr key="compression" type="string">LZ4</attr>\n'
+    padded = b">" + other.ljust(len(old) + 17)
+    content = content.replace(old, b"").replace(b' path="/outInfo/">', padded)
+    with pytest.warns(hr.DataWarning, match="2 event streams"):
+        assert read_bytes(content, "aedat4").tolist() == events.tolist()
+
+
 @pytest.mark.parametrize("dtype", ["<f8", ">f8", "<f4", "<i8", ">u2"])
 @pytest.mark.parametrize("order", "CF")
 def test_npy_of_any_type(read_bytes, small_pieces, dtype, order):
@@ -196,12 +216,12 @@ def zipped(**arrays):
         (b"#!AER-DAT4.0\r\n\xff\xff\xff\xff", "aedat4", "header claims"),
         (b"% Version 1\n\x00\x08", "dat", "Version 1"),
         (b"% Version 2\n\x0e\x08", "dat", "type 14"),
-        (b"% format EVT21;height=1\n", "raw", "EVT21"),
-        (b"% evt 2.1\n", "raw", "EVT2.1"),
+        (b"% format EVT4;height=1\n", "raw", "EVT4"),
+        (b"% evt 2.1\n% endianness big\n", "raw", "endianness"),
         (b"% Date 2020\n", "raw", "no encoding"),
         (saved(np.zeros((4, 3))), "npy", r"shape \(4, 3\)"),
-        (saved(np.full((1, 4), np.nan)), "npy", "NaN"),
-        (saved(np.full((1, 4), 65536 + 3)), "npy", "out of range"),
+        (saved(np.array([[1, 1, 1, np.nan]])), "npy", "NaN"),
+        (saved(np.array([[65536 + 3, 1, 1, 1]])), "npy", "out of range"),
         (zipped(frames=[1]), "npz", "frames, not t"),
         (zipped(t=[1], x=[1, 2], y=[1], p=[1]), "npz", "equally long"),
         (zipped(t=[1], x=[65539], y=[1], p=[1]), "npz", "x = 65539"),
@@ -227,7 +247,7 @@ def edited(content, edits):
 
 
 @pytest.mark.filterwarnings("ignore::headrace.DataWarning")
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", [name for name in FORMATS if FORMATS[name][0][0] != "h"])
 @given(edits=EDITS, cut=st.sampled_from([0, 0, 0, 1, 30, 300, 600]))
 def test_damage_gives_events_or_a_data_error(read_bytes, name, edits, cut):
     _, content, suffix = example(name, 80)

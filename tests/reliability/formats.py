@@ -14,6 +14,7 @@ from headrace.images import generate as images
 from headrace.mri import generate as mri
 from headrace.simulation import generate as simulation
 from headrace.weather import generate as weather
+from tests.events import writers as recordings
 from tests.reliability import writers
 from tests.reliability.writers import KNEE, SENSOR
 
@@ -117,6 +118,12 @@ _RECORDINGS = {
     "npy-records": ("npy", writers.event_records),
     "npz-deflated": ("npz", encode.npz),
     "npz-stored": ("npz", partial(encode.npz, compressed=False)),
+    "npz-imagenet": ("npz", recordings.n_imagenet),
+    "evt21": ("raw", recordings.evt21),
+    "text": ("txt", recordings.text),
+    "text-csv": ("csv", recordings.csv),
+    "hdf5-dsec": ("h5", recordings.dsec),
+    "hdf5-mvsec": ("hdf5", recordings.mvsec),
 }
 
 

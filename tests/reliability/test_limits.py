@@ -139,6 +139,9 @@ LIMITS = {
         *("events/aedat4-plain", "a.*", changed(at(b"</dv>", 13, b"\x20"), grow=False)),
     ],
     "An array of a `.npz` file": ["events.formats.arrays:_MOST_COLUMN_BYTES"],
+    "Text before the first event": ["events.formats.text:MOST_PREAMBLE_BYTES"],
+    "A line of text that a piece ends in": ["events.formats.text:MOST_LINE_BYTES"],
+    "Events in an HDF5 file": ["events.formats.hdf5:MOST_EVENTS"],
     "A label table or trial list": [
         "events.datasets.gestures:_MOST_TEXT_BYTES",
         *("events/aedat3-dvsgesture", "*.csv", grown),

@@ -20,6 +20,7 @@ from headrace.base.checks import (
     check_number,
     check_switches,
 )
+from headrace.base.errors import warn
 from headrace.base.types import Array, PathLike
 from headrace.datasets.classes import label_table
 from headrace.datasets.named import find_dataset
@@ -28,9 +29,9 @@ from headrace.events.datasets import downloads
 from headrace.events.datasets.layouts import Listing, find_listing
 from headrace.events.datasets.named import DATASETS
 from headrace.events.datasets.splits import SPLIT_RULES, choose_files, choose_split
-from headrace.events.formats.aedat2 import CHIPS
+from headrace.events.formats.columns import Hints
 from headrace.events.formats.events import LARGEST_SENSOR_SIDE, Sensor
-from headrace.events.formats.reading import Naming, open_decoder
+from headrace.events.formats.reading import Naming, check_hints, open_decoder
 from headrace.events.sample.augmentation import STEPS, FrameAugmentation
 from headrace.events.sample.frames import MOST_FRAME_VALUES, check_sensor, declared_sensor
 from headrace.events.sample.pipeline import EventPipeline
@@ -64,6 +65,8 @@ def open(
     resize: str = "bilinear",
     sensor_size: tuple[int, int] | None = None,
     chip: str | None = None,
+    columns: str | None = None,
+    time_unit: str | None = None,
     split_ratio: float | None = None,
     split_rule: str = "share",
     event_transform: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
@@ -100,6 +103,8 @@ def open(
         resize: bilinear, or count, which keeps every event's count.
         sensor_size: (width, height): a fixed canvas for recordings that differ in size.
         chip: dvs128 or davis, in place of what an AEDAT 2.0 header says.
+        columns: The order of the columns in tables that do not name them, such as txyp.
+        time_unit: s, ms, us or ns: that of the times in text, NumPy and HDF5 files.
         split_ratio: For data without splits of its own: the share of each class that trains. By
             default 0.9 for the public data sets, and everything for a folder.
         split_rule: Which files those are: share, spikingjelly or tebn.
@@ -114,7 +119,7 @@ def open(
     facts = DATASETS[check_choice("dataset", dataset, DATASETS)]
     check_choice("representation", representation, ("frames", "voxels", "events"))
     check_choice("resize", resize, ("bilinear", "count"))
-    check_choice("chip", chip, (None, *CHIPS))
+    hints = check_hints(chip, columns, time_unit)
     other_mode = (time_window, n_event_bins, event_count) != (None, None, None)
     slicing = Slicing(
         n_time_bins=None if other_mode and n_time_bins == _DEFAULT_TIME_BINS else n_time_bins,
@@ -149,7 +154,7 @@ def open(
     if sensor is None and facts.sensor_size and (needs_canvas or not facts.own_size):
         sensor = Sensor(*facts.sensor_size)
     elif sensor is None and needs_canvas:
-        sensor = _sensor_of_file(found.recordings[0].path, chip)
+        sensor = _sensor_of_file(found.recordings[0].path, hints)
     final = _sensor_after(sensor or _ANY_SENSOR, transforms)
     height, width = frame_size or (final.height, final.width)
     if representation != "events":
@@ -164,6 +169,8 @@ def open(
         slicing=slicing,
         size=(height, width),
         resize=resize,
+        columns=columns,
+        time_unit=time_unit,
     )
     channels = 1 if representation == "voxels" else final.channels
     targets = label_table(found.classes, label_transform)
@@ -200,13 +207,20 @@ def _find_split(
         expected=f"No recordings{which} were found. Expected files such as "
         f"{DATASETS[dataset].example}.",
     )
+    if found.left_out and not is_list:
+        warn(
+            f"{len(found.left_out):,} file(s) were left out, such as {found.left_out[0]}: they lie "
+            "in no class's folder, or are in no format that this data set is read from. "
+            "hr.events.read(file) says why it cannot read one.",
+            found.folder,
+        )
     if is_list:
         return dataclasses.replace(found, recordings=choose_files(found, split))
     return dataclasses.replace(found, recordings=choose_split(found, dataset, split, ratio, rule))
 
 
-def _sensor_of_file(path: str, chip: str | None) -> Sensor:
-    sensor_size = open_decoder(path, chip).sensor_size
+def _sensor_of_file(path: str, hints: Hints) -> Sensor:
+    sensor_size = open_decoder(path, hints).sensor_size
     if sensor_size is None:
         raise ValueError(f"With size=None, give sensor_size: {path} does not state its own.")
     with Naming(path):

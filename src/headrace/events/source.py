@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.blame import Blaming
 from headrace.base.errors import listing
-from headrace.base.fingerprint import digest_repr, plain
+from headrace.base.fingerprint import callable_name, digest_repr, plain
 from headrace.base.kinds import options_of, stored_as
+from headrace.base.locks import user_code
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field, empty_rows, field_in_layout
 from headrace.core.python_samples import first_readable
@@ -224,7 +226,11 @@ class EventSource(Source):
             len(sample.values), sample.values.shape[1], self._pipeline.size, dtype
         )
         write_rows([sample], draws, values[None])
-        return values if function is None else np.asarray(function(values))
+        if function is None:
+            return values
+        # The result is copied under the lock too: it may be an array that the function reuses.
+        with user_code, Blaming(f"{callable_name(function)} in frame_transform"):
+            return np.asarray(function(values)).copy()
 
 
 def _stored_events(table: StoredTable, indices: Sequence[int], context: Context) -> Decoded:

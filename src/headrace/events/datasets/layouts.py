@@ -17,7 +17,7 @@ from headrace.events.datasets.gestures import (
     trial_name,
 )
 from headrace.events.datasets.named import DATASETS
-from headrace.events.formats.reading import SUFFIXES
+from headrace.events.formats.reading import SUFFIXES, is_recording
 from headrace.io import paths
 
 _DEEPEST = 5
@@ -43,11 +43,16 @@ class Recording(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Listing:
-    """All samples of all splits that lie below `folder`, by folder and then by file name."""
+    """All samples of all splits that lie below `folder`, by folder and then by file name.
+
+    Attributes:
+        left_out: The files among them that give no sample.
+    """
 
     folder: str
     classes: tuple[str, ...]
     recordings: Sequence[Recording]
+    left_out: Sequence[str] = ()
 
 
 def find_listing(root: str, dataset: str, split: str = "all") -> Listing | None:
@@ -86,19 +91,18 @@ def _list_folder(folder: str, dataset: str, split: str) -> Listing:
     facts = DATASETS[dataset]
     if dataset == "folder":
         return _list_own_folders(folder, split)
-    if dataset == "ncaltech101":
-        names = _caltech_classes(folder)
-        return Listing(folder, names, _in_classes(folder, names, None))
+    left_out: list[str] = []
     if not facts.has_splits:
-        return Listing(folder, facts.classes, _in_classes(folder, facts.classes, None))
+        names = _caltech_classes(folder) if dataset == "ncaltech101" else facts.classes
+        return Listing(folder, names, _in_classes(folder, names, None, left_out), left_out)
     found = _official_gestures(folder) if dataset == "dvsgesture" else []
     for path, trains in [] if found else _split_folders(folder):
         if split == "all" or trains == (split == "train"):
             if dataset == "dvsgesture":
-                found += _converted_gestures(path, trains)
+                found += _converted_gestures(path, trains, left_out)
             else:
-                found += _in_classes(path, facts.classes, trains)
-    return Listing(folder, facts.classes, found)
+                found += _in_classes(path, facts.classes, trains, left_out)
+    return Listing(folder, facts.classes, found, left_out)
 
 
 def _split_folders(folder: str) -> list[tuple[str, bool]]:
@@ -110,17 +114,25 @@ def _split_folders(folder: str) -> list[tuple[str, bool]]:
     return [(path, _plain_name(path).endswith("train")) for path in named]
 
 
-def _files(folder: str) -> list[str]:
-    found = (entry for entry in paths.list_folder(folder) if entry.name.lower().endswith(SUFFIXES))
+def _files(folder: str, left_out: list[str] | None = None) -> list[str]:
+    """The recordings in a folder. Its other files are added to `left_out`."""
+    entries = paths.list_folder(folder)
+    found = [entry for entry in entries if entry.name.lower().endswith(SUFFIXES)]
+    if left_out is not None and len(found) < len(entries):
+        left_out += [e.path for e in entries if not e.name.lower().endswith(SUFFIXES)]
     return [entry.path for entry in sorted(found, key=lambda e: paths.natural_key(e.name))]
 
 
-def _in_classes(folder: str, names: Sequence[str], trains: bool | None) -> list[Recording]:
+def _in_classes(
+    folder: str, names: Sequence[str], trains: bool | None, left_out: list[str]
+) -> list[Recording]:
     """The recordings in the sub-folders that are named after classes."""
     labels = {name.lower(): label for label, name in enumerate(names)}
     inner = [entry for entry in paths.list_folder(folder) if entry.is_folder]
     known = sorted((labels[e.name.lower()], e.path) for e in inner if e.name.lower() in labels)
-    found = [Recording(file, label, trains) for label, path in known for file in _files(path)]
+    found = [
+        Recording(file, label, trains) for label, path in known for file in _files(path, left_out)
+    ]
     others = [e.name for e in inner if found and e.name.lower() not in labels and _files(e.path)]
     if others:
         warn(
@@ -180,12 +192,12 @@ def _trial_trains(path: str, lists: dict[bool, set[str]]) -> bool | None:
     return trains
 
 
-def _converted_gestures(folder: str, trains: bool) -> list[Recording]:
+def _converted_gestures(folder: str, trains: bool, left_out: list[str]) -> list[Recording]:
     """tonic's `<trial>/<label>.npy` and SpikingJelly's `<label>/<trial>_<repeat>.npz`."""
     labels = {str(label): label for label in range(len(DATASETS["dvsgesture"].classes))}
     found = []
     for name in sorted(classes.class_names(folder), key=paths.natural_key):
-        for path in _files(paths.join(folder, name)):
+        for path in _files(paths.join(folder, name), left_out):
             label = labels.get(name, labels.get(path.rpartition("/")[2].partition(".")[0]))
             if label is None:
                 raise DataError("Neither it nor its folder is named by a label, 0 to 10.", path)
@@ -206,6 +218,11 @@ def _list_own_folders(root: str, split: str) -> Listing:
         for own, folder in folders.items()
         for label, name in enumerate(names)
         if paths.is_folder(paths.join(folder, name))
-        for path in classes.class_files(paths.join(folder, name), SUFFIXES, paths.natural_key)
+        for path in classes.class_files(paths.join(folder, name), [""], paths.natural_key)
     ]
-    return Listing(root, tuple(names), found)
+    left_out = {recording.path for recording in found if not is_recording(recording.path)}
+    for folder in {root, *folders.values()}:
+        loose = (entry.path for entry in paths.list_folder(folder) if not entry.is_folder)
+        left_out.update(filter(is_recording, loose))
+    kept = [recording for recording in found if recording.path not in left_out]
+    return Listing(root, tuple(names), kept, sorted(left_out))

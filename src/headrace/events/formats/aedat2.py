@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+import numpy as np
+
+from headrace.base.errors import warn
 from headrace.base.types import Array
 from headrace.events.formats.base import (
     Content,
@@ -20,6 +23,7 @@ from headrace.jit.intrinsics import byte_swapped
 from headrace.jit.words import read_i64
 
 _RECORD_BYTES = 8
+_SAMPLE_BYTES = 1 << 12
 _TIME = 1  # Where the cursor keeps the latest time.
 _NOT_AN_EVENT = 2  # The polarity that marks a record which is no event.
 
@@ -51,11 +55,28 @@ class Aedat2Decoder(RecordDecoder):
         text, start = text_header(content, b"#", b"#End Of ASCII Header")
         line = re.search(r"\n# ?AEChip:(.*)", text)
         name = line[1].lower() if line else ""
-        chip = chip or ("davis" if "davis" in name else "dvs128")
+        super().__init__(content, start, _RECORD_BYTES)
+        chip = chip or self._chip_of(name)
         self._layout = tuple(CHIPS[chip])
         davis_size = next((size for model, size in _DAVIS_SIZES.items() if model in name), None)
         self.sensor_size = davis_size if chip == "davis" else (128, 128)
-        super().__init__(content, start, _RECORD_BYTES)
+
+    def _chip_of(self, name: str) -> str:
+        """The layout for the header's chip. A DVS128 leaves the upper half of an address empty."""
+        if "davis" in name:
+            return "davis"
+        data = self.content.read(self.start, min(self.start + _SAMPLE_BYTES, self.end))
+        uppers = data.view(">u2")[::4]
+        is_wide = 2 * np.count_nonzero(uppers) > len(uppers)
+        chip = "davis" if is_wide and "128" not in name else "dvs128"
+        if is_wide or (name.strip() and "128" not in name):
+            warn(
+                f"Its header names the chip {name.strip() or None!r}, and its addresses have "
+                f"{'more than' if is_wide else 'at most'} 16 bits. They were read as "
+                f"chip={chip!r}; give chip to confirm or change that.",
+                self.content.path,
+            )
+        return chip
 
     def decode(self, data: Array, cursor: Array, buffer: EventBuffer) -> None:
         out = buffer.room(len(data) // _RECORD_BYTES)

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from headrace.base.errors import DataError, import_extra
+from headrace.base.errors import DataError, import_extra, warn
 from headrace.base.types import Array
 from headrace.events.formats.base import (
     MOST_HEADER_BYTES,
@@ -84,14 +84,16 @@ class Aedat4Decoder(Decoder):
     def _read_streams(self, description: ElementTree.Element) -> None:
         nodes = description.iterfind(".//node[@name='outInfo']/node")
         self._streams = {int(node.attrib["name"]): node for node in nodes}
-        for number, node in sorted(self._streams.items()):
-            if node.findtext("attr[@key='typeIdentifier']") == "EVTS":
-                self._stream = number
-                width = node.findtext("node[@name='info']/attr[@key='sizeX']")
-                height = node.findtext("node[@name='info']/attr[@key='sizeY']")
-                self.sensor_size = (int(width), int(height)) if width and height else None
-                return
-        raise DataError("The recording has no event stream.", self.content.path)
+        kind = "attr[@key='typeIdentifier']"
+        found = sorted(n for n, node in self._streams.items() if node.findtext(kind) == "EVTS")
+        if not found:
+            raise DataError("The recording has no event stream.", self.content.path)
+        if len(found) > 1:
+            warn(f"It has {len(found)} event streams. Only the first was read.", self.content.path)
+        self._stream, node = found[0], self._streams[found[0]]
+        width = node.findtext("node[@name='info']/attr[@key='sizeX']")
+        height = node.findtext("node[@name='info']/attr[@key='sizeY']")
+        self.sensor_size = (int(width), int(height)) if width and height else None
 
     def _list_packets(self, data: Array, start: int) -> tuple[list[tuple[int, int]], int, int]:
         """The spans of event payloads, the bytes of whole packets, and what the next one needs."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.errors import warn
 from headrace.base.types import Array
 from headrace.events.formats.base import Content, RecordDecoder
 from headrace.events.formats.events import EventBuffer, place_of, put, time_of
@@ -16,6 +17,7 @@ RECORD_BYTES = 5
 OVERFLOW_ROW = 240
 OVERFLOW_MICROSECONDS = 1 << 13
 
+_SAMPLE_RECORDS, _FEW_STEPS = 256, 8
 _TIME_ADDED = 1  # Where the cursor keeps the time that overflow records have added.
 
 
@@ -29,6 +31,18 @@ class AtisDecoder(RecordDecoder):
 
     def decode(self, data: Array, cursor: Array, buffer: EventBuffer) -> None:
         buffer.count += _decode(data, cursor, buffer.room(len(data) // RECORD_BYTES))
+
+
+def warn_unless_atis(decoder: AtisDecoder) -> None:
+    """Any bytes decode as ATIS events, but not to times that rise."""
+    buffer = EventBuffer(_SAMPLE_RECORDS)
+    decoder.step(decoder.new_cursor(), min(_SAMPLE_RECORDS * RECORD_BYTES, decoder.end), buffer)
+    if np.count_nonzero(np.diff(buffer.events()["t"]) < 0) > max(buffer.count // 4, _FEW_STEPS):
+        warn(
+            "It was read as ATIS events because its name ends in .bin, but their times do not "
+            "rise. It may be in another format.",
+            decoder.content.path,
+        )
 
 
 @holds_gil_when_brief

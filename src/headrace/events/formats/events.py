@@ -103,7 +103,7 @@ def _require_fit(name: str, column: Array) -> None:
         limits = np.iinfo(EVENT[name])
         for value in (column.min().item(), column.max().item()):
             if not limits.min <= value <= limits.max:
-                raise DataError(f"An event has {name} = {value}, which is out of range.")
+                raise DataError(f"An event has {name} = {value}, which is NaN or out of range.")
 
 
 # NumPy's `copy` and indexing move records field by field. Words, `take` and `compress` move them

@@ -1,9 +1,11 @@
-"""Prophesee's `.dat`, and `.raw` in the encodings EVT 2 and EVT 3."""
+"""Prophesee's `.dat`, and `.raw` in the encodings EVT 2, EVT 2.1 and EVT 3."""
 
 from __future__ import annotations
 
 import re
 from typing import Any
+
+import numpy as np
 
 from headrace.base.errors import DataError
 from headrace.base.types import Array
@@ -25,6 +27,13 @@ MARK = b"% "
 
 _DAT_RECORD_BYTES = 8
 _DAT_EVENT_TYPES = (0, 12)
+# The sensor of each `system_ID`, for headers that give no size.
+_SENSORS = {
+    **dict.fromkeys(["21", "23", "25", "33", "34", "35", "40", "41"], (640, 480)),
+    **dict.fromkeys(["26", "30", "31", "39", "46", "48", "49", "50"], (1280, 720)),
+}
+_EVT21_WORD_BYTES, _EVT21_VECTOR = 8, 32
+_SAMPLE_BYTES = 1 << 13
 
 # The types of words. In EVT 2, types 0 and 1 are events of that polarity.
 TIME_HIGH = 8
@@ -50,17 +59,21 @@ def prophesee_decoder(content: Content) -> Decoder:
         decoder = DatDecoder(content, start, header.get("version", "2"))
     elif encoding in ("evt2", "evt2.0"):
         decoder = Evt2Decoder(content, start, record_bytes=4)
+    elif encoding in ("evt21", "evt2.1"):
+        decoder = Evt21Decoder(content, start, header.get("endianness"))
     elif encoding in ("evt3", "evt3.0"):
         decoder = Evt3Decoder(content, start, record_bytes=2)
     else:
         found = f"the encoding {encoding.upper()}" if encoding else "no encoding"
         raise DataError(
-            f"Its header names {found}; only EVT 2.0 and EVT 3.0 are read. Convert the file.",
+            f"Its header names {found}; only EVT 2.0, 2.1 and 3.0 are read. Convert the file.",
             content.path,
         )
     geometry = header.get("geometry") or f"{header.get('width')}x{header.get('height')}"
     if size := re.fullmatch(r"([0-9]{1,9})x([0-9]{1,9})", geometry):
         decoder.sensor_size = (int(size[1]), int(size[2]))
+    else:
+        decoder.sensor_size = _SENSORS.get(header.get("system_id", ""))
     return decoder
 
 
@@ -96,6 +109,34 @@ class Evt2Decoder(RecordDecoder):
 
     def decode(self, data: Array, cursor: Array, buffer: EventBuffer) -> None:
         buffer.count += _decode_evt2(data, cursor, buffer.room(len(data) // 4))
+
+
+class Evt21Decoder(RecordDecoder):
+    """64-bit words: half is a word of EVT 2, and half a mask of 32 pixels from its x on."""
+
+    format = "Prophesee EVT 2.1"
+
+    def __init__(self, content: Content, start: int, endianness: str | None) -> None:
+        super().__init__(content, start, _EVT21_WORD_BYTES)
+        if endianness is None:
+            # The half that has the type and the time is the one that begins with a time-high.
+            data = content.read(self.start, min(self.start + _SAMPLE_BYTES, self.end))
+            halves = data.view("<u4").reshape(-1, 2)
+            is_time = (halves >> 28 == TIME_HIGH) & (halves[:, ::-1] == 0)
+            first, second = np.count_nonzero(is_time, axis=0)
+            endianness = "legacy" if first > second else "little"
+        if endianness not in ("little", "legacy"):
+            raise DataError(
+                f"Its header gives the endianness {endianness!r}; only little and legacy are read."
+            )
+        self._mask_at = 4 if endianness == "legacy" else 0
+
+    def decode(self, data: Array, cursor: Array, buffer: EventBuffer) -> None:
+        while len(data):
+            out = buffer.room(len(data) // _EVT21_WORD_BYTES + _EVT21_VECTOR)
+            used, count = _decode_evt21(data, self._mask_at, cursor, out)
+            buffer.count += count
+            data = data[used:]
 
 
 class Evt3Decoder(RecordDecoder):
@@ -147,6 +188,26 @@ def _decode_evt2(data: Array, cursor: Array, out: Array) -> int:
             high, started = _next_high(high, word & 0xFFFFFFF, 28), 1
     cursor[_TIME], cursor[_STARTED] = high, started
     return count
+
+
+@lean_jit
+def _decode_evt21(data: Array, mask_at: int, cursor: Array, out: Array) -> tuple[int, int]:
+    """Returns the bytes used and the events written. It stops early when `out` is nearly full."""
+    offset, count, high, started = 0, 0, cursor[_TIME], cursor[_STARTED]
+    while offset < len(data) and count <= len(out) // 2 - _EVT21_VECTOR:
+        word, bits = read_u32(data, offset + 4 - mask_at), read_u32(data, offset + mask_at)
+        offset += _EVT21_WORD_BYTES
+        kind = word >> 28
+        if kind <= 1 and started:
+            time, x, y = (high << 6) | ((word >> 22) & 0x3F), (word >> 11) & 0x7FF, word & 0x7FF
+            while bits:
+                put(out, count, time, x + trailing_zeros(bits), y, kind)
+                count += 1
+                bits &= bits - 1
+        elif kind == TIME_HIGH:
+            high, started = _next_high(high, word & 0xFFFFFFF, 28), 1
+    cursor[_TIME], cursor[_STARTED] = high, started
+    return offset, count
 
 
 @lean_jit

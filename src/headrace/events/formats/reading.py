@@ -9,18 +9,21 @@ import numpy as np
 from headrace.base.checks import check_choice, check_int
 from headrace.base.errors import DataError
 from headrace.base.types import Array, Arrays, PathLike
-from headrace.events.formats import aedat4, prophesee
+from headrace.events.formats import aedat4, hdf5, prophesee, text
 from headrace.events.formats.aedat2 import CHIPS, Aedat2Decoder
 from headrace.events.formats.aedat3 import Aedat3Decoder
 from headrace.events.formats.arrays import NpyDecoder, NpzDecoder
-from headrace.events.formats.atis import AtisDecoder
+from headrace.events.formats.atis import AtisDecoder, warn_unless_atis
 from headrace.events.formats.base import CURSOR_LENGTH, OFFSET, Content, Decoder
+from headrace.events.formats.columns import MICROSECONDS, Hints
 from headrace.events.formats.events import EVENT, Allocate, EventBuffer, new_bytes, words_of
 from headrace.formats.arrays import npy
 from headrace.io import paths
 from headrace.io.index import saved_index
 
 SUFFIXES = (".bin", ".dat", ".raw", ".aedat", ".aedat4", ".npy", ".npz")
+# Notes and labels have these too, so a file that ends so must also look like a recording.
+GENERAL_SUFFIXES = (*text.SUFFIXES, *hdf5.SUFFIXES)
 
 # Smaller pieces stay in the processor's cache, but each gives up the GIL twice.
 _PIECE_BYTES = 1 << 21
@@ -37,6 +40,8 @@ def read(
     start_time: int | None = None,
     end_time: int | None = None,
     chip: str | None = None,
+    columns: str | None = None,
+    time_unit: str | None = None,
 ) -> Array:
     """A recording's events in file order, with the stored clock and coordinates.
 
@@ -48,45 +53,90 @@ def read(
             of a file passes through it once and saves a small index; later ones read only their
             own part.
         chip: "dvs128" or "davis", for an AEDAT 2.0 file whose header names the wrong one or none.
+        columns: The order of a table's columns, such as "txyp", if the file does not name them.
+        time_unit: "s", "ms", "us" or "ns": that of the times in a text, NumPy or HDF5 file.
     """
-    decoder = open_decoder(paths.resolve(path), chip)
+    hints = check_hints(chip, columns, time_unit)
     if start_time is None and end_time is None:
-        return read_all(decoder)
+        return read_all(open_unknown(paths.resolve(path), hints))
+    decoder = open_decoder(paths.resolve(path), hints)
     start = _EARLIEST if start_time is None else check_int("start_time", start_time)
     end = _LATEST if end_time is None else check_int("end_time", end_time, start)
-    return read_range(decoder, time_index(decoder, chip), start, end)
+    return read_range(decoder, time_index(decoder, hints), start, end)
 
 
 def read_pieces(
-    path: PathLike, *, count: int = 1_000_000, chip: str | None = None
+    path: PathLike,
+    *,
+    count: int = 1_000_000,
+    chip: str | None = None,
+    columns: str | None = None,
+    time_unit: str | None = None,
 ) -> Iterator[Array]:
     """A recording's events, `count` at a time and then the rest, in bounded memory.
 
-    Joined, the pieces equal `read(path, chip=chip)`.
+    Joined, the pieces equal what `read` gives with the same options.
     """
-    return _regrouped(open_decoder(paths.resolve(path), chip), check_int("count", count, 1))
+    decoder = open_unknown(paths.resolve(path), check_hints(chip, columns, time_unit))
+    return _regrouped(decoder, check_int("count", count, 1))
 
 
-def open_decoder(path: str, chip: str | None = None, whole: bytes | None = None) -> Decoder:
+def check_hints(chip: str | None, columns: str | None, time_unit: str | None) -> Hints:
+    """Accept the options that say how files are to be read."""
+    if columns is not None and not (isinstance(columns, str) and sorted(columns) == list("ptxy")):
+        raise ValueError(
+            f"columns takes t, x, y and p in the file's order, such as 'txyp'; got {columns!r}."
+        )
+    check_choice("chip", chip, (None, *CHIPS))
+    return Hints(chip, columns, check_choice("time_unit", time_unit, (None, *MICROSECONDS)))
+
+
+def is_recording(path: str) -> bool:
+    """Whether a folder's listing should take a file for a recording."""
+    name = path.lower()
+    if name.endswith(text.SUFFIXES):
+        return text.has_events(Content(path))
+    return hdf5.has_events(path) if name.endswith(hdf5.SUFFIXES) else name.endswith(SUFFIXES)
+
+
+def open_unknown(path: str, hints: Hints, whole: bytes | None = None) -> Decoder:
+    """`open_decoder` for a file of no known data set, whose name may mislead."""
+    decoder = open_decoder(path, hints, whole)
+    if isinstance(decoder, AtisDecoder):
+        warn_unless_atis(decoder)
+    return decoder
+
+
+def open_decoder(path: str, hints: Hints, whole: bytes | None = None) -> Decoder:
     """The decoder for a file's format, which has read the header. `whole` is as in `Content`."""
-    if chip is not None:
-        check_choice("chip", chip, CHIPS)
-    content = Content(path, whole)
+    try:
+        return _decoder_for(Content(path, whole), hints)
+    except DataError as error:
+        error.path = error.path or path
+        raise
+
+
+def _decoder_for(content: Content, hints: Hints) -> Decoder:
+    path = content.path
     head = content.head(32)
     if head.startswith(_AEDAT):
-        return _aedat_decoder(content, head, chip)
+        return _aedat_decoder(content, head, hints.chip)
     if path.lower().endswith(".bin"):  # It has no header, so it may begin like anything else.
         return AtisDecoder(content)
+    if path.lower().endswith(text.SUFFIXES):
+        return text.TextDecoder(content, hints)
     if head.startswith(prophesee.MARK):
         return prophesee.prophesee_decoder(content)
     if head.startswith(npy.MAGIC):
-        return NpyDecoder(content)
+        return NpyDecoder(content, hints)
     if head.startswith(_ZIP):
-        return NpzDecoder(content)
+        return NpzDecoder(content, hints)
+    if head.startswith(hdf5.SIGNATURE) or path.lower().endswith(hdf5.SUFFIXES):
+        return hdf5.Hdf5Decoder(content, hints)
     found = f"It starts with {head[:16]!r}" if head else "The file is empty"
     raise DataError(
         f"{found}, so it is not a recording in a known format: AEDAT 2.0, 3.1 or 4, Prophesee "
-        ".dat or .raw, ATIS .bin, .npy or .npz.",
+        ".dat or .raw, ATIS .bin, .npy, .npz, HDF5, or text named .txt, .csv or .tsv.",
         path,
     )
 
@@ -98,7 +148,7 @@ def read_all(decoder: Decoder, allocate: Allocate = new_bytes) -> Array:
     return buffer.events()
 
 
-def time_index(decoder: Decoder, chip: str | None) -> Arrays:
+def time_index(decoder: Decoder, hints: Hints) -> Arrays:
     """For each piece of a file that has events: its cursor, its end, and its range of times."""
 
     def build() -> Arrays:
@@ -113,7 +163,7 @@ def time_index(decoder: Decoder, chip: str | None) -> Arrays:
 
     file = decoder.content.file
     return (
-        build() if file is None else saved_index("events-1", file.path, (file.stamp, chip), build)
+        build() if file is None else saved_index("events-2", file.path, (file.stamp, *hints), build)
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import TypeAlias
@@ -14,9 +15,9 @@ from headrace.base.kinds import stored_as
 from headrace.base.types import Array
 from headrace.core.random import generator
 from headrace.core.request import Context
+from headrace.events.formats.columns import Hints
 from headrace.events.formats.events import (
     Sensor,
-    as_events,
     checked,
     words_of,
 )
@@ -24,7 +25,7 @@ from headrace.events.sample import frames
 from headrace.events.sample.augmentation import CachedFrames
 from headrace.events.sample.resizing import resize
 from headrace.events.sample.slicing import Slicing
-from headrace.events.transforms.base import EventTransform
+from headrace.events.transforms.base import EventTransform, applied
 
 Decoded: TypeAlias = Iterator[tuple[Array, Sensor]]
 """Gives the events of one recording after another, each with its sensor."""
@@ -49,6 +50,13 @@ class EventPipeline:
     slicing: Slicing
     size: tuple[int, int]
     resize: str
+    columns: str | None = None
+    time_unit: str | None = None
+
+    @functools.cached_property
+    def hints(self) -> Hints:
+        """How the files are to be read."""
+        return Hints(self.chip, self.columns, self.time_unit)
 
     @property
     def fixed_transforms(self) -> tuple[EventTransform, ...]:
@@ -69,7 +77,7 @@ class EventPipeline:
                     sensor_after = Sensor(*transform.sensor_after(sensor))
                 except ValueError as error:  # This recording has a size of its own.
                     raise DataError(str(error)) from error
-                events, sensor = as_events(transform.apply(events, sensor, rng)), sensor_after
+                events, sensor = applied(transform, events, sensor, sensor_after, rng), sensor_after
         return events, sensor
 
     def frames(self, decoded: Decoded, key: int, context: Context) -> CachedFrames:

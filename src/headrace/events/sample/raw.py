@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from headrace.base.errors import warn
 from headrace.base.kinds import options_of
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field
@@ -26,7 +27,14 @@ from headrace.events.formats.events import (
     time_of,
     words_of,
 )
-from headrace.events.formats.reading import Naming, open_decoder, read_all, read_range, time_index
+from headrace.events.formats.reading import (
+    Naming,
+    open_decoder,
+    open_unknown,
+    read_all,
+    read_range,
+    time_index,
+)
 from headrace.events.sample import frames
 from headrace.events.sample.augmentation import CachedFrames
 from headrace.events.sample.pipeline import Decoded, EventPipeline
@@ -55,6 +63,7 @@ class RawRecordings(Source):
         self._pipeline = dataclasses.replace(pipeline, transforms=pipeline.fixed_transforms)
         # Cached frames belong to one call of `open`, so other options or files never meet them.
         self._identity = uuid.uuid4().hex
+        self._first_extent: Sensor | None = None
         if pipeline.representation == "events" or any(step.random for step in pipeline.transforms):
             self.spec = {"events": Field((None,), EVENT), "sensor": Field((3,), np.int64)}
         else:
@@ -122,18 +131,19 @@ class RawRecordings(Source):
     def _decode_one(
         self, recording: Recording, whole: bytes | None, context: Context
     ) -> tuple[Array, Sensor]:
-        dataset, chip, sensor = self._pipeline.dataset, self._pipeline.chip, self._pipeline.sensor
-        decoder = open_decoder(recording.path, chip, whole)
+        dataset, hints, sensor = self._pipeline.dataset, self._pipeline.hints, self._pipeline.sensor
+        opener = open_unknown if dataset == "folder" else open_decoder
+        decoder = opener(recording.path, hints, whole)
         allocate = functools.partial(_scratch_bytes, context)
         if recording.span is None:
             events = read_all(decoder, allocate)
         else:
-            make_index = functools.partial(time_index, decoder, chip)
+            make_index = functools.partial(time_index, decoder, hints)
             file = decoder.content.file
             if file is None:
                 index = make_index()
             else:
-                index = context.cache.get(("events index", file.stamp, chip), make_index)
+                index = context.cache.get(("events index", file.stamp, hints), make_index)
             events = read_range(decoder, index, *recording.span, allocate)
         if dataset == "cifar10dvs" and isinstance(decoder, Aedat2Decoder):
             _turn_upright(words_of(events))
@@ -143,7 +153,18 @@ class RawRecordings(Source):
             return events, sensor
         if dataset == "folder" and decoder.sensor_size is not None:
             return events, frames.declared_sensor(decoder.sensor_size)
-        return events, frames.enclosing_sensor(events)
+        sensor = frames.enclosing_sensor(events)
+        if dataset == "folder" and self._pipeline.representation != "events":
+            self._compare_extents(sensor)
+        return events, sensor
+
+    def _compare_extents(self, extent: Sensor) -> None:
+        self._first_extent = self._first_extent or extent
+        if extent != self._first_extent:
+            warn(
+                "These recordings do not state their sensor, and their events span different "
+                "areas, so each is resized by another factor. Give sensor_size=(width, height)."
+            )
 
 
 def _scratch_bytes(context: Context, size: int) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from headrace.base.errors import DataError, DataWarning
 from headrace.events.datasets.layouts import find_listing
-from headrace.events.formats.reading import SUFFIXES, read_pieces
+from headrace.events.formats.reading import GENERAL_SUFFIXES, SUFFIXES, read_pieces
 from headrace.io import paths
 
 # Class names alone do not tell: gestures have digits too, and anyone may record cats.
@@ -46,7 +46,11 @@ def recognise(path: str) -> dict[str, Any] | None:
 
 def describe_recording(path: str) -> dict[str, str] | None:
     """Facts about one recording, which is no data set, by title; None if `path` is not one."""
-    if not (paths.is_file(path) and path.lower().endswith(SUFFIXES) and _is_recording(path)):
+    if not (
+        paths.is_file(path)
+        and path.lower().endswith(SUFFIXES + GENERAL_SUFFIXES)
+        and _is_recording(path)
+    ):
         return None
     count = on = 0
     extremes = []
@@ -62,10 +66,11 @@ def describe_recording(path: str) -> dict[str, str] | None:
 
 
 def _some_files(folder: str, depth: int) -> Iterator[str]:
-    """The first file with a recording's suffix in each of a few folders."""
+    """The first files with a recording's suffix in each of a few folders."""
     entries = paths.list_folder(folder)
-    files = (e.path for e in entries if not e.is_folder and e.name.lower().endswith(SUFFIXES))
-    yield from itertools.islice(files, 1)
+    for suffixes in (SUFFIXES, GENERAL_SUFFIXES):
+        files = (e.path for e in entries if not e.is_folder and e.name.lower().endswith(suffixes))
+        yield from itertools.islice(files, 1)
     for entry in [e for e in entries if e.is_folder][: _FOLDERS_TRIED if depth else 0]:
         yield from _some_files(entry.path, depth - 1)
 

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
+from headrace.base.blame import Blaming
 from headrace.base.checks import check_ints
+from headrace.base.errors import DataError
 from headrace.base.fingerprint import callable_name, plain
 from headrace.base.kinds import class_name, options_of, stored_as
+from headrace.base.locks import user_code
 from headrace.base.types import Array, Fingerprint
 from headrace.events.formats.events import Sensor, as_events, checked, copied
 from headrace.events.sample.frames import check_sensor, enclosing_sensor
@@ -77,6 +81,41 @@ class Function(EventTransform):
 
     def fingerprint(self) -> Fingerprint:
         return {"name": callable_name(self.function)}
+
+
+def applied(
+    transform: EventTransform,
+    events: Array,
+    sensor: Sensor,
+    after: Sensor,
+    rng: np.random.Generator,
+) -> Array:
+    """A transform's result. The user's own run one at a time, and answer for what they return."""
+    if isinstance(transform, Function):
+        name, function = callable_name(transform.function), transform.function
+        run = functools.partial(function, copied(events))
+    elif transform.apply.__module__.startswith("headrace."):
+        return as_events(transform.apply(events, sensor, rng))
+    else:
+        name, run = (
+            type(transform).__name__,
+            functools.partial(transform.apply, events, sensor, rng),
+        )
+    with Blaming(f"{name} in event_transform"):
+        # The result is copied under the lock too: it may be an array that the transform reuses.
+        with user_code:
+            result = run()
+            changed = as_events(result)
+            changed = copied(changed) if changed is result else changed
+        try:
+            checked(changed, after)
+        except DataError:
+            raise DataError(
+                f"It returned events outside the sensor of {after.width} × {after.height} pixels "
+                f"and {after.channels} polarities. Drop those, or subclass EventTransform and "
+                "give it a sensor_after."
+            ) from None
+    return changed
 
 
 def as_transforms(given: Any) -> tuple[EventTransform, ...]:
