@@ -35,6 +35,10 @@ class AtisDecoder(RecordDecoder):
 
 def warn_unless_atis(decoder: AtisDecoder) -> None:
     """Any bytes decode as ATIS events, but not to times that rise."""
+    head = decoder.content.head(2 * RECORD_BYTES)
+    # Nearly always the first two times share their high bits, which spares the closer look.
+    if len(head) < 2 * RECORD_BYTES or not (head[2] ^ head[RECORD_BYTES + 2]) & 0x7F:
+        return
     buffer = EventBuffer(_SAMPLE_RECORDS)
     decoder.step(decoder.new_cursor(), min(_SAMPLE_RECORDS * RECORD_BYTES, decoder.end), buffer)
     if np.count_nonzero(np.diff(buffer.events()["t"]) < 0) > max(buffer.count // 4, _FEW_STEPS):

@@ -29,6 +29,7 @@ GENERAL_SUFFIXES = (*text.SUFFIXES, *hdf5.SUFFIXES)
 _PIECE_BYTES = 1 << 21
 _INDEXED_BYTES = 1 << 18
 _SPARE_EVENTS = 256
+_NO_HINTS = Hints()
 _AEDAT = b"#!AER-DAT"
 _ZIP = b"PK\x03\x04"
 _EARLIEST, _LATEST = -(2**63), 2**63 - 1
@@ -83,6 +84,8 @@ def read_pieces(
 
 def check_hints(chip: str | None, columns: str | None, time_unit: str | None) -> Hints:
     """Accept the options that say how files are to be read."""
+    if chip is None and columns is None and time_unit is None:
+        return _NO_HINTS
     if columns is not None and not (isinstance(columns, str) and sorted(columns) == list("ptxy")):
         raise ValueError(
             f"columns takes t, x, y and p in the file's order, such as 'txyp'; got {columns!r}."
@@ -117,13 +120,13 @@ def open_decoder(path: str, hints: Hints, whole: bytes | None = None) -> Decoder
 
 
 def _decoder_for(content: Content, hints: Hints) -> Decoder:
-    path = content.path
+    path, name = content.path, content.path.lower()
     head = content.head(32)
     if head.startswith(_AEDAT):
         return _aedat_decoder(content, head, hints.chip)
-    if path.lower().endswith(".bin"):  # It has no header, so it may begin like anything else.
+    if name.endswith(".bin"):  # It has no header, so it may begin like anything else.
         return AtisDecoder(content)
-    if path.lower().endswith(text.SUFFIXES):
+    if name.endswith(text.SUFFIXES):
         return text.TextDecoder(content, hints)
     if head.startswith(prophesee.MARK):
         return prophesee.prophesee_decoder(content)
@@ -131,7 +134,7 @@ def _decoder_for(content: Content, hints: Hints) -> Decoder:
         return NpyDecoder(content, hints)
     if head.startswith(_ZIP):
         return NpzDecoder(content, hints)
-    if head.startswith(hdf5.SIGNATURE) or path.lower().endswith(hdf5.SUFFIXES):
+    if head.startswith(hdf5.SIGNATURE) or name.endswith(hdf5.SUFFIXES):
         return hdf5.Hdf5Decoder(content, hints)
     found = f"It starts with {head[:16]!r}" if head else "The file is empty"
     raise DataError(
