@@ -187,6 +187,14 @@ def _mri():
     yield "nifti-2", one(writers.nifti_2)
     yield "dicom", one(writers.dicom_pair, victims="images/**/*")
     yield "dicom-rle", one(partial(writers.dicom_pair, compress=True), victims="images/**/*")
+    yield "dicom-jpegls", one(partial(writers.dicom_jpeg, syntax="JPEGLSLossless"))
+    yield "dicom-jpeg", one(partial(writers.dicom_jpeg, syntax="JPEGLosslessSV1"))
+    yield "dicom-enhanced", one(writers.dicom_enhanced)
+    yield "dicom-mosaic", one(writers.dicom_mosaic)
+    yield "analyze", one(writers.analyze)
+    for name, suffix in (("nrrd", ".nrrd"), ("metaimage", ".mha")):
+        yield name, one(partial(writers.itk_volume, suffix=suffix, compress=False))
+        yield f"{name}-deflate", one(partial(writers.itk_volume, suffix=suffix, compress=True))
 
 
 def _named(*lists):

@@ -200,6 +200,37 @@ def dicom_pair(folder, compress=False):
         dataset.save_as(path)
 
 
+def dicom_jpeg(folder, syntax):
+    from tests.mri import dicom_files
+
+    for path in mri.write_dicom(folder / "case", mri.knee((*KNEE[:2], 2)).echoes[0]).iterdir():
+        dicom_files.compress(path, syntax)
+
+
+def dicom_enhanced(folder):
+    from tests.mri import dicom_files
+
+    dicom_files.write_enhanced(folder / "case.dcm", mri.knee((*KNEE[:2], 3)).echoes[0][..., None])
+
+
+def dicom_mosaic(folder):
+    from tests.mri import dicom_files
+
+    dicom_files.write_mosaic(folder / "case.dcm", mri.knee((*KNEE[:2], 3)).echoes[0])
+
+
+def analyze(folder):
+    import nibabel
+
+    nibabel.AnalyzeImage(mri.knee(KNEE).echoes[0], None).to_filename(folder / "case.hdr")
+
+
+def itk_volume(folder, suffix, compress):
+    from SimpleITK import GetImageFromArray, WriteImage
+
+    WriteImage(GetImageFromArray(mri.knee(KNEE).echoes[0]), folder / f"case{suffix}", compress)
+
+
 def prepared(folder, original, compress):
     (raw := folder.with_name(f"{folder.name}-raw")).mkdir()
     original.write(raw)

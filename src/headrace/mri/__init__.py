@@ -1,4 +1,4 @@
-"""MRI volumes for segmentation: SKM-TEA, NIfTI and DICOM, whole or as patches."""
+"""MRI volumes for segmentation: SKM-TEA, NIfTI, DICOM and more, whole or as patches."""
 
 import headrace.mri.prepared  # noqa: F401 - It registers the kinds of prepared data.
 from headrace.mri.opening import open, read

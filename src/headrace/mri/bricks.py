@@ -93,7 +93,7 @@ class Bricks(Source):
             if "values" in out:
                 place = np.unravel_index(index - self.starts[number], self._counts[number])
                 spans = [slice(n * s, (n + 1) * s) for n, s in zip(place, self._brick, strict=True)]
-                tile = volume.array.box(*(spans[axis] for axis in np.argsort(self._axes)))[:3]
+                tile = volume.box(*(spans[axis] for axis in np.argsort(self._axes)))
                 values = volume.decoded(context).stored(tile, context, True).transpose(self._axes)
                 out["values"][row] = 0
                 out["values"][row][tuple(map(slice, values.shape))] = values

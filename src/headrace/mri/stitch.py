@@ -16,8 +16,9 @@ from headrace.mri.source import MriSource
 class Stitcher:
     """Collects predictions for the patches of a `grid=True` source, in any order.
 
-    Where patches overlap, floats are averaged; of integers, the last one added stays. Padding is
-    cut off. Only unfinished scans are held in memory.
+    Where patches overlap, floats are averaged; of integers, the last one added stays. A volume has
+    the whole example's shape, so the padding of `shape=` stays, and only what a patch has beyond
+    that is cut off. Only unfinished scans are held in memory.
     """
 
     def __init__(self, source: Source) -> None:

@@ -7,13 +7,21 @@ import itertools
 
 import numpy as np
 
+from headrace.base.errors import DataError, damaged
 from headrace.base.types import Array, Arrays
 from headrace.io.files import File
+from headrace.mri.voxels.turning import Turn
 from headrace.mri.voxels.volume import Volume
 
+MOST_CHANNELS = 4096
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 UNKNOWN_DIRECTION = "??"
 DIRECTIONS = ("LR", "PA", "IS")
 """From where to where the axes of RAS space run: left to right, and so on."""
+
+# Headers hold float32 or short decimals, and programs round differently.
+_MATRIX_TOLERANCE_MM = 1e-3
+_CORNER_TOLERANCE_VOXELS = 0.02
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,6 +64,42 @@ class MriScan:
             affine=affine,
         )
 
+    def unoriented(self) -> MriScan:
+        """This scan, for a file that does not say which way its axes run."""
+        return dataclasses.replace(self, orientation=(UNKNOWN_DIRECTION,) * 3)
+
+    def channels_on_grid_of(self, image: MriScan, advice: str) -> tuple[Volume, ...]:
+        """This scan's channels, flipped and transposed so that they lie on `image`'s voxels."""
+        found, wanted = np.asarray(self.affine), np.asarray(image.affine)
+        if self.shape == image.shape and np.allclose(found, wanted, atol=_MATRIX_TOLERANCE_MM):
+            return self.channels
+        is_oriented = UNKNOWN_DIRECTION not in (*self.orientation, *image.orientation)
+        turn = (Turn.between(found, wanted) if is_oriented else None) or Turn()
+        if turn.shape(self.shape) == image.shape:
+            corners = np.array([*itertools.product(*((0, n - 1) for n in image.shape), [1])]).T
+            reached = np.linalg.solve(wanted, found @ turn.matrix(self.shape) @ corners)
+            if np.abs(reached - corners).max() <= _CORNER_TOLERANCE_VOXELS:
+                return tuple(map(turn.volume, self.channels))
+        if sorted(self.shape) != sorted(image.shape):
+            fault = f"shape {self.shape}, but {image.path} has {image.shape}"
+        else:
+            ours, theirs = found[:3].round(3).tolist(), wanted[:3].round(3).tolist()
+            fault = f"matrix {ours} for {self.shape} voxels, but {image.path} has {theirs} for "
+            fault += str(image.shape)
+        raise DataError(f"It has the {fault}. {advice}", self.path)
+
+    def labels_on_grid_of(self, image: MriScan) -> Volume:
+        """This scan's one channel, as the labels of `image`."""
+        channels = self.channels_on_grid_of(
+            image, "Check the pairing, or resample it to the image."
+        )
+        if len(channels) > 1:
+            raise DataError(
+                f"It has {len(channels)} channels. Save labels as one volume of class numbers.",
+                self.path,
+            )
+        return channels[0]
+
     @property
     def shape(self) -> tuple[int, ...]:
         """(X, Y, Z)."""
@@ -74,3 +118,17 @@ class MriScan:
     def files(self) -> list[File]:
         """Every file that is read, once."""
         return list({file.path: file for volume in self.volumes for file in volume.files}.values())
+
+
+def check_channels(count: int, path: str) -> None:
+    """Refuse a file with more channels than the limit."""
+    if count > MOST_CHANNELS:
+        raise DataError(f"It has {count:,} channels; the limit is {MOST_CHANNELS:,}.", path)
+
+
+def check_affine(affine: Array, path: str) -> Array:
+    """Accept a (4, 4) matrix that gives each voxel a place of its own."""
+    with np.errstate(all="ignore"):
+        if not np.isfinite(affine).all() or not 0 < abs(np.linalg.det(affine)) < np.inf:
+            raise damaged(f"Its header is damaged: its matrix is {affine[:3].tolist()}", path)
+    return affine

@@ -60,7 +60,7 @@ class Survey:
         number = int(fraction * totals[-1])
         position = int(np.searchsorted(totals, number, side="right"))
         corner = np.array(np.unravel_index(found["cells"][position], _grid(labels))) * _CELL
-        cell = labels.array.box(*(slice(start, start + _CELL) for start in corner))[:3]
+        cell = labels.box(*(slice(start, start + _CELL) for start in corner))
         values = np.empty(box_shape(cell), np.float32)
         labels.copy(cell, values, context)
         # Counted back from the cell's last, which `totals` includes.

@@ -71,9 +71,10 @@ class Volume:
         """The type of the values that `stored` gives, in native byte order."""
         return self.array.dtype.newbyteorder("=")
 
-    def box(self) -> Box:
-        """All of the volume."""
-        return self.array.box()[:3]
+    def box(self, *spans: slice) -> Box:
+        """The part of a slice along each axis that lies in the volume; by default, all of it."""
+        pairs = zip(spans or (slice(None),) * 3, self.shape, strict=True)
+        return tuple(slice(*span.indices(length)[:2]) for span, length in pairs)
 
     def copy(
         self,
