@@ -162,16 +162,27 @@ LIMITS = {
         grown,
     ],
     "Voxels of a volume or patch": [
-        "mri.volume:MOST_VOXELS",
+        "mri.voxels.volume:MOST_VOXELS",
         *("mri/nifti", "*.nii", nifti_shape(1300, 1300, 1300)),
     ],
-    "A label, of either sign": ["mri.kernels:LARGEST_LABEL"],
-    "Channels of a NIfTI file": [
-        "mri.nifti:MOST_CHANNELS",
+    "A label, of either sign": ["mri.voxels.kernels:LARGEST_LABEL"],
+    "Channels of a file or DICOM series": [
+        "mri.formats.scan:MOST_CHANNELS",
         *("mri/nifti", "*.nii", nifti_shape(1, 1, 1, 4097)),
     ],
-    "Pixels of a DICOM slice": ["mri.dicom:MOST_SLICE_PIXELS"],
-    "An SKM-TEA annotation file": ["mri.annotations:MOST_BYTES", "mri/skm", "*.json", grown],
+    "Pixels of a DICOM slice": ["mri.formats.dicom.slices:MOST_SLICE_PIXELS"],
+    "Frames of a DICOM file": ["mri.formats.dicom.slices:MOST_FRAMES"],
+    "Bytes after the voxels of a `.nii.gz` file": ["mri.formats.packed:MOST_SPARE_BYTES"],
+    "An NRRD or MetaImage header": ["mri.formats.itk:_HEADER_BYTES"],
+    "`dataset.json`": ["mri.folders.nnunet:_MOST_DESCRIPTION_BYTES"],
+    "Classes in `dataset.json`": ["mri.folders.nnunet:_MOST_CLASSES"],
+    "`meta.csv`": ["mri.folders.totalsegmentator:_MOST_TABLE_BYTES"],
+    "An SKM-TEA annotation file": [
+        "mri.formats.annotations:MOST_BYTES",
+        "mri/skm",
+        "*.json",
+        grown,
+    ],
     "`patches_per_scan`": ["mri.options:_MOST_PATCHES_A_SCAN"],
     "`prepared.json`": [
         "preparation.manifest:_MOST_MANIFEST_BYTES",

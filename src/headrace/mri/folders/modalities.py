@@ -20,8 +20,8 @@ _ROLE_WORDS = _LABEL_WORDS | names.IMAGE_WORDS
 _OLD_BRATS = re.compile(r"(?:VSD|SMIR)\..*\.(?:MR_(\w+)|OT)\.\d+")
 _BIDS_NAME = re.compile(r"sub-[^\W_]+_.+")
 # BIDS entities that tell one image from another. The rest describe how labels were made.
-_BIDS_ACQUISITION = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run", "echo", "split")
-_BIDS_ACQUISITION += ("flip", "inv", "mt", "part", "chunk", "trc", "space")
+_BIDS_ACQUISITION = {"sub", "ses", "task", "acq", "ce", "rec", "dir", "run", "echo", "split"}
+_BIDS_ACQUISITION |= {"flip", "inv", "mt", "part", "chunk", "trc", "space"}
 
 
 def canonical(modality: str) -> str:
@@ -153,7 +153,9 @@ class _BidsFile:
 def _bids_cases(
     stems: dict[str, str], given: set[str] | None, wanted: Sequence[str]
 ) -> list[Case] | None:
-    raw, derived, labels, others = [], [], [], []
+    raw: list[tuple[_BidsFile, bool]] = []
+    derived: list[tuple[_BidsFile, bool]] = []
+    labels, others = [], []
     for path, stem in stems.items():
         *folders, name = stem.split("/")
         if not _BIDS_NAME.fullmatch(name):

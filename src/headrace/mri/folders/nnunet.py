@@ -55,9 +55,9 @@ def find_cases(
     description = _read_description(paths.join(root, "dataset.json"))
     images, masks = volumes(split)
     images = images or find_volumes(present[_FOLDERS[split][0]])  # It says what is wrong.
-    known = (images, masks) if masks or split == "train" else volumes("train")
-    cases = _cases(images, _is_numbered(images, *known, description))
-    numbers = _channel_numbers(cases, _cases(known[0], True))
+    known, known_masks = (images, masks) if masks or split == "train" else volumes("train")
+    cases = _cases(images, _is_numbered(images, known, known_masks, description))
+    numbers = _channel_numbers(cases, _cases(known, True))
     labels = partners(list(cases), masks, root) if masks else [None] * len(cases)
     keep = None
     if channels is not None:

@@ -136,6 +136,8 @@ def _reader(file: File, is_nrrd: bool) -> Iterator[Any]:
 def _header_text(file: File, is_nrrd: bool) -> bytes:
     head = file.head(_HEADER_BYTES)
     end = re.search(rb"\n\r?\n|\Z" if is_nrrd else rb"ElementDataFile[^\n]*(\n|\Z)", head)
+    if file.size > _HEADER_BYTES and (end is None or end.end() == len(head)):
+        raise DataError(f"Its header does not end within {_HEADER_BYTES:,} bytes.", file.path)
     if end is None:
         raise damaged("Its header has no ElementDataFile", file.path)
     return head[: end.end()]

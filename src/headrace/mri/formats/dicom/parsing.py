@@ -63,7 +63,8 @@ def pixels(dataset: Any) -> Array:
         values = dataset.pixel_array
     if dataset.get("ModalityLUTSequence"):
         values = import_extra("pydicom.pixels", "mri").apply_modality_lut(values, dataset)
-    return values.reshape(-1, int(dataset.Rows), int(dataset.Columns))
+    frames: Array = values.reshape(-1, dataset.Rows, dataset.Columns)
+    return frames
 
 
 @functools.cache
