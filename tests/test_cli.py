@@ -163,3 +163,34 @@ def test_the_top_level_help_loads_no_numpy():
     shown = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "demo" in shown.stdout
     assert "numpy" not in shown.stderr
+
+
+def test_names_stay_text_in_output_errors_and_plots(tmp_path, capsys):
+    from PIL import Image
+
+    folder = tmp_path / "new\nline"
+    for name in ("a$_$\x1b[31m", "caf\udce9"):
+        (folder / name).mkdir(parents=True)
+        Image.new("RGB", (32, 32)).save(folder / name / "a.png")
+    assert main(["inspect", str(folder)]) == 0
+    show = ["show", "images", str(folder), "--dataset", "folder", "--out"]
+    assert main([*show, str(folder / "a.svg")]) == 0
+    assert main([*show, str(folder / "a.unknown")]) == 1
+    out, errors = capsys.readouterr()
+    assert r"a$_$\x1b[31m, caf\udce9" in out
+    assert r"new\nline" in errors
+    assert all(line.isprintable() and line[-3:] != "new" for line in (out + errors).split("\n"))
+    assert r"caf\udce9" in (folder / "a.svg").read_text()
+
+
+def test_dollar_signs_in_any_label_of_a_plot_are_text(tmp_path, monkeypatch):
+    from headrace.cli.plots import save_plot
+
+    def draw(source, indices, figure):
+        axes = figure.add_subplot(title="$_1_$")
+        figure.colorbar(axes.imshow([[0, 1]]), label="$_2_$")
+        figure.legend(handles=axes.plot([0], label="$_3_$"))
+
+    monkeypatch.setattr("headrace.weather.tools.plot.draw", draw)
+    save_plot("weather", None, [], tmp_path / "a.svg")
+    assert all(f"$_{n}_$" in (tmp_path / "a.svg").read_text() for n in (1, 2, 3))

@@ -1,3 +1,4 @@
+import errno
 import gc
 import logging
 import pickle
@@ -78,3 +79,36 @@ def test_an_error_in_a_shared_part_reaches_the_consumer():
 
     with pytest.raises(hr.DataError, match="part2.bin"):
         run(hr.Loader(Parts(4, damaged=[2]), 2, threads=2))
+
+
+class Faulty:
+    def __init__(self, faults):
+        self.faults = faults
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        if index in self.faults:
+            raise OSError(self.faults[index], "made up", "a\n\x1b[31m\udce9.bin")
+        return index
+
+
+@pytest.mark.parametrize("number", [errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE])
+@pytest.mark.parametrize("first", [None, errno.ENOENT])
+def test_a_fault_that_may_pass_is_never_skipped(number, first):
+    source = hr.from_dataset(data := Faulty({}))
+    data.faults = dict.fromkeys(range(8), number) | {0: first or number}
+    with pytest.raises(hr.DataError, match=rf"Errno {number}\]") as caught:
+        list(hr.Loader(source, 1, threads=0, on_error="skip"))
+    assert "other samples" not in str(caught.value)
+
+
+def test_names_are_escaped_in_errors_and_logs(caplog):
+    source = hr.from_dataset(Faulty({3: errno.ENOENT}))
+    with pytest.raises(hr.DataError) as caught:
+        source[3]
+    assert str(caught.value).startswith(r"a\n\x1b[31m\udce9.bin: ")
+    assert caught.value.path == "a\n\x1b[31m\udce9.bin"
+    logging.getLogger("headrace").warning("%s", "é 100%\n\x9b")
+    assert caplog.messages == [r"é 100%\n\x9b"]

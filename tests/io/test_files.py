@@ -1,9 +1,10 @@
+import errno
 import os
 
 import numpy as np
 import pytest
 
-from headrace import DataError
+from headrace import DataError, DataWarning
 from headrace.io import paths
 from headrace.io.files import (
     SMALL_FILE_BYTES,
@@ -48,11 +49,13 @@ def test_a_file_cut_short_after_opening_gives_an_error_and_no_crash(path):
             read(1 << 19, 1 << 20)
 
 
-def test_a_rewritten_file_is_noticed_and_a_touched_one_is_not(path):
+def test_a_rewritten_file_is_refused_and_a_touched_one_is_read_with_one_warning(path):
     file = File(path)
     file.head(1)
     os.utime(path, (1, 1))
-    assert file.head(4) == CONTENT[:4]
+    with pytest.warns(DataWarning, match="touched or edited") as told:
+        assert file.head(4) == file.head(4) == CONTENT[:4]
+    assert len(told) == 1
     path.write_bytes(CONTENT[::-1])
     os.utime(path, (2, 2))
     with pytest.raises(DataError, match="has been changed"):
@@ -124,3 +127,83 @@ def test_small_files_are_read_together_and_the_others_are_left(tmp_path):
     found = read_small_files([str(path) for path in (tmp_path / "absent", tmp_path, *paths)])
     assert list(found) == [None, None, *contents[:2], None, *contents[3:]]
     assert list(read_small_files(["s3://bucket/file"])) == [None]
+
+
+def edit_keeping_date(path):
+    """Changes one byte, which no probe sees."""
+    before = path.stat()
+    while path.stat().st_ctime_ns == before.st_ctime_ns:  # Until the clock has ticked.
+        with path.open("r+b") as file:
+            file.seek(1000)
+            file.write(bytes([CONTENT[1000] ^ 1]))
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_an_edit_that_keeps_size_and_date_is_told_and_changes_the_stamp(path):
+    file = File(path)
+    file.head(1)
+    edit_keeping_date(path)
+    with pytest.warns(DataWarning, match="données 1.bin.*touched or edited"):
+        file.head(1)
+    assert File(path).stamp != file.stamp
+    assert File(path).part(0, 9, "a").stamp != file.part(0, 9, "a").stamp
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_replacement_with_the_same_date_is_another_file(path):
+    old = File(path)
+    old.head(1)
+    (other := path.with_name("other")).write_bytes(CONTENT[::-1])
+    os.utime(other, ns=(0, old.modified))
+    other.replace(path)
+    assert File(path).head(4) == CONTENT[::-1][:4]
+    with old.open() as stream:
+        assert stream.read(4) == old.head(4) == CONTENT[:4]
+    with pytest.raises(DataError, match="has been changed"), old.on_disk(0, 4):
+        pass
+
+
+def fail_once(monkeypatch, name, number):
+    real = getattr(os, name)
+
+    def fail(*arguments):
+        monkeypatch.setattr(os, name, real)
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(os, name, fail)
+
+
+@pytest.mark.parametrize("call", ["fstat", "preadv"])
+def test_a_stale_handle_is_opened_again(path, monkeypatch, call):
+    file, rows = File(path), np.empty((1, 4), np.uint8)
+    mapping = file.view(0, file.size)
+
+    def many():
+        file.read_many(np.array([0]), rows)
+        return rows.tobytes()
+
+    def streamed():
+        with file.open() as stream:
+            return stream.read(4)
+
+    many()
+    # As the kernel does when its first read fails.
+    monkeypatch.setattr("headrace.io.pread.read_rows", lambda *arguments: 0)
+    for read in (lambda: file.head(4), many, streamed, lambda: read_file(path, 1 << 30)[:4]):
+        with monkeypatch.context() as patch:
+            fail_once(patch, call, errno.ESTALE)
+            assert read() == CONTENT[:4]
+    assert mapping.tobytes() == CONTENT
+
+
+def test_a_mapping_moves_to_the_handle_that_replaces_a_stale_one(path, monkeypatch):
+    file = File(path)
+    mapping = file.view(0, file.size)
+    with path.open("r+b") as old:
+        path.with_name("copy").write_bytes(CONTENT)
+        path.with_name("copy").replace(path)
+        old.truncate(0)  # Its pages are gone, as they are on a server.
+    fail_once(monkeypatch, "fstat", errno.ESTALE)
+    with pytest.warns(DataWarning, match="touched or edited"):
+        file.verify(file.size)
+    assert mapping.tobytes() == CONTENT

@@ -37,7 +37,7 @@ def test_rows_that_came_short_are_read_again(file, monkeypatch):
 
 
 def test_the_kernel_stops_at_a_short_read(file):
-    with file.open() as stream:
+    with open(file.path, "rb") as stream:
         offsets, rows = np.array([0, 3998, 0]), np.empty((3, 4), np.uint8)
         assert pread.read_rows(stream.fileno(), offsets, rows, np.arange(3)) == 1
 

@@ -86,11 +86,13 @@ def any_source_is_a_ray_dataset(folder, cluster):
 
 
 def prepare_outlives_a_killed_worker(folder, cluster):
-    hr.prepare(Rows(), folder / "local", shard_bytes=SHARD_BYTES)
+    hr.prepare(Rows(), folder / "local", shard_bytes=SHARD_BYTES, version=1)
     note, out = folder / "note", folder / "ray"
     source = Rows(stall_at=32, note=str(note))
     with ThreadPoolExecutor() as pool:
-        job = pool.submit(hr.prepare, source, out, shard_bytes=SHARD_BYTES, executor="ray")
+        job = pool.submit(
+            hr.prepare, source, out, shard_bytes=SHARD_BYTES, executor="ray", version=1
+        )
         wait_for(note)
         # Its node has one core, so the shards that follow can only come from the other node.
         wait_for(next(out.glob("*/.table.lock")).with_name("000010.npz"))

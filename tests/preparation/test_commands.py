@@ -65,9 +65,14 @@ def test_statistics_keep_only_sound_and_current_sums(tmp_path, small_pieces):
     flip_byte(shards(tmp_path)[0], 200)
     with pytest.raises(hr.DataError, match="sums are damaged"):
         hr.statistics(source, axis=None, part="1/2", directory=tmp_path)
-    assert source.rows_read == 9
+    evidence = 2 * 9  # For each call.
+    assert source.rows_read == 9 + 2 * evidence
     found = hr.statistics(source, axis=None, directory=tmp_path, threads=0)
-    assert (found.mean, found.std, source.rows_read) == (expected.mean, expected.std, 11)
+    assert (found.mean, found.std, source.rows_read - 3 * evidence) == (
+        expected.mean,
+        expected.std,
+        11,
+    )
     assert found.std == pytest.approx(np.std([sample["x"] for sample in source]), rel=1e-12)
     assert hr.statistics(Rows(9, 50, seed=1), axis=None, part="0/2", directory=tmp_path) is None
     with pytest.raises(ValueError, match="give a directory"):

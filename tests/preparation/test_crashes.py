@@ -26,7 +26,7 @@ from tests.preparation.support import Rows
 
 def job(folder, **options):
     source = Rows(**options)
-    prepared = hr.prepare(source, folder, shard_bytes={SHARD_BYTES}, threads=2)
+    prepared = hr.prepare(source, folder, shard_bytes={SHARD_BYTES}, threads=2, version=1)
     rows_read = source.rows_read
     assert all((prepared[i]["x"] == source[i]["x"]).all() for i in range(len(source)))
     return rows_read
@@ -89,7 +89,7 @@ def finish(process):
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory):
     folder = tmp_path_factory.mktemp("expected")
-    hr.prepare(Rows(), folder, shard_bytes=SHARD_BYTES)
+    hr.prepare(Rows(), folder, shard_bytes=SHARD_BYTES, version=1)
     return contents(folder)
 
 
@@ -103,7 +103,7 @@ def test_a_kill_in_mid_shard_costs_only_that_shard(tmp_path, expected):
     assert list(folder.rglob("*.partial"))
     with pytest.raises(hr.DataError, match="has not finished"):
         hr.open_prepared(folder)
-    hr.prepare(source, folder, shard_bytes=SHARD_BYTES, threads=0)
+    hr.prepare(source, folder, shard_bytes=SHARD_BYTES, threads=0, version=1)
     assert source.rows_read == 64 - 36
     assert before.items() <= stamps(folder).items()
     assert contents(folder) == expected
@@ -155,6 +155,6 @@ def test_a_full_disk_keeps_what_was_finished(tmp_path, expected):
     assert len(shards(saved)) == 2
     assert not list(saved.rglob("*.partial"))
     source = Rows()
-    hr.prepare(source, saved, shard_bytes=SHARD_BYTES, threads=0)
+    hr.prepare(source, saved, shard_bytes=SHARD_BYTES, threads=0, version=1)
     assert source.rows_read == 64 - 24
     assert contents(saved) == expected

@@ -14,6 +14,7 @@ from headrace.images import generate as images
 from headrace.motion import generate as motion
 from headrace.mri import generate as mri
 from headrace.preparation.manifest import Manifest
+from headrace.preparation.shards import lay_out
 from headrace.simulation import generate as simulation
 from headrace.weather import generate as weather
 from tests.preparation.support import assert_same_source, shards, stamps
@@ -129,7 +130,7 @@ def opened(domain, folder, options):
 
 
 def keys(source):
-    return list(Manifest(source, 1 << 28, False).tables)
+    return list(Manifest(source, lambda table: lay_out(table, 1 << 28, False)).tables)
 
 
 @pytest.mark.parametrize(("number", "case"), list(enumerate(CASES)), ids=lambda c: str(c)[:20])
@@ -138,7 +139,7 @@ def test_batches_are_the_same_without_the_original_files(written, tmp_path, numb
     source = opened(domain, written(data), options)
     shutil.copytree(written(data), tmp_path / "copy")
     copy = opened(domain, tmp_path / "copy", options)
-    hr.prepare(copy, tmp_path / "out", compress=number % 2, shard_bytes=300_000)
+    hr.prepare(copy, tmp_path / "out", compress=number % 2, shard_bytes=300_000, version=1)
     shutil.rmtree(tmp_path / "copy")
     prepared = hr.open_prepared(tmp_path / "out")
     assert_same_source(prepared, source)
@@ -148,9 +149,9 @@ def test_batches_are_the_same_without_the_original_files(written, tmp_path, numb
         getattr(source, "classes", None) or ()
     )
     hr.testing.check_source(prepared, samples=2)
-    # The copy has the same sizes and times, so nothing is written again.
+    # The copy has the same sizes and dates, so with a version nothing is written again.
     before = stamps(tmp_path / "out")
-    hr.prepare(source, tmp_path / "out", compress=number % 2, shard_bytes=300_000)
+    hr.prepare(source, tmp_path / "out", compress=number % 2, shard_bytes=300_000, version=1)
     assert stamps(tmp_path / "out") == before
 
 

@@ -174,12 +174,12 @@ def test_a_rerun_reads_only_what_is_missing(tmp_path):
     hr.prepare(Rows(30), tmp_path, shard_bytes=250_000)
     before, source = stamps(tmp_path), Rows(30)
     hr.prepare(source, tmp_path, shard_bytes=250_000)
-    assert (source.rows_read, stamps(tmp_path)) == (0, before)
+    assert (source.rows_read, stamps(tmp_path)) == (5 * 3, before)
     shards(tmp_path)[2].unlink()
     with pytest.raises(hr.DataError, match=r"000002\.npz: This shard is missing"):
         hr.open_prepared(tmp_path)[13]
     hr.prepare(source, tmp_path, shard_bytes=250_000)
-    assert source.rows_read == 6
+    assert source.rows_read == 2 * 5 * 3 + 6  # The evidence twice, and one shard.
 
 
 @pytest.mark.parametrize(("compress", "mmap"), [(False, True), (False, False), (True, True)])

@@ -1,3 +1,5 @@
+import errno
+import fcntl
 import functools
 import gc
 import os
@@ -5,6 +7,7 @@ import re
 import subprocess
 import sys
 import threading
+import types
 from pathlib import Path
 
 import h5py
@@ -12,7 +15,9 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from headrace.io.files import File
 from headrace.preparation.identity import digest
+from tests.io.test_files import CONTENT, edit_keeping_date
 from tests.preparation.support import ROOT, Rows, assert_same_source, shards, stamps
 from tests.preparation.test_prepare import Scale
 from tests.sources import numbers
@@ -163,7 +168,7 @@ def test_old_data_is_not_opened_while_new_data_is_unfinished(tmp_path):
         hr.open_prepared(tmp_path)
     source = Rows(12)
     hr.prepare(source, tmp_path, shard_bytes=250_000)
-    assert source.rows_read == 0
+    assert source.rows_read == 2 * 3  # Only the evidence.
 
 
 def test_shards_in_use_are_deleted_only_later(tmp_path):
@@ -175,3 +180,100 @@ def test_shards_in_use_are_deleted_only_later(tmp_path):
     gc.collect()
     hr.prepare(numbers(6), tmp_path)
     assert len(shards(tmp_path)) == 1
+
+
+class Hidden:
+    """No reading of its code or attributes shows what it depends on."""
+
+    def __len__(self):
+        return 40
+
+    def __getitem__(self, index):
+        from os import environ
+
+        return index + 100 * (str(index) in environ["CHANGED_ROWS"].split())
+
+
+def values(source):
+    return [int(sample["x"]) for sample in source]
+
+
+def test_a_changed_row_of_one_shard_renews_the_table_and_spares_its_readers(tmp_path, monkeypatch):
+    monkeypatch.setenv("CHANGED_ROWS", "")
+    source = hr.from_dataset(Hidden())
+    old = hr.prepare(source, tmp_path, shard_bytes=80)
+    monkeypatch.setenv("CHANGED_ROWS", "1 39")  # Row 1 is no part of the evidence.
+    assert hr.prepare(source, tmp_path, shard_bytes=80, part="0/2") is None
+    assert values(hr.prepare(source, tmp_path, shard_bytes=80, part="1/2")) == values(source)
+    assert values(old) == list(range(40))
+
+
+def test_version_says_when_the_data_changed(tmp_path, monkeypatch):
+    for rows, version, expected in [("", 1, 1), ("1", 1, 1), ("1", "second", 101)]:
+        monkeypatch.setenv("CHANGED_ROWS", rows)
+        source = hr.from_dataset(Hidden())
+        assert hr.prepare(source, tmp_path, version=version)[1]["x"] == expected
+    with pytest.raises(ValueError, match="version takes"):
+        hr.prepare(source, tmp_path, version=object())
+
+
+def test_saved_sums_of_user_code_follow_its_rows(tmp_path, monkeypatch):
+    for rows, mean in [("", 19.5), ("39", 22)]:
+        monkeypatch.setenv("CHANGED_ROWS", rows)
+        assert hr.statistics(hr.from_dataset(Hidden()), directory=tmp_path).mean == mean
+
+
+def test_files_count_by_change_time_and_not_by_inode(tmp_path, monkeypatch):
+    (path := tmp_path / "a").write_bytes(CONTENT)
+
+    def found():
+        return np.array([digest([File(path)]), digest([path])])
+
+    def on_another_mount(*arguments, real=os.stat, **keywords):
+        status = real(*arguments, **keywords)
+        facts = {name: getattr(status, name) for name in dir(status) if name.startswith("st_")}
+        return types.SimpleNamespace(**facts | {"st_ino": status.st_ino + 1})
+
+    before = found()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", on_another_mount)
+        assert (found() == before).all()
+    edit_keeping_date(path)
+    assert (found() != before).all()
+
+
+def test_without_locks_nothing_of_another_job_is_deleted(tmp_path, monkeypatch, caplog):
+    def no_locks(*arguments):
+        raise OSError(errno.ENOSYS, "no locks")
+
+    def other_jobs_run_meanwhile(descriptor):
+        monkeypatch.setattr(os, "fsync", int)
+        for length in (5, 6):
+            assert_same_source(hr.prepare(numbers(length), tmp_path), numbers(length))
+
+    monkeypatch.setattr(fcntl, "flock", no_locks)
+    monkeypatch.setattr(os, "fsync", other_jobs_run_meanwhile)
+    assert_same_source(hr.prepare(numbers(5), tmp_path), numbers(5))
+    assert len(shards(tmp_path)) == 2
+    assert "has no file locks" in caplog.text
+
+
+@pytest.mark.parametrize("renames", range(3))
+def test_statistics_saved_in_part_are_old_or_refused(tmp_path, monkeypatch, renames):
+    np.save(tmp_path / "global_means.npy", [7.0, 7.0])
+    np.save(tmp_path / "global_stds.npy", [7.0, 7.0])
+    allowed = iter(range(renames))
+
+    def replace(source, target, real=Path.replace):
+        if next(allowed, None) is None:
+            raise OSError(errno.ENOSPC, "full")
+        real(source, target)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    with pytest.raises(OSError, match="full"):
+        hr.Statistics([1, 2], [3, 4], ("a", "b")).save(tmp_path)
+    if renames:
+        with pytest.raises(hr.DataError, match="not the file that"):
+            hr.Statistics.load(tmp_path)
+    else:
+        assert hr.Statistics.load(tmp_path).mean.tolist() == [7, 7]

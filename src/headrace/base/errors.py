@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
+import errno
 import importlib
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from headrace.base.text import printable
+
 COPY_AGAIN = "Copy or download the file again."
+
+# These tell of the disk, the network or this process, and nothing of a file's bytes.
+_PASSING_FAULTS = {
+    getattr(errno, name, errno.EIO)
+    for name in (
+        *("EIO", "EREMOTEIO", "ESTALE", "ENODEV", "ENXIO", "EKEYEXPIRED", "EBUSY", "EAGAIN"),
+        *("EINTR", "EMFILE", "ENFILE", "ENOMEM", "ENOBUFS", "ENOLCK", "ENOSPC", "EDQUOT"),
+        *("ENOTCONN", "ENETDOWN", "ENETUNREACH", "ENETRESET", "EHOSTDOWN", "EHOSTUNREACH"),
+        *("ECOMM", "ENOLINK"),
+    )
+}
 
 
 class DataError(Exception):
@@ -28,7 +43,7 @@ class DataError(Exception):
 
     def __str__(self) -> str:
         text = self.cause if self.path is None else f"{self.path}: {self.cause}"
-        return text if self.sample is None else f"{text} [{self.sample}]"
+        return printable(text if self.sample is None else f"{text} [{self.sample}]")
 
 
 class MismatchError(DataError, ValueError):
@@ -37,6 +52,29 @@ class MismatchError(DataError, ValueError):
 
 class DataWarning(UserWarning):
     """The data could be read, but part of it was left out or repaired."""
+
+
+def is_passing(error: BaseException | None) -> bool:
+    """Whether an error is a fault of the system that may pass, or was raised because of one."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, TimeoutError | ConnectionError):
+            return True
+        if isinstance(error, OSError) and error.errno in _PASSING_FAULTS:
+            return True
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return False
+
+
+@contextlib.contextmanager
+def ignoring_damage() -> Iterator[None]:
+    """`contextlib.suppress(DataError)`, except for a fault that may pass."""
+    try:
+        yield
+    except DataError as error:
+        if is_passing(error):
+            raise
 
 
 def damaged(fault: str, path: object) -> DataError:
@@ -53,7 +91,7 @@ def listing(names: Iterable[object], most: int = 40) -> str:
     """Join names for a message, shortening a long list."""
     words = [str(name) for name in names]
     rest = f", and {len(words) - most} more" if len(words) > most else ""
-    return (", ".join(words[:most]) + rest) or "none"
+    return printable(", ".join(words[:most]) + rest) or "none"
 
 
 def suggestion(word: object, known: Iterable[object]) -> str:

@@ -6,6 +6,8 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 
+from headrace.base.text import printable
+
 
 @contextlib.contextmanager
 def progress_bar(
@@ -25,5 +27,5 @@ def progress_bar(
     )
     stderr = console.Console(stderr=True)
     with progress.Progress(*columns, console=stderr, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(title, total=total)
+        task = bar.add_task(printable(title), total=total)
         yield lambda amount: bar.advance(task, amount)

@@ -17,6 +17,7 @@ from typing import Any
 import numpy.typing as npt
 
 import headrace
+from headrace.base.text import printable
 from headrace.cli import COMMANDS
 from headrace.core.source import Source
 from headrace.core.transform import Transform
@@ -138,9 +139,9 @@ def domain_module(domain: str, name: str) -> ModuleType:
     return importlib.import_module(f"headrace.{domain}.{name}")
 
 
-def print_result(as_json: bool, values: Mapping[str, Any], text: str) -> None:
+def print_result(as_json: bool, values: Mapping[str, Any], *lines: str) -> None:
     """Put a command's result on stdout, for a script or for a person."""
-    print(json.dumps(values, indent=2) if as_json else text)
+    print(json.dumps(values, indent=2) if as_json else "\n".join(map(printable, lines)))
 
 
 def byte_count(text: str) -> int:

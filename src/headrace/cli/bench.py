@@ -50,4 +50,4 @@ def main(argv: Sequence[str]) -> None:
         **({} if step is None else step.loader_options()),
     )
     result = measure(loader, check_int("--samples", samples, 1), step, _SHUFFLES[arguments.shuffle])
-    print_result(arguments.json, result.as_dict(), str(result))
+    print_result(arguments.json, result.as_dict(), *str(result).split("\n"))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import shutil
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from headrace.cli.arguments import DOMAINS, command_parser, domain_module, print_result
+from headrace.cli.main import print_remark
 from headrace.cli.plots import default_indices, save_plot
 from headrace.cli.throughput import measure
 from headrace.loader.loader import Loader
@@ -30,7 +30,7 @@ def main(argv: Sequence[str]) -> None:
     arguments = parser.parse_args(argv)
     domain, folder = arguments.domain, arguments.out / arguments.domain
     _claim(folder)
-    print(f"Writing {domain} data to {folder} (a first run also compiles kernels)", file=sys.stderr)
+    print_remark(f"Writing {domain} data to {folder} (a first run also compiles kernels)")
     source = domain_module(domain, "generate").demo(folder)
     sample_bytes = max(1, sum(field.nbytes for field in source.spec.values()))
     batch_size = min(max(1, _BATCH_BYTES // sample_bytes), _LARGEST_BATCH)
@@ -42,7 +42,7 @@ def main(argv: Sequence[str]) -> None:
     lines += [f"Streamed {result.samples:,} in shuffled batches of {batch_size}:"]
     lines += [f"  {result.rate_line()}", f"Saved {plot}"]
     values = {**result.as_dict(), "data": str(folder), "picture": str(plot)}
-    print_result(arguments.json, values, "\n".join(lines))
+    print_result(arguments.json, values, *lines)
 
 
 def _claim(folder: Path) -> None:

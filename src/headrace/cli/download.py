@@ -48,4 +48,4 @@ def _print_list(known: dict[str, Sequence[PublishedFile]], as_json: bool) -> Non
     for dataset, files in known.items():
         lines.append(dataset)
         lines += [f"  {f.name}  {'by hand: ' if f.by_hand else ''}{f.url}" for f in files]
-    print_result(as_json, values, "\n".join(lines))
+    print_result(as_json, values, *lines)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import headrace
-from headrace.base.errors import DataError
+from headrace.base.errors import DataError, is_passing
 from headrace.base.progress import progress_bar
 from headrace.base.types import Arrays, Fingerprint
 from headrace.cli.arguments import (
@@ -41,7 +41,7 @@ def main(argv: Sequence[str]) -> int:
         if (facts := describe_recording(paths.resolve(words[0]))) is not None:
             python = f"events = hr.events.read({words[0]!r})"
             recording = {"domain": "events", "fields": {}, "summary": facts, "python": python}
-            print_result("--json" in argv, recording, _text(recording))
+            print_result("--json" in argv, recording, *_lines(recording))
             return 0
         domain, detected = _detect(words[0])
         argv = [domain, *argv]
@@ -58,7 +58,7 @@ def main(argv: Sequence[str]) -> int:
         }
     if arguments.check:
         values["damaged"] = damaged | ({} if source is None else _damaged_files(source))
-    print_result(arguments.json, values, _text(values))
+    print_result(arguments.json, values, *_lines(values))
     return 1 if values.get("damaged") else 0
 
 
@@ -85,6 +85,8 @@ def _open(data: Data, damaged: dict[str, str]) -> Source | None:
             try:
                 return data.open()
             except DataError as error:
+                if is_passing(error):
+                    raise
                 is_one_file = error.path is not None and paths.is_file(error.path)
                 if not is_one_file or error.path in damaged or isinstance(error, ValueError):
                     if not damaged:
@@ -110,6 +112,8 @@ class _Trial(Wrapper):
             try:
                 self.source.read(request.rows(slice(row, row + 1)), rows)
             except DataError as error:
+                if is_passing(error):
+                    raise
                 self.errors.append((index, error.path or self.describe(index), error.cause))
         out["tried"][:] = True
 
@@ -135,7 +139,7 @@ def _python_line(data: Data) -> str:
     return f"source = hr.{opener}({data.path!r}{options})"
 
 
-def _text(values: dict[str, Any]) -> str:
+def _lines(values: dict[str, Any]) -> list[str]:
     lines = []
     if "python" in values:
         samples = {"samples": f"{values['samples']:,}"} if "samples" in values else {}
@@ -148,4 +152,4 @@ def _text(values: dict[str, Any]) -> str:
         damaged = values["damaged"]
         lines += [f"{len(damaged)} damaged file(s):" if damaged else "Every sample can be read."]
         lines += [f"  {path}: {cause}" for path, cause in damaged.items()]
-    return "\n".join(lines).rstrip()
+    return lines if lines[-1] else lines[:-1]

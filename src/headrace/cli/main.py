@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -15,6 +16,7 @@ from collections.abc import Sequence
 
 import headrace
 from headrace.base.errors import DataError
+from headrace.base.text import printable
 from headrace.cli import COMMANDS
 
 _INTERRUPTED = 130
@@ -36,9 +38,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     return _run(argv[0], argv[1:])
 
 
+def print_remark(text: str) -> None:
+    """Put one line on stderr."""
+    print(printable(text), file=sys.stderr)
+
+
 def _run(command: str, argv: Sequence[str]) -> int:
     from headrace.io.remote.faults import RemoteError
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal's encoding may lack a letter.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -51,7 +60,7 @@ def _run(command: str, argv: Sequence[str]) -> int:
     except (DataError, RemoteError, ValueError, ImportError, OSError) as error:
         if os.environ.get("HEADRACE_TRACEBACK"):
             raise
-        print(f"headrace {command}: {error}", file=sys.stderr)
+        print_remark(f"headrace {command}: {error}")
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -66,4 +75,4 @@ def _without_credentials(word: str) -> str:
 
 
 def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    print_remark(f"warning: {message}")

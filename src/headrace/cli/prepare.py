@@ -16,6 +16,7 @@ def main(argv: Sequence[str]) -> None:
     add("--compress", action="store_true", help="deflate the shards: smaller, and slower to read")
     add("--shard-bytes", type=byte_count, default=SHARD_BYTES, help="default 256MiB")
     add("--threads", type=int, help="default: one for each core")
+    add("--version", help="your name for this state of the data; another one writes it anew")
     add_cluster_flags(parser)
     arguments, data = parse_with_data(parser, argv)
     source, out = data.open(), arguments.out
@@ -29,6 +30,7 @@ def main(argv: Sequence[str]) -> None:
             shard_bytes=arguments.shard_bytes,
             threads=arguments.threads,
             progress=True,
+            version=arguments.version,
         )
     lines = [f"Wrote {done.written:,} shard(s) to {out}; {done.kept:,} were there already."]
     if done.missing:
@@ -36,4 +38,4 @@ def main(argv: Sequence[str]) -> None:
     else:
         lines.append(f"Open its {len(source):,} samples with hr.open_prepared({out!r}).")
     counts = {"written": done.written, "kept": done.kept, "missing": done.missing}
-    print_result(arguments.json, {"out": out, "samples": len(source), **counts}, "\n".join(lines))
+    print_result(arguments.json, {"out": out, "samples": len(source), **counts}, *lines)

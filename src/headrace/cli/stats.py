@@ -46,8 +46,8 @@ def main(argv: Sequence[str]) -> None:
         return
     files = [str(path) for path in found.save(arguments.out)]
     channels = _channels(found)
-    text = "\n".join([*_table(channels), f"Wrote {', '.join(files)}"])
-    print_result(arguments.json, {"channels": channels, "files": files}, text)
+    lines = [*_table(channels), f"Wrote {', '.join(files)}"]
+    print_result(arguments.json, {"channels": channels, "files": files}, *lines)
 
 
 def _channels(found: Statistics) -> list[dict[str, Any]]:

@@ -15,6 +15,7 @@ import numpy.typing as npt
 from headrace.base.errors import DataError, listing
 from headrace.base.fingerprint import spread
 from headrace.base.kinds import maker
+from headrace.base.text import printable
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Spec, empty_rows, expanded_rows, padded_rows
 from headrace.core.order import Groups, sample_keys
@@ -323,7 +324,7 @@ def name_sample(error: BaseException, source: Source, index: int) -> None:
     if isinstance(error, DataError):
         error.sample = sample
     else:
-        error.add_note(f"Raised while reading {sample}.")
+        error.add_note(printable(f"Raised while reading {sample}."))
 
 
 def _view(kind: str, *arguments: Any) -> Source:

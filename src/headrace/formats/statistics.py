@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 from pathlib import Path
@@ -67,21 +68,22 @@ class Statistics:
         """Write FourCastNet's `.npy` files and a `statistics.json`; returns their paths."""
         target = Path(directory).expanduser()
         manifest: dict[str, Any] = {"format": _FORMAT, "version": _VERSION, "names": self.names}
-        manifest["digests"] = digests = {}
-        for name, file_name in _FILES.items():
-            if (values := getattr(self, name)) is not None:
-                digests[name] = digest_arrays([values])
-                with write_atomically(target / file_name) as file:
-                    np.save(
-                        file, values[None] if name == "time_mean" else values[None, :, None, None]
-                    )
+        arrays = {name: values for name in _FILES if (values := getattr(self, name)) is not None}
+        manifest["digests"] = {name: digest_arrays([values]) for name, values in arrays.items()}
         for name in _LISTED:
             if (values := getattr(self, name)) is not None:
                 # As text, because JSON has no NaN or infinity.
                 manifest[name] = [repr(value) for value in values.tolist()]
-        with write_atomically(target / _MANIFEST) as file:
-            file.write(json.dumps(manifest, indent=1).encode())
-        return [target / _FILES[name] for name in digests] + [target / _MANIFEST]
+        # No file appears until all are written. The manifest then comes first, because its
+        # digests refuse the folder for as long as an array is old or missing.
+        with contextlib.ExitStack() as written:
+            for name, values in arrays.items():
+                file = written.enter_context(write_atomically(target / _FILES[name]))
+                np.save(file, values[None] if name == "time_mean" else values[None, :, None, None])
+                file.flush()
+            with write_atomically(target / _MANIFEST) as file:
+                file.write(json.dumps(manifest, indent=1).encode())
+        return [target / _FILES[name] for name in arrays] + [target / _MANIFEST]
 
     @classmethod
     def load(cls, directory: PathLike) -> Statistics:

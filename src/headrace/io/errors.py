@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from headrace.base.errors import DataError
+from headrace.base.errors import DataError, is_passing
 from headrace.base.types import PathLike
 
 
@@ -41,7 +41,8 @@ def unreadable(error: OSError, path: PathLike) -> DataError:
     """The error for a read that the operating system refused."""
     if isinstance(error, FileNotFoundError):
         return missing_file(path)
-    return DataError(f"It cannot be read: {error.strerror or error}.", path)
+    advice = " The file may be sound: check the system, and try again." if is_passing(error) else ""
+    return DataError(f"It cannot be read: {error.strerror or error}.{advice}", path)
 
 
 def changed(path: PathLike, how: str = "has been changed") -> DataError:

@@ -12,17 +12,15 @@ from typing import BinaryIO, cast
 
 import numpy as np
 
-from headrace.base.errors import DataError, damaged
+from headrace.base.errors import damaged, ignoring_damage
 from headrace.base.fingerprint import spread
 from headrace.base.types import Array, Fingerprint, PathLike
 from headrace.io.errors import MissingFileError as MissingFileError
-from headrace.io.errors import reading
 from headrace.io.local import LocalFile, probe_spans, read_local_file
-from headrace.io.mapping import map_range
 from headrace.io.remote.addresses import is_remote
 from headrace.io.remote.file import BYTES_AT_ONCE, RemoteFile, read_remote_file
 from headrace.io.remote.ranges import split
-from headrace.io.stream import Stream
+from headrace.io.stream import BufferedStream, Stream
 
 SMALL_FILE_BYTES = 1 << 19
 
@@ -41,7 +39,7 @@ class File:
     Attributes:
         path: Absolute. A part's is its file's, a slash and its name, which no library can open.
         size: In bytes.
-        modified: The time of its last change in nanoseconds, or a remote file's version number.
+        modified: Its date in nanoseconds, or a remote file's version number.
         is_remote: Whether each read waits for a network.
         is_part: Whether it came from `part`.
     """
@@ -67,8 +65,13 @@ class File:
     @property
     def stamp(self) -> tuple[object, ...]:
         """A value that changes whenever the file does, for the keys of caches and saved indexes."""
-        stamp = self.path, self.size, self.modified
-        return (*stamp, self._start, self._whole.size) if self.is_part else stamp
+        stamp = self._whole.stamp
+        return (*stamp, self.path, self._start, self.size) if self.is_part else stamp
+
+    @property
+    def changed(self) -> int:
+        """A local file's change time in nanoseconds, which is equal on every node; else 0."""
+        return self._whole.changed if isinstance(self._whole, LocalFile) else 0
 
     def part(self, offset: int, size: int, name: str) -> File:
         """A range of bytes as a file of its own, such as a member of an uncompressed archive."""
@@ -139,9 +142,8 @@ class File:
         """
         if mapped and size >= _SMALLEST_MAPPED_BYTES and isinstance(self._whole, LocalFile):
             self.require(offset, size)
-            with contextlib.suppress(OSError):  # Some file systems cannot map.
-                handle = self._whole.handle(self._start + offset + size)
-                return map_range(handle.descriptor, self._start + offset, size)
+            if (pages := self._whole.mapped(self._start + offset, size)) is not None:
+                return pages
         data = self.read(offset, size)
         data.flags.writeable = False
         return data
@@ -149,24 +151,20 @@ class File:
     def verify(self, end: int) -> None:
         """Check that the bytes up to `end` are still there, before a mapping is used again."""
         if isinstance(self._whole, LocalFile):
-            with reading(self.path):
-                self._whole.handle(self._start + end)
+            self._whole.verify(self._start + end)
 
     def open(self) -> BinaryIO:
         """A new seekable file object, for libraries that want one. Use it in `with`."""
         if self.is_remote or self.is_part:
             return cast("BinaryIO", Stream(self))
         self.verify(self.size)
-        with reading(self.path):
-            return open(self.path, "rb")
+        return cast("BinaryIO", BufferedStream(Stream(self)))
 
     @contextlib.contextmanager
     def on_disk(self, start: int, stop: int) -> Iterator[tuple[str, int]]:
         """For libraries that want a name: a local file with these bytes, and their offset in it."""
-        if not self.is_remote:
-            self.verify(self.size)
-            with reading(self.path):  # The file may be gone, though a descriptor is still open.
-                os.stat(self._whole.path)
+        if isinstance(self._whole, LocalFile):
+            self._whole.verify_path(self._start + self.size)
             yield self._whole.path, self._start + start
             return
         with tempfile.NamedTemporaryFile(prefix="headrace-") as local:
@@ -231,6 +229,6 @@ def probe_files(count: int, path_of: Callable[[int], str]) -> Fingerprint:
     """`fingerprint_files` of a few of the files of a data set with too many to open them all."""
     files = []
     for position in spread(count, _FILES_PROBED):
-        with contextlib.suppress(DataError):  # It is reported when its sample is read.
+        with ignoring_damage():  # It is reported when its sample is read.
             files.append(File(path_of(position)))
     return fingerprint_files(files)

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import errno
 import os
 import stat
+from collections.abc import Callable
+from typing import TypeVar
 
-from headrace.base.errors import DataError
-from headrace.base.locks import ForkSafeLock
+from headrace.base.errors import DataError, warn
 from headrace.base.types import Array, PathLike
 from headrace.io.errors import changed, reading, too_large, unreadable
+from headrace.io.mapping import map_again, map_range
+
+T = TypeVar("T")
 
 MOST_OPEN_FILES = 64
 
@@ -18,9 +24,14 @@ _PROBE_BYTES = 64
 
 
 class LocalFile:
-    """It is opened on demand, and each read first checks that it is still the file first seen."""
+    """It is opened on demand, and each read first checks that it is still the file first seen.
 
-    __slots__ = ("_probes", "modified", "path", "size")
+    Attributes:
+        modified, changed: In nanoseconds, its date and its change time, which no program can set.
+        stamp: Its identity on this machine.
+    """
+
+    __slots__ = ("_accepted", "_probes", "changed", "modified", "path", "size", "stamp")
 
     def __init__(self, path: PathLike) -> None:
         self.path = os.path.abspath(path)
@@ -28,57 +39,109 @@ class LocalFile:
             status = os.stat(self.path)
         if not stat.S_ISREG(status.st_mode):
             raise DataError("This is not a regular file.", self.path)
-        self.size, self.modified = status.st_size, status.st_mtime_ns
+        self.size, self.modified, self.changed = self._accepted = _state(status)
+        self.stamp = self.path, *self._accepted, status.st_ino
         self._probes: list[bytes] = []
 
     def read_into(self, offset: int, out: Array) -> None:
         """Fill the uint8 (size,) `out` with the bytes from `offset` on."""
-        try:
-            handle = self.handle(offset + len(out))
-            while len(out):
-                count = os.preadv(handle.descriptor, [out.data], offset)
+
+        def read(descriptor: int) -> None:
+            done = 0
+            while done < len(out):
+                count = os.preadv(descriptor, [out.data[done:]], offset + done)
                 if count == 0:
                     raise changed(self.path, "has been cut short")
-                out, offset = out[count:], offset + count
-        except OSError as error:
-            raise unreadable(error, self.path) from error
+                done += count
+
+        self._use(offset + len(out), read)
 
     def read_many(self, offsets: Array, rows: Array, positions: Array) -> None:
         """Fill the uint8 (n, size) `rows[positions]` with the bytes from the int64 `offsets` on."""
         from headrace.io.pread import read_rows  # Numba is slow to import.
 
-        with reading(self.path):
-            handle = self.handle(int(offsets.max()) + rows.shape[1])
+        end = int(offsets.max()) + rows.shape[1]
+        done = self._use(end, lambda descriptor: read_rows(descriptor, offsets, rows, positions))
         # A read that failed or came short is made again, which finishes it or words the error.
-        for row in range(read_rows(handle.descriptor, offsets, rows, positions), len(offsets)):
+        for row in range(done, len(offsets)):
             self.read_into(int(offsets[row]), rows[positions[row]])
+
+    def mapped(self, offset: int, size: int) -> Array | None:
+        """A read-only uint8 (size,) array on the file's pages, if its file system can map them."""
+
+        def attempt(descriptor: int) -> Array | None:
+            with contextlib.suppress(OSError):
+                return map_range(descriptor, offset, size, self.stamp)
+            return None
+
+        return self._use(offset + size, attempt)
 
     def probes(self) -> list[bytes]:
         """The bytes at `probe_spans`, as they were at the first read."""
         if not self._probes:
-            with reading(self.path):
-                self.handle(0)
+            self.verify(0)
         return self._probes
 
-    def handle(self, end: int) -> _Handle:
-        """An open descriptor, after a check that the bytes up to `end` are still the same."""
-        handle = _open_files.get(self.path, self.size, self.modified)
-        status = os.fstat(handle.descriptor)
-        if (status.st_size, status.st_mtime_ns) == (self.size, self.modified):
+    def verify(self, end: int) -> None:
+        """Check that the bytes up to `end` are still the same."""
+        self._use(end, int)
+
+    def verify_path(self, end: int) -> None:
+        """`verify` what is at the path now, which may not be what a descriptor still shows."""
+        with reading(self.path):
+            handle = _Handle(self.path)
+            self._check(handle.descriptor, end)
+
+    def _use(self, end: int, function: Callable[[int], T]) -> T:
+        """Call `function` with a checked descriptor. One that NFS calls stale is opened again."""
+        try:
+            try:
+                handle = _open_files.get(self.path, self.stamp)
+                self._check(handle.descriptor, end)
+                return function(handle.descriptor)
+            except OSError as error:
+                _open_files.forget(self.stamp)
+                if error.errno != errno.ESTALE:
+                    raise
+            handle = _open_files.get(self.path, self.stamp)
+            self._check(handle.descriptor, end)
+            map_again(handle.descriptor, self.stamp)
+            return function(handle.descriptor)
+        except OSError as error:
+            raise unreadable(error, self.path) from error
+
+    def _check(self, descriptor: int, end: int) -> None:
+        # Not by the inode: a pickled copy may be on a node whose mount numbers them differently.
+        status = os.fstat(descriptor)
+        state = _state(status)
+        is_dated_alike = state[:2] == self._accepted[:2]
+        # Removing or replacing a file moves its change time, and leaves the open one as it was.
+        if state == self._accepted or (is_dated_alike and not status.st_nlink):
             if not self._probes:
-                self._probes = self._read_probes(handle)
-            return handle
+                self._probes = self._read_probes(descriptor)
+            return
         if status.st_size < end:
             raise changed(self.path, "has been cut short")
         # Clusters' users touch files to save them from purges, so a new time alone proves nothing.
-        pairs = zip(self._probes, self._read_probes(handle), strict=False)
+        pairs = zip(self._probes, self._read_probes(descriptor), strict=False)
         equal = [old == new for old, new in pairs if len(old) == len(new)]
-        if status.st_size > self.size or len(equal) < 2 or not all(equal):
+        may_be_relinked = is_dated_alike and status.st_ino == self.stamp[-1]
+        if status.st_size > self.size or not all(equal) or (len(equal) < 2 and not may_be_relinked):
             raise changed(self.path)
-        return handle
+        warn(
+            "The file has been touched or edited since it was opened, and is read as it now is. "
+            "If it was edited, open the data again, or samples may mix old and new values.",
+            self.path,
+        )
+        if status.st_size == self.size:  # A shorter file's end must be checked for each read.
+            self._accepted = state
 
-    def _read_probes(self, handle: _Handle) -> list[bytes]:
-        return [os.pread(handle.descriptor, _PROBE_BYTES, at) for at, _ in probe_spans(self.size)]
+    def _read_probes(self, descriptor: int) -> list[bytes]:
+        return [os.pread(descriptor, _PROBE_BYTES, at) for at, _ in probe_spans(self.size)]
+
+
+def _state(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def probe_spans(size: int) -> list[tuple[int, int]]:
@@ -89,23 +152,32 @@ def probe_spans(size: int) -> list[tuple[int, int]]:
 
 def read_local_file(path: PathLike, most: int) -> bytes:
     """`files.read_file` for a local path."""
-    # A file object would double the time that a small recording or image takes.
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
         try:
-            size = os.fstat(descriptor).st_size
-            if size > most:
-                raise too_large(path, size, most)
-            content = os.pread(descriptor, size, 0)
-            while len(content) < size and (
-                rest := os.pread(descriptor, size - len(content), len(content))
-            ):
-                content += rest
-            return content
-        finally:
-            os.close(descriptor)
+            return _read_whole(path, most)
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        return _read_whole(path, most)
     except OSError as error:
         raise unreadable(error, path) from error
+
+
+def _read_whole(path: PathLike, most: int) -> bytes:
+    # A file object would double the time that a small recording or image takes.
+    descriptor = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+    try:
+        size = os.fstat(descriptor).st_size
+        if size > most:
+            raise too_large(path, size, most)
+        content = os.pread(descriptor, size, 0)
+        while len(content) < size and (
+            rest := os.pread(descriptor, size - len(content), len(content))
+        ):
+            content += rest
+        return content
+    finally:
+        os.close(descriptor)
 
 
 class _Handle:
@@ -123,26 +195,27 @@ class _Handle:
 
 
 class _OpenFiles:
-    """The most recently used descriptors. Reads give their own offset, so a fork can share them."""
+    """The most recently used descriptors. Reads give their own offset, so a fork can share them.
+
+    Each step on the table is atomic. A lock could deadlock with h5py's, which is held for reads.
+    """
 
     def __init__(self) -> None:
-        self._lock = ForkSafeLock()
-        self._handles: collections.OrderedDict[tuple[str, int, int], _Handle] = (
-            collections.OrderedDict()
-        )
+        self._handles: collections.OrderedDict[object, _Handle] = collections.OrderedDict()
 
-    def get(self, path: str, size: int, modified: int) -> _Handle:
-        stamp = path, size, modified
-        with self._lock:
-            if stamp in self._handles:
-                self._handles.move_to_end(stamp)
-                return self._handles[stamp]
-        handle = _Handle(path)
-        with self._lock:
-            self._handles[stamp] = handle
-            if len(self._handles) > MOST_OPEN_FILES:
-                self._handles.popitem(last=False)
+    def get(self, path: str, stamp: object) -> _Handle:
+        try:
+            self._handles.move_to_end(stamp)
+            return self._handles[stamp]
+        except KeyError:
+            pass
+        handle = self._handles[stamp] = _Handle(path)
+        if len(self._handles) > MOST_OPEN_FILES:
+            self._handles.popitem(last=False)
         return handle
+
+    def forget(self, stamp: object) -> None:
+        self._handles.pop(stamp, None)
 
 
 _open_files = _OpenFiles()

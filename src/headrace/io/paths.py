@@ -60,12 +60,16 @@ def is_file(path: str) -> bool:
     return folders.kind(path) == "file" if is_remote(path) else os.path.isfile(path)
 
 
-def folder_stamp(folder: str) -> int:
-    """A number that changes when an entry of `folder` is added, removed or renamed."""
+def folder_stamp(folder: str) -> tuple[int, int, int]:
+    """Numbers that change when an entry of `folder` is added, removed or renamed.
+
+    Locally they are its date, and its change time and inode, which unpacking cannot set back.
+    """
     if is_remote(folder):
-        return folders.stamp(folder)
+        return folders.stamp(folder), 0, 0
     with reading(folder):
-        return os.stat(folder).st_mtime_ns
+        status = os.stat(folder)
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_ino % (1 << 63)
 
 
 def listed_file(path: str) -> object:

@@ -1,4 +1,4 @@
-"""A remote file, or a part of a file, as the file object that libraries want."""
+"""A file, or a part of one, as the file object that libraries want."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import gc
 import io
 import os
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -69,6 +69,14 @@ class Stream(io.RawIOBase):
 
     def _fill(self, offset: int, out: Array) -> None:
         self._file.read_into(offset, out)
+
+
+class BufferedStream(io.BufferedReader):
+    """A `Stream` for a local file, whose many small reads are served from a buffer."""
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+        cast("Stream", self.raw).__exit__()
 
 
 class _Pauses:

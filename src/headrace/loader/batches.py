@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from headrace.base.errors import DataError, listing, no_such
+from headrace.base.errors import DataError, is_passing, listing, no_such
 from headrace.base.types import Array, Arrays
 from headrace.core.buffers import Pool
 from headrace.core.field import empty_rows, expanded_rows, padded_rows
@@ -128,7 +128,7 @@ class BatchMaker:
         except Exception as error:
             if stop - start == 1:
                 name_sample(error, self.source, int(draft.request.indices[start]))
-                if not (self._skip_errors and isinstance(error, DataError)):
+                if not (self._skip_errors and isinstance(error, DataError)) or is_passing(error):
                     raise
                 self._substitute(draft, start, error)
                 return
@@ -155,7 +155,9 @@ class BatchMaker:
             request.indices[row] = self.order.at(draft.cursor.epoch, position, position + 1)[0][0]
             try:
                 self._read(draft, row, row + 1)
-            except DataError:
+            except DataError as error:
+                if is_passing(error):
+                    raise
                 continue
             draft.valid[row] = False
             # Its traceback would keep this batch's memory from being reused.

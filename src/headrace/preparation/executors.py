@@ -6,13 +6,13 @@ import collections
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar
 
 from headrace.base import machine
 from headrace.base.checks import check_choice, check_int
 from headrace.base.errors import import_extra
 from headrace.base.locks import user_code
+from headrace.io.threads import DaemonPool
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -50,12 +50,9 @@ def on_threads(function: Callable[[T], R], items: Iterable[T], threads: int) -> 
     if threads < 2 or user_code.is_held_here():  # Other threads would wait for this one.
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(threads, "headrace")
-    try:
+    with DaemonPool(threads, "headrace") as pool:
         futures = (pool.submit(function, item) for item in items)
         yield from (future.result() for future in ahead(futures, _QUEUED_A_WORKER * threads))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def on_ray(function: Callable[..., R], items: Iterable[Any], *shared: Any) -> Iterator[R]:

@@ -1,13 +1,14 @@
 """Changes to a folder of prepared data, which several jobs may make at once.
 
 Nothing here relies on its locks for correctness: files appear by rename, and equal rows give equal
-files. The locks spare jobs from doing the same work, and from deleting what another is using.
+files. The locks spare jobs from doing the same work, and nothing is deleted without one.
 """
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
+import logging
 import os
 import re
 import shutil
@@ -16,6 +17,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from headrace.base.errors import listing
 from headrace.base.storage import PARTIAL_SUFFIX, write_atomically
 from headrace.base.types import PathLike
 from headrace.io import paths
@@ -24,22 +26,23 @@ _FOLDER_LOCK = ".prepare.lock"
 _OUR_NAMES = re.compile(r"[0-9a-f]{32}|arrays-[0-9a-f]{32}\.npz")
 _TABLE_LOCK = ".table.lock"
 
+_log = logging.getLogger("headrace")
+
 
 class Lock:
     """An advisory lock on a file, held until `release` or until the object or process is gone.
 
     Attributes:
-        is_busy: Another holds it, and this did not wait.
+        is_held: False if another holds it and this did not wait, or the file system has no locks.
     """
 
     def __init__(self, path: Path, mode: int, *, create: bool = True) -> None:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, 0o666)
         self.release = weakref.finalize(self, os.close, descriptor)
-        self.is_busy = False
-        try:
+        self.is_held = False
+        with contextlib.suppress(OSError):
             fcntl.flock(descriptor, mode)
-        except OSError as error:  # Any other kind means that the file system has no locks.
-            self.is_busy = isinstance(error, BlockingIOError)
+            self.is_held = True
 
 
 def local_folder(directory: PathLike) -> Path:
@@ -56,12 +59,12 @@ def is_our_folder(folder: str) -> bool:
 
 
 @contextlib.contextmanager
-def changing(folder: Path) -> Iterator[None]:
+def changing(folder: Path) -> Iterator[Lock]:
     """Keep other jobs from starting or finishing meanwhile. The folder is created."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = Lock(folder / _FOLDER_LOCK, fcntl.LOCK_EX)
     try:
-        yield
+        yield lock
     finally:
         lock.release()
 
@@ -83,7 +86,7 @@ def claiming(path: Path) -> Iterator[None]:
     was_claimed = lock_path.exists()
     lock = Lock(lock_path, fcntl.LOCK_EX)
     try:
-        if was_claimed:
+        if was_claimed and lock.is_held:
             _remove_partial(path.parent, f"{path.name}.*")
         yield
         lock_path.unlink(missing_ok=True)
@@ -104,18 +107,25 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         raise OSError(error.errno, f"{error.strerror}. {advice}", str(path)) from error
 
 
-def remove_unused(folder: Path, used: Collection[str]) -> None:
-    """Delete what was prepared earlier and is in no process's use. Call it inside `changing`."""
+def remove_unused(folder: Path, used: Collection[str], guard: Lock) -> None:
+    """Delete what was prepared earlier and is in no process's use. `guard` is from `changing`."""
+    unused = [p for p in folder.iterdir() if p.name not in used and _OUR_NAMES.fullmatch(p.name)]
+    if not guard.is_held:
+        if unused:
+            _log.warning(
+                "%s has no file locks, so older data was kept. If no job uses them, delete: %s.",
+                folder,
+                listing(path.name for path in unused),
+            )
+        return
     _remove_partial(folder, "prepared.json.*")
     _remove_partial(folder, "arrays-*")
-    for path in folder.iterdir():
-        if path.name in used or not _OUR_NAMES.fullmatch(path.name):
-            continue
+    for path in unused:
         if path.suffix:
             path.unlink()
         elif (path / _TABLE_LOCK).exists():
             lock = Lock(path / _TABLE_LOCK, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not lock.is_busy:
+            if lock.is_held:
                 # The lock's file goes last, as it marks what is left after a kill as ours.
                 for shard in path.glob("*.npz"):
                     shard.unlink()

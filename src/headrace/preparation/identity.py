@@ -37,15 +37,16 @@ _PICKLE_PROTOCOL = 4
 _LIBRARY_FOLDERS = tuple(
     sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")
 )
+_PLAIN_PACKAGES = {"headrace", "numpy", *sys.stdlib_module_names}
 _SCALARS = (type(None), type(...), bool, int, float, complex, bytes, range, slice, np.dtype)
 
 
 def digest(values: Iterable[object]) -> str:
     """32 hexadecimal digits for any Python values."""
-    state = _Digest()
+    state = Digest()
     for value in values:
         state.add(value)
-    return state.hash.hexdigest()[:32]
+    return state.hexdigest()
 
 
 def table_inputs(table: Table) -> Iterator[object]:
@@ -88,20 +89,33 @@ class _Text(str):
     """Text that is no path, whatever it says."""
 
 
-class _Digest:
-    def __init__(self) -> None:
+class Digest:
+    """Files count without their inodes, which the mounts of two nodes may number differently.
+
+    Attributes:
+        met_user_code: Whether code that is not headrace's may have a part in the values added.
+    """
+
+    def __init__(self, *, change_times: bool = True) -> None:
         self.hash = hashlib.sha256()
+        self.met_user_code = False
+        self._change_times = change_times
         self._open: dict[int, int] = {}
         self._code_seen: set[object] = set()
         self._paths_seen: set[str] = set()
 
+    def hexdigest(self) -> str:
+        """32 digits for all that has been added."""
+        return self.hash.hexdigest()[:32]
+
     def add(self, value: Any) -> None:
+        """Take in any Python value."""
         if isinstance(value, (*_SCALARS, _Text, np.generic)):
             self._note(value)
         elif isinstance(value, str | os.PathLike):
             self._add_text(os.fsdecode(value))
         elif isinstance(value, File):
-            self._note(value.name, value.size, value.modified)
+            self._note_file(value.name, value.size, value.modified, value.changed)
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
             self._add_array(value)
         elif id(value) in self._open:
@@ -113,6 +127,9 @@ class _Digest:
 
     def _note(self, *facts: object) -> None:
         self.hash.update(ascii(facts).encode())
+
+    def _note_file(self, name: str, size: int, modified: int, changed: int) -> None:
+        self._note(name, size, modified, changed * self._change_times)
 
     def _add_all(self, kind: str, values: Iterable[object]) -> None:
         self._note(kind)
@@ -139,6 +156,7 @@ class _Digest:
         elif isinstance(value, types.MethodType):
             self._add_all("method", [value.__func__, value.__self__])
         elif isinstance(value, Source):
+            self.met_user_code |= isinstance(value, DatasetSource)
             self._add_all("source", _source_inputs(value))
         elif isinstance(value, Table):
             self._add_all("table", table_inputs(value))
@@ -157,7 +175,8 @@ class _Digest:
         for name in _files_below(path) if os.path.isdir(path) else [path]:
             with contextlib.suppress(OSError):
                 status = os.stat(name)
-                self._note(os.path.relpath(name, path), status.st_size, status.st_mtime_ns)
+                times = status.st_mtime_ns, status.st_ctime_ns
+                self._note_file(os.path.relpath(name, path), status.st_size, *times)
 
     def _add_array(self, array: Array) -> None:
         self._note(array.dtype, array.shape)
@@ -180,6 +199,7 @@ class _Digest:
         if value in self._code_seen:
             return
         self._code_seen.add(value)
+        self.met_user_code |= (value.__module__ or "").partition(".")[0] not in _PLAIN_PACKAGES
         if isinstance(value, types.FunctionType):
             # A library's decorator may hold a user's function.
             self._add_all("closure", _closure(value))

@@ -8,7 +8,7 @@ import io
 import json
 import math
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,6 @@ from headrace.formats.shards.table import StoredTable
 from headrace.io import paths
 from headrace.io.files import read_file
 from headrace.preparation import folder as folders
-from headrace.preparation.shards import lay_out
 from headrace.preparation.source import Prepared, facts_of
 
 NAME = "prepared.json"
@@ -41,7 +40,7 @@ _MOST_ARRAY_BYTES = 1 << 34
 
 
 class Manifest:
-    """All that describes a prepared source, which is known before any row is read.
+    """All that describes a prepared source, which is known before any shard is written.
 
     Attributes:
         tables: By their keys.
@@ -49,10 +48,10 @@ class Manifest:
         files: The manifest's own, by name, in the order in which to write them.
     """
 
-    def __init__(self, source: Source, shard_bytes: int, compressed: bool) -> None:
+    def __init__(self, source: Source, lay_out: Callable[[Table], TableLayout]) -> None:
         self.tables: dict[str, tuple[Table, TableLayout]] = {}
         self.code: list[object] = []
-        self._sizing = shard_bytes, compressed
+        self._lay_out = lay_out
         self._arrays: list[Array] = []
         content = {"source": self._encode(source), "facts": self._encode(facts_of(source))}
         arrays = _npz_bytes(self._arrays)
@@ -86,7 +85,7 @@ class Manifest:
     def _encode_object(self, value: Any) -> Any:
         if isinstance(value, Table):
             _refuse_prepared(value.source)
-            layout = lay_out(value, *self._sizing)
+            layout = self._lay_out(value)
             self.tables[layout.key] = value, layout
             return {"$table": self._encode(layout), **self._encode(_table_facts(value))}
         if (kind := kind_of(value)) is not None:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
+import numbers
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import overload
@@ -17,7 +20,7 @@ from headrace.preparation import folder as folders
 from headrace.preparation.executors import Part
 from headrace.preparation.manifest import NAME, Manifest, read_manifest, restore
 from headrace.preparation.reading import pass_context
-from headrace.preparation.shards import Builder
+from headrace.preparation.shards import Builder, lay_out
 
 SHARD_BYTES = 1 << 28
 
@@ -49,6 +52,7 @@ def prepare(
     shard_bytes: int = ...,
     threads: int | None = ...,
     progress: bool = ...,
+    version: str | int | None = ...,
 ) -> Source: ...
 
 
@@ -63,6 +67,7 @@ def prepare(
     shard_bytes: int = ...,
     threads: int | None = ...,
     progress: bool = ...,
+    version: str | int | None = ...,
 ) -> Source | None: ...
 
 
@@ -76,6 +81,7 @@ def prepare(
     shard_bytes: int = SHARD_BYTES,
     threads: int | None = None,
     progress: bool = True,
+    version: str | int | None = None,
 ) -> Source | None:
     """Store the deterministic part of a source, and return a source that reads from there.
 
@@ -92,6 +98,8 @@ def prepare(
         shard_bytes: About how much a shard holds before compression.
         threads: By default, this process's share of the cores. The result does not depend on it.
         progress: Draw a bar if stderr is a terminal.
+        version: Your own name for this state of the data: another one writes it anew. With it,
+            no rows of your code are made again as evidence, and files' change times do not count.
     """
     return run(
         source,
@@ -102,6 +110,7 @@ def prepare(
         shard_bytes=shard_bytes,
         threads=threads,
         progress=progress,
+        version=version,
     ).source
 
 
@@ -128,16 +137,28 @@ def run(
     shard_bytes: int,
     threads: int | None,
     progress: bool,
+    version: str | int | None,
 ) -> Outcome:
     """`prepare`, with an account of what it did."""
     if not isinstance(source, Source):
         raise ValueError(f"prepare takes a Source, not {type(source).__name__}.")
     check_switches(compress=compress)
+    if not isinstance(version, str | numbers.Integral | None):
+        raise ValueError(f"version takes a text or a whole number; got {version!r}.")
     threads, share = executors.check_executor(executor, threads), executors.check_part(part)
     folder = folders.local_folder(directory)
     with folders.changing(folder):
         pass  # The folder must be known as ours before inputs that hold it are listed.
-    manifest = Manifest(source, check_int("shard_bytes", shard_bytes, 1), bool(compress))
+    manifest = Manifest(
+        source,
+        functools.partial(
+            lay_out,
+            shard_bytes=check_int("shard_bytes", shard_bytes, 1),
+            compressed=bool(compress),
+            version=None if version is None else str(version),
+            threads=threads,
+        ),
+    )
     layouts = [layout for _, layout in manifest.tables.values()]
     with folders.changing(folder):
         leases = [folders.lease(folder / key, create=True) for key in manifest.tables]
@@ -151,7 +172,7 @@ def run(
             written += is_new
             advance(1)
 
-    with folders.changing(folder):
+    with folders.changing(folder) as guard:
         missing = sum(not path.exists() for path in shards.values())
         if missing and part is None:
             raise OSError(
@@ -162,7 +183,7 @@ def run(
                 if not _holds(folder / name, content):
                     with folders.writing(folder / name) as file:
                         file.write(content)
-            folders.remove_unused(folder, [*manifest.tables, *manifest.files])
+            folders.remove_unused(folder, [*manifest.tables, *manifest.files], guard)
     # From memory, because another job may already have replaced the manifest with its own.
     prepared = None if missing else restore(str(folder), manifest.files, manifest.code, mmap=True)
     del leases
@@ -179,4 +200,6 @@ def _build(
 
 
 def _holds(path: Path, content: bytes) -> bool:
-    return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
+    with contextlib.suppress(FileNotFoundError):
+        return path.stat().st_size == len(content) and path.read_bytes() == content
+    return False

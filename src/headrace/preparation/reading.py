@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import hashlib
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from headrace.core.field import empty_rows
 from headrace.core.order import sample_keys
 from headrace.core.request import Context, Request
 from headrace.core.source import Source, name_sample
+from headrace.preparation.executors import on_threads
 
 _MOST_CACHE_BYTES = 1 << 30
 # A few ranges for each thread are in memory at once: read, queued and being used.
@@ -55,3 +57,19 @@ def read_range(
             read_range(source, range(row, row + 1), names, context, seed=seed, epoch=epoch)
         raise
     return out
+
+
+def digest_rows(
+    source: Source, indices: Iterable[int], names: Collection[str], threads: int
+) -> bytes:
+    """A digest of some fields of some samples, as the source makes them now."""
+    threads = affordable_threads(threads, sum(source.spec[name].nbytes for name in names))
+    context = pass_context(threads)
+
+    def digest(index: int) -> bytes:
+        state = hashlib.sha256()
+        for values in read_range(source, range(index, index + 1), names, context).values():
+            state.update(np.asarray(values[0]).tobytes())
+        return state.digest()
+
+    return hashlib.sha256(b"".join(on_threads(digest, indices, threads))).digest()

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from pathlib import Path
 
 import numpy as np
 
 import headrace
-from headrace.base.errors import DataError
+from headrace.base.errors import ignoring_damage
 from headrace.base.fingerprint import spread
 from headrace.base.types import Array, Arrays
 from headrace.core.field import Field
@@ -20,7 +19,7 @@ from headrace.formats.shards.shard import Block, Shard, ShardWriter, TableLayout
 from headrace.io.files import File
 from headrace.preparation import folder, identity
 from headrace.preparation.executors import on_threads
-from headrace.preparation.reading import affordable_threads, pass_context, read_range
+from headrace.preparation.reading import affordable_threads, digest_rows, pass_context, read_range
 
 # A block is checked whole when one of its rows is first read, and inflated whole every time.
 _BLOCK_BYTES, _COMPRESSED_BLOCK_BYTES = 1 << 18, 1 << 16
@@ -31,10 +30,18 @@ _SMALL_FIELD_BYTES = 1 << 20
 # How long a variable axis is would only be known after reading.
 _ASSUMED_VARIABLE_ROW_BYTES = 1 << 18
 _ROWS_PROBED, _SEEDS_PROBED = 8, 3
+_ROWS_OF_EVIDENCE = 3
 
 
-def lay_out(table: Table, shard_bytes: int, compressed: bool) -> TableLayout:
-    """The layout of a table, which follows from its description and its inputs' stamps alone."""
+def lay_out(
+    table: Table, shard_bytes: int, compressed: bool, version: str | None = None, threads: int = 0
+) -> TableLayout:
+    """The layout of a table, under a key that changes whenever its rows are seen to.
+
+    What a user's code depends on cannot all be known, so a few rows of each shard are made and
+    enter the key. Rows that differ thus give a new table, on which all parts agree, and the old
+    one stays as it is for whoever has it open.
+    """
     spec, rows = dict(table.source.spec), len(table.source)
     is_variable = any(field.variable_axis is not None for field in spec.values())
     expected = table.row_bytes or _ASSUMED_VARIABLE_ROW_BYTES * is_variable
@@ -51,7 +58,13 @@ def lay_out(table: Table, shard_bytes: int, compressed: bool) -> TableLayout:
     sizes = {name: rows_a_block(field) for name, field in spec.items()}
     layout = TableLayout("", rows, spec, shard_rows, sizes, compressed)
     described = f"{headrace.__version__} {layout}".encode()
-    return dataclasses.replace(layout, key=identity.digest([described, table]))
+    key = identity.Digest(change_times=version is None)
+    key.add([described, table, ascii(version).encode()])
+    if key.met_user_code and version is None:
+        shards = map(layout.rows_of, range(layout.shards))
+        indices = [own[at] for own in shards for at in spread(len(own), _ROWS_OF_EVIDENCE)]
+        key.add(digest_rows(table.source, indices, spec, threads))
+    return dataclasses.replace(layout, key=key.hexdigest())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +95,7 @@ class Builder:
 
 
 def _is_sound(path: Path, layout: TableLayout, number: int) -> bool:
-    with contextlib.suppress(DataError):
+    with ignoring_damage():
         Shard(File(path), layout, number).check()
         return True
     return False

@@ -18,6 +18,7 @@ import numpy as np
 
 from headrace.base.checks import check_choice, check_int
 from headrace.base.errors import DataError, listing
+from headrace.base.fingerprint import spread
 from headrace.base.progress import progress_bar
 from headrace.base.types import Array, Arrays, PathLike
 from headrace.core.field import Field, expanded_rows
@@ -30,11 +31,12 @@ from headrace.ops import moments
 from headrace.preparation import executors, identity
 from headrace.preparation import folder as folders
 from headrace.preparation.executors import Part
-from headrace.preparation.reading import affordable_threads, pass_context, read_range
+from headrace.preparation.reading import affordable_threads, digest_rows, pass_context, read_range
 
 _BATCH_BYTES = 1 << 24
 _MOST_ROWS = 4096
 _MOST_PIECES = 256
+_ROWS_OF_EVIDENCE = 32
 # A piece's sums at each cell are three times a sample's size, and have to be stored or sent.
 _LEAST_ROWS_WITH_CELLS = 256
 
@@ -121,8 +123,11 @@ def statistics(
 
     if directory is None:
         return summation.result(compute(pieces))
-    key = identity.digest([source, repr((measured.field, summation.axis, pieces)).encode()])
-    saved = _SavedSums(folders.local_folder(directory), key)
+    key = identity.Digest()
+    key.add([source, repr((measured.field, summation.axis, pieces)).encode()])
+    if key.met_user_code:
+        key.add(_evidence(measured, threads))
+    saved = _SavedSums(folders.local_folder(directory), key.hexdigest())
     missing = [piece for piece in pieces[share] if saved.load(piece) is None]
     for found, piece in zip(compute(missing), missing, strict=True):
         saved.save(piece, found)
@@ -238,6 +243,13 @@ class _SavedSums:
                 "These sums are damaged. Run this again with no part.", self.path(piece)
             )
         return sums
+
+
+def _evidence(measured: Measured, threads: int) -> bytes | None:
+    """A digest of some rows, unless they are random: no two parts would then agree on it."""
+    rows = measured.source, spread(len(measured.source), _ROWS_OF_EVIDENCE), [measured.field]
+    first = digest_rows(*rows, threads)
+    return first if first == digest_rows(*rows, threads) else None
 
 
 def _cut(rows: range, size: int) -> list[range]:

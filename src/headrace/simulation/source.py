@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from headrace.base.errors import DataError
+from headrace.base.errors import DataError, ignoring_damage
 from headrace.base.fingerprint import plain
 from headrace.base.kinds import options_of, stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
@@ -258,7 +257,7 @@ class SimulationSource(Source):
         except DataError:
             # A damaged example fails when its own row is read, and must not take the others along.
             for row in range(len(steps)):
-                with contextlib.suppress(DataError):
+                with ignoring_damage():
                     measure(slice(row, row + 1))
         return self.normalizer._scaling(
             self._inputs.turned_moments(measured, self._draw(batch.keys))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 
 from headrace.base.fingerprint import spread
+from headrace.base.text import printable
 from headrace.base.types import Array
 from headrace.core.source import Source
 from headrace.datasets.classes import label_name
@@ -88,4 +89,4 @@ def _film(source: Source, index: int) -> tuple[str, Array]:
     ink = (frames / full).clip(0, 1)
     images = (1 - ink[..., :1] * _OFF_INK) * (1 - ink[..., 1:2] * _ON_INK)
     name = label_name(sample["label"], getattr(source, "classes", ()))
-    return f"sample {index}\n{name}", images
+    return f"sample {index}\n{printable(name)}", images

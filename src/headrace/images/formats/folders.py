@@ -161,5 +161,5 @@ def _list_images(folder: str, classes: Sequence[str]) -> Arrays:
 
 def _is_current(folder: str, index: Arrays) -> bool:
     stamps = [paths.folder_stamp(paths.join(folder, name)) for name in index["folders"].tolist()]
-    had_settled = abs(index["listed_at"] - index["stamps"]) > _CLOCK_TICK_NANOSECONDS
-    return bool(had_settled.all() and stamps == index["stamps"].tolist())
+    had_settled = abs(index["listed_at"] - index["stamps"][:, 0]) > _CLOCK_TICK_NANOSECONDS
+    return bool(had_settled.all() and np.array_equal(stamps, index["stamps"]))

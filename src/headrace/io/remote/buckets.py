@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextvars
+import gzip
+from http import HTTPStatus
 from typing import Any
 
 from headrace.base.errors import import_extra
 from headrace.io.remote.addresses import Url
+from headrace.io.remote.faults import fault_of
 from headrace.io.remote.s3_shortcut import Shortcut, s3_reply
 from headrace.io.remote.settings import Settings
 from headrace.io.remote.store import (
@@ -14,6 +17,7 @@ from headrace.io.remote.store import (
     MOST_REQUESTS,
     Reply,
     Store,
+    has_proxy,
     options_for,
     range_header,
     reply_of,
@@ -92,13 +96,32 @@ class GoogleStore(_Buckets):
 
     def __init__(self, settings: Settings) -> None:
         file_system = import_extra("gcsfs.core", "remote").GCSFileSystem
-        options = {"requests_timeout": silence_limit(settings)}
-        self._files = file_system(**options | options_for(file_system, settings))
+        options = {"requests_timeout": silence_limit(settings)} | options_for(file_system, settings)
+        session = options.get("session_kwargs") or {}
+        options["session_kwargs"] = {
+            "trust_env": has_proxy(),
+            **session,
+            # Google then inflates an object that is stored with gzip encoding, and sends it whole.
+            "headers": {**dict(session.get("headers") or {}), "Accept-Encoding": "identity"},
+            "auto_decompress": False,
+        }
+        self._files = file_system(**options)
 
     async def get(self, url: Url, start: int, stop: int) -> Reply:
-        headers, data = await self._files._call(
-            "GET", self._files.url(_name(url)), headers={"Range": range_header(start, stop)}
-        )
+        address = self._files.url(_name(url))
+        try:
+            wanted = {"Range": range_header(start, stop)}
+            headers, data = await self._files._call("GET", address, headers=wanted)
+            is_gzip_piece = headers.get("Content-Encoding") == "gzip" and "Content-Range" in headers
+        except Exception as error:
+            is_beyond = fault_of(error).status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
+            if not (is_gzip_piece := is_beyond and start > 0):
+                raise
+        # One that is marked "no-transform" comes as it is stored, and ranges count those bytes.
+        if is_gzip_piece:
+            headers, data = await self._files._call("GET", address)
+        if headers.get("Content-Encoding") == "gzip":
+            data = gzip.decompress(data)
         tag = headers.get("X-Goog-Generation") or headers.get("ETag", "")
         return reply_of(data, headers.get("Content-Range"), tag, start, stop)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import concurrent.futures
 import functools
 import logging
@@ -23,6 +24,7 @@ from headrace.io.remote.faults import RemoteError, ReplyError, fault_of
 from headrace.io.remote.settings import Settings
 from headrace.io.remote.store import MOST_REQUESTS, Reply, Store, Version
 from headrace.io.remote.web import WebStore
+from headrace.io.threads import DaemonPool, join_briefly
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,6 +33,7 @@ _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 20.0
 _QUIET_RETRIES = 3
 _MOST_THREADS = 16
+_LOOKUP_THREADS = 4
 _STORES: dict[str, type[Store]] = {
     "s3": S3Store,
     "gs": GoogleStore,
@@ -70,7 +73,7 @@ def concurrently(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     if len(items) < 2:
         return [function(item) for item in items]
     expect_waiting()
-    with concurrent.futures.ThreadPoolExecutor(_MOST_THREADS, "headrace-remote") as threads:
+    with DaemonPool(_MOST_THREADS, "headrace-remote") as threads:
         return list(threads.map(function, items))
 
 
@@ -82,6 +85,9 @@ class _Client:
         self._loop = asyncio.SelectorEventLoop(selectors.PollSelector())
         # It would log open connections at exit, and libraries' errors with their URLs.
         self._loop.set_exception_handler(lambda loop, context: None)
+        self._loop.set_default_executor(DaemonPool(_LOOKUP_THREADS, "headrace-lookup"))
+        self._waiting: dict[threading.Thread, concurrent.futures.Future[Any]] = {}
+        self._is_exiting = False
         self._slots = asyncio.Semaphore(MOST_REQUESTS)
         self._stores: dict[tuple[str, str], Store] = {}
         threading.Thread(target=self._loop.run_forever, name="headrace-remote", daemon=True).start()
@@ -96,11 +102,25 @@ class _Client:
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         expect_waiting()
+        thread = threading.current_thread()
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        self._waiting[thread] = future
         try:
+            if self._is_exiting and thread.daemon:
+                future.cancel()
             return future.result()
+        except concurrent.futures.CancelledError:
+            raise RemoteError("The read was given up, because the program is ending.") from None
         finally:
             future.cancel()  # After Ctrl-C.
+            self._waiting.pop(thread, None)
+
+    def give_up(self) -> None:
+        """At exit, end the waits of threads that may hold a lock that Python needs, as h5py's."""
+        self._is_exiting, waiting = True, self._waiting.copy()
+        for future in waiting.values():
+            future.cancel()
+        join_briefly(waiting)
 
     async def get(self, store: Store, url: Url, start: int, stop: int) -> Reply:
         """A reply that was cut goes on from where it ended."""
@@ -179,6 +199,12 @@ async def _together(calls: Sequence[Callable[[], Awaitable[T]]]) -> list[T]:
 _lock = ForkSafeLock()
 # A forked child keeps its parent's client, unused: to drop it would close shared connections.
 _clients: dict[int, _Client] = {}
+
+
+@atexit.register
+def _give_up() -> None:
+    if client := _clients.get(os.getpid()):
+        client.give_up()
 
 
 def _client() -> _Client:

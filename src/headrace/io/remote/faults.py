@@ -10,6 +10,8 @@ import dataclasses
 import os
 from http import HTTPStatus
 
+from headrace.base.text import printable
+
 _PASSING_STATUSES = {408, 425, 429, *range(500, 600)} - {HTTPStatus.NOT_IMPLEMENTED}
 _PASSING_CODES = {"RequestTimeout", "SlowDown"}
 _MISSING_STATUSES = {HTTPStatus.NOT_FOUND, HTTPStatus.GONE}
@@ -25,6 +27,9 @@ class RemoteError(Exception):
 
     It is no `OSError`, which readers of files take for damage.
     """
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class RefusedError(RemoteError):

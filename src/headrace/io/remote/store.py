@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import os
 import re
 from typing import Any, NamedTuple
 
@@ -73,6 +74,11 @@ def options_for(file_system: Any, settings: Settings) -> dict[str, Any]:
         "skip_instance_cache": True,
         "use_listings_cache": False,
     }
+
+
+def has_proxy() -> bool:
+    """aiohttp's `trust_env`. Consulting the environment costs each request a hop to a thread."""
+    return any(name.lower() in ("http_proxy", "https_proxy") for name in os.environ)
 
 
 def silence_limit(settings: Settings) -> Any:

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import html.parser
-import os
-import re
 import urllib.parse
 from collections.abc import AsyncIterator
 from http import HTTPStatus
@@ -15,12 +12,13 @@ from typing import Any
 from headrace.base.errors import import_extra
 from headrace.io.remote.addresses import Url
 from headrace.io.remote.faults import RemoteError, ReplyError
+from headrace.io.remote.pages import IndexPage
 from headrace.io.remote.settings import Settings
 from headrace.io.remote.store import (
-    FOLDER,
     Reply,
     Store,
     Version,
+    has_proxy,
     options_for,
     range_header,
     silence_limit,
@@ -28,10 +26,8 @@ from headrace.io.remote.store import (
 )
 
 _MOST_PAGE_BYTES = 1 << 28
-_PROXY_VARIABLES = ("http_proxy", "https_proxy")
+_MOST_PAGES = 10_000
 _LEFT_AS_GIVEN = "/%:@!$&'()*,;="
-# Decoded, these would mean something else in a path.
-_STAY_ESCAPED = re.compile("[%?#/]")
 
 
 class WebStore(Store):
@@ -43,8 +39,7 @@ class WebStore(Store):
         options = options_for(file_system, settings)
         options["client_kwargs"] = {
             "timeout": silence_limit(settings),
-            # Consulting the environment costs each request a hop to another thread.
-            "trust_env": any(name.lower() in _PROXY_VARIABLES for name in os.environ),
+            "trust_env": has_proxy(),
             **(options.get("client_kwargs") or {}),
         }
         self._files = file_system(**{**options, "encoded": True})
@@ -80,13 +75,40 @@ class WebStore(Store):
 
     async def entries(self, url: Url) -> dict[str, str]:
         async with self._page(url) as response:
-            _require_known_end(response, url)
-            page, size = await self._body(response, 0, _MOST_PAGE_BYTES, to_end=True)
-            if size > len(page):
-                raise RemoteError(f"{url}: Its list of files is over {len(page):,} bytes long.")
-            links = _Links(f"{response.url.origin()}{response.url.raw_path}")
-        links.feed(page.decode(errors="replace"))
-        return links.entries
+            folder = f"{response.url.origin()}{response.url.raw_path}"
+            page, room = await self._index_page(response, url, folder, _MOST_PAGE_BYTES)
+        found, addresses, seen = page.entries, page.further, {folder}
+        for address in addresses:  # It grows.
+            if address in seen:
+                continue
+            seen.add(address)
+            path, _, query = address.partition("?")
+            if not f"{path}/".startswith(folder):
+                raise _incomplete(url, "goes on at a page outside the folder")
+            if len(seen) > _MOST_PAGES:
+                raise _incomplete(url, f"has over {_MOST_PAGES:,} pages")
+            async with self._request(url, f"/{path[len(folder) :]}", {}, query) as response:
+                if response.status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
+                    raise _incomplete(url, "goes on at a page that is missing")
+                _require_success(response)
+                page, room = await self._index_page(response, url, folder, room)
+            found |= {name: mark for name, mark in page.entries.items() if not found.get(name)}
+            addresses += page.further
+        return found
+
+    async def _index_page(
+        self, response: Any, url: Url, folder: str, room: int
+    ) -> tuple[IndexPage, int]:
+        """A page of at most `room` bytes, and the room that it leaves."""
+        _require_known_end(response, url)
+        text, size = await self._body(response, 0, room, to_end=True)
+        if size > room:
+            raise RemoteError(f"{url}: Its list of files is over {_MOST_PAGE_BYTES:,} bytes long.")
+        page = IndexPage(folder, f"{response.url.origin()}{response.url.raw_path}")
+        page.feed(text.decode(errors="replace"))
+        if onward := response.links.get("next"):
+            page.further.append(str(onward["url"]))
+        return page, room - size
 
     @contextlib.asynccontextmanager
     async def _page(self, url: Url) -> AsyncIterator[Any]:
@@ -99,7 +121,9 @@ class WebStore(Store):
             yield response
 
     @contextlib.asynccontextmanager
-    async def _request(self, url: Url, end: str, headers: dict[str, str]) -> AsyncIterator[Any]:
+    async def _request(
+        self, url: Url, end: str, headers: dict[str, str], query: str = ""
+    ) -> AsyncIterator[Any]:
         secret = url.secret
         if secret is None:
             raise RemoteError(f"{url}: This stands for a URL with credentials. Give that URL.")
@@ -112,8 +136,11 @@ class WebStore(Store):
             login = urllib.parse.unquote_to_bytes(f"{user}:{password}")
             headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
         path = urllib.parse.quote(f"/{url.key}".rstrip("/") + end, _LEFT_AS_GIVEN)
-        query = f"?{secret.query}" if secret.query else ""
-        address = self._files.encode_url(f"{url.scheme}://{url.host}{path}{query}")
+        words = dict.fromkeys(filter(None, f"{secret.query}&{query}".split("&")))
+        query = "&".join(words) if query else secret.query
+        address = self._files.encode_url(
+            f"{url.scheme}://{url.host}{path}{'?' * bool(query)}{query}"
+        )
         session = await self._files.set_session()
         async with session.get(address, headers=headers, auto_decompress=False, **options) as reply:
             yield reply
@@ -134,24 +161,10 @@ class WebStore(Store):
         return b"".join(pieces), position
 
 
-class _Links(html.parser.HTMLParser):
-    """Collects the links that lead to something directly inside a folder."""
-
-    def __init__(self, folder: str) -> None:
-        super().__init__()
-        self.entries: dict[str, str] = {}
-        self._folder = folder
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag != "a":
-            return
-        with contextlib.suppress(ValueError):
-            link = re.split("[?#]", urllib.parse.urljoin(self._folder, dict(attrs).get("href")))[0]
-            parent, _, name = link.rstrip("/").rpartition("/")
-            if urllib.parse.unquote(f"{parent}/") == urllib.parse.unquote(self._folder):
-                name = urllib.parse.unquote(name)
-                name = _STAY_ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", name)
-                self.entries[name] = FOLDER if link.endswith("/") else self.entries.get(name, "")
+def _incomplete(url: Url, why: str) -> RemoteError:
+    return RemoteError(
+        f"{url}: Its index {why}, so files would be left out. Give a list of the files instead."
+    )
 
 
 def _require_success(response: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.base.errors import DataError
+from headrace.base.errors import DataError, ignoring_damage
 from headrace.base.fingerprint import digest_arrays, spread
 from headrace.base.progress import progress_bar
 from headrace.base.types import Array, Fingerprint
@@ -185,10 +185,9 @@ class WeatherArchive:
             height, width = variable.grid.shape
             row = slice(height // 2, height // 2 + 1)
             box = variable.box(variable.steps // 2, slice(0, 1), row, slice(0, width))
-            try:
+            with ignoring_damage():
                 return digest_arrays([np.array(variable.array.shape), variable.array.read(box)])
-            except DataError:
-                return "damaged"
+            return "damaged"
         return "empty"
 
 
