@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
-from headrace.base.errors import DataError, MismatchError, listing, warn
+from headrace.base.errors import DataError, MismatchError, damaged, listing, warn
 from headrace.base.types import Array, Arrays
 from headrace.core.request import Context
 from headrace.formats.arrays.base import ChunkedArray
@@ -102,24 +101,37 @@ class _DicomSeries(ChunkedArray):
     is_rescaled: bool
 
     def load(self, position: tuple[int, ...], context: Context) -> Array:
-        where = (*self.chunk_box(position), slice(0, 1))[3:1:-1]
-        files, numbers = self.index["files"][where], self.index["numbers"][where]
-        rescale = self.index["rescale"][where]
+        if self.name == "pixels":  # One slice a file, which needs no gathering.
+            at = (*position, 0)[3:1:-1]
+            return self._values(self._decoded(at, context), at).reshape(self.chunks)
+        depths, channels = (*self.chunk_box(position), slice(0, 1))[2:4]
+        files = self.index["files"][channels, depths]
         out = np.empty((*files.shape, *self.shape[:2]), self.dtype)
-
-        @functools.lru_cache(1)
-        def decoded(number: int) -> Array:
-            with context.stage("pydicom"), parsed(self.files[number]) as dataset:
-                return self._slices(pixels(dataset))
-
-        for at in sorted(np.ndindex(files.shape), key=files.__getitem__):
-            slices = decoded(int(files[at]))
-            if numbers[at] >= len(slices):
-                raise self.damaged(position, "frames are missing", self.files[files[at]].path)
-            values = slices[numbers[at]]
-            out[at] = values * rescale[at][0] + rescale[at][1] if self.is_rescaled else values
+        for file in np.unique(files):
+            slices = None
+            for channel, depth in np.argwhere(files == file).tolist():
+                at = (channels.start + channel, depths.start + depth)
+                slices = self._decoded(at, context) if slices is None else slices
+                out[channel, depth] = self._values(slices, at)
         chunk = out.transpose(2, 3, 1, 0)
         return chunk if len(self.shape) == 4 else chunk[..., 0]
+
+    def _decoded(self, at: tuple[int, ...], context: Context) -> Array:
+        """All slices of the file that holds the one `at` (channel, z)."""
+        with context.stage("pydicom"), parsed(self.files[self.index["files"][at]]) as dataset:
+            return self._slices(pixels(dataset))
+
+    def _values(self, slices: Array, at: tuple[int, ...]) -> Array:
+        """The slice `at` (channel, z), out of its file's, rescaled."""
+        if (number := self.index["numbers"][at]) >= len(slices):
+            raise damaged(
+                "Some of its frames are missing", self.files[self.index["files"][at]].path
+            )
+        values: Array = slices[number]
+        if self.is_rescaled:
+            slope, intercept = self.index["rescale"][at]
+            values = values * slope + intercept
+        return values.astype(self.dtype, copy=False)
 
     def _slices(self, frames: Array) -> Array:
         """(slices, rows, columns), with a mosaic cut into its tiles."""

@@ -108,7 +108,7 @@ class _Frame:
         if found.size != count or not np.isfinite(found).all():
             raise DataError(
                 f"Its {keyword} is {'missing' if value is None else value}, so it is not a "
-                "slice of a volume. Move it out of the folder, or copy it again.",
+                "slice of a volume. Move it out of the folder, or convert it to NIfTI.",
                 self.file.path,
             )
         return found
