@@ -61,7 +61,7 @@ def test_it_reads_what_zarr_python_wrote(tmp_path, layout):
         ("codec", {"filters": [{"id": "made-up"}]}, "codec 'made-up' either"),
         ("complex 3", {"codecs": 7}, "damaged"),
         ("nested shards", {"storage_transformers": [{"name": "x"}]}, "transformers either"),
-        ("nested shards", {"chunk_key_encoding": {"name": "x"}}, "key encoding either"),
+        ("nested shards", {"chunk_key_encoding": {"name": "x"}}, "key encoding .x., and only"),
         ("nested shards", {"data_type": "float7"}, "float7 either"),
     ],
 )

@@ -104,7 +104,11 @@ LIMITS = {
         *("weather/zarr3-zstd", "zarr.json", grown),
     ],
     "A `.npy` header": ["io.npy:_MOST_HEADER_BYTES"],
-    "Time steps": ["io.windows:MOST_STEPS", *_FIELDS, declared((1 << 29, 1, 2, 2), (99, 1, 2, 2))],
+    "Time steps": [
+        "weather.index.tracks:MOST_STEPS",
+        *_FIELDS,
+        declared((1 << 28, 1, 2, 2), (99, 1, 2, 2)),
+    ],
     "A sample, before cropping": [
         "weather.opening:MOST_SAMPLE_BYTES",
         *_FIELDS,

@@ -189,3 +189,26 @@ def test_statistics_match_numpy(data):
 )
 def test_real_sources_keep_the_contract(data, path):
     check_source(hr.weather.open(data / path), samples=3)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "shape", "time", "missing", "means"),
+    [
+        (
+            "cfrzr*",
+            (4, 45, 90),
+            "2023-05-10T23",
+            0,
+            [1.34556448e-5, 1.39505299e-5, 0.0012345679, 0.00148148148],
+        ),
+        ("MET9*", (1, 461, 421), "2009-09-21T00", 0, [82.718602]),
+        ("ukv*", (1, 227, 390), "2010-09-08T21", 2051, [266.398443]),
+        ("lfric*", (4, 864), "2016-01-01T21", 0, [278.75]),
+    ],
+)
+def test_files_that_users_reported(data, pattern, shape, time, missing, means):
+    source = hr.weather.open(data / "reported" / pattern, target_steps=0)
+    (x,) = (source[index]["x"].astype(np.float64) for index in range(len(source)))
+    assert (x.shape, np.isnan(x).sum()) == (shape, missing)
+    assert source.dates(source[0]["time"]).isoformat() == f"{time}:00:00"
+    np.testing.assert_allclose(np.nanmean(x.reshape(len(means), -1), 1), means, rtol=1e-6)

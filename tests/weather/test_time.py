@@ -106,3 +106,38 @@ def test_hours_stored_as_float32_days_have_no_gaps():
 def test_unreadable_times_are_refused(values, units, calendar):
     with pytest.raises(hr.DataError, match="does not hold readable times"):
         hr.weather.open(with_times(values, units, calendar))
+
+
+@pytest.mark.parametrize(
+    ("values", "units", "calendar", "second"),
+    [
+        ([0, 1], "months since 1979-01-31", "standard", "1979-02-28T00:00"),
+        ([0.5, 1.5], "months since 1960-01", "360", "1960-02-16T00:00"),
+        ([0, 1], "years since 2000-7-1", "365_days", "2001-07-01T00:00"),
+        ([0, 1], "hours since 2000-01-01T06Z", "standard", "2000-01-01T07:00"),
+        ([0, 1], "hours since 2000-01-01 06:30:00 -6:00", "standard", "2000-01-01T13:30"),
+        ([20000228.75, 20000229.25], "day as %Y%m%d.%f", "standard", "2000-02-29T06:00"),
+        ([20201201, 20210101], "1", "standard", "2021-01-01T00:00"),
+    ],
+)
+def test_ways_of_writing_times(values, units, calendar, second):
+    source = hr.weather.open(with_times(values, units, calendar), target_steps=0)
+    assert source.dates(source[1]["time"]).isoformat().startswith(second)
+
+
+def test_uneven_steps_are_counted_or_joined():
+    data = with_times([0, 10, 20, 31, 41, 51, 59, 79], "days since 2001-01-01")
+    with pytest.warns(hr.DataWarning, match="7 samples are left out.*max_gap='11d'"):
+        assert len(hr.weather.open(data)) == 1
+    with pytest.warns(hr.DataWarning, match="2 samples are left out"):
+        assert hours_of(hr.weather.open(data, max_gap="11d")) == [[n, n + 1] for n in range(6)]
+
+
+def test_steps_that_one_channel_lacks_are_counted():
+    with pytest.warns(hr.DataWarning, match="2 samples are left out.*different times"):
+        hr.weather.open([dataset(range(6))[["t"]], dataset(range(4))[["sp"]]])
+
+
+def test_every_keeps_to_midnight():
+    with pytest.raises(hr.DataError, match="midnight.*every=2"):
+        hr.weather.open(dataset(range(3, 40, 6)), every="12h")

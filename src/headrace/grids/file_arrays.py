@@ -36,6 +36,7 @@ class FileArray(LazyArray):
         array = self._rows.array
         yield array.name.encode()
         yield from self._files
+        yield from array.behind
         if not paths.is_file(array.path):  # A Zarr array keeps each chunk in a file.
             yield from map(paths.listed_file, paths.walk(array.path))
 

@@ -25,6 +25,7 @@ from headrace.base.types import Array, PathLike
 from headrace.formats.statistics import Statistics
 from headrace.weather.formats.find import ParseOptions, find_inputs, refuse_mixed_splits
 from headrace.weather.formats.grid import HorizontalGrid
+from headrace.weather.formats.times import parse_duration
 from headrace.weather.index.archive import WeatherArchive
 from headrace.weather.index.channels import Catalogue
 from headrace.weather.index.timeline import Timeline, Timing
@@ -56,6 +57,8 @@ def open(
     end: str | datetime.date | None = None,
     join_files: bool = False,
     duplicates: str = "error",
+    max_gap: str | None = None,
+    time_axis: str | None = None,
     stats: PathLike | Statistics | None = None,
     augment: bool | None = False,
     crop: int | tuple[int | None, int | None] | None = None,
@@ -74,6 +77,7 @@ def open(
     drop_pole: bool | None = None,
     fill_levels: bool = False,
     fill_nan: float | None = None,
+    valid_range: bool = True,
     select: Mapping[str, Any] | None = None,
     channel_names: Sequence[str] | None = None,
     step_hours: float = 6,
@@ -100,6 +104,8 @@ def open(
         end: The last, inclusive: "2016" is the end of that year.
         join_files: Let samples cross files that have no time coordinate.
         duplicates: For a time found twice: "error", or keep the "first" or the "last".
+        max_gap: Take steps up to this far apart, such as "11d", as neighbours, however uneven.
+        time_axis: The axis or coordinate along which steps run, if it is not recognised.
         stats: Z-score with these: a folder with global_means.npy and global_stds.npy, or the
             result of `headrace.statistics`.
         augment: Turn on the random roll, crop corner and noise.
@@ -119,7 +125,8 @@ def open(
         drop_pole: Cut 721 rows to 720. By default only for FourCastNet's layout.
         fill_levels: Fill cells below the ground from the level before, as COSMO's loader does.
         fill_nan: Deliver this value in place of NaN, after normalising.
-        select: A coordinate value for each further axis, such as {"member": 0}.
+        valid_range: Take values outside a variable's stated valid range as missing.
+        select: A coordinate value for each further axis, such as {"member": 0, "step": "6h"}.
         channel_names: Names for the channels of an array (time, channel, row, column).
         step_hours: Spacing of the steps in files that are named by year and have no times.
         dtype: "float32", "float16" or "bfloat16"; or "int16" for packed values as they are stored.
@@ -128,7 +135,8 @@ def open(
             survives a file that is cut short in mid-read.
     """
     check_switches(join_files=join_files, augment=augment, zenith=zenith, drop_pole=drop_pole)
-    check_switches(fill_levels=fill_levels, mmap=mmap)
+    check_switches(fill_levels=fill_levels, valid_range=valid_range, mmap=mmap)
+    _refuse_dicts(variables=variables, targets=targets, levels=levels, channel_names=channel_names)
     check_int("input_steps", input_steps, 1)
     check_int("target_steps", target_steps, 0)
     check_int("stride", stride, 1)
@@ -153,8 +161,13 @@ def open(
         )
 
     refuse_mixed_splits(path)
-    reading = ParseOptions(dict(select or {}), channel_names, mmap)
+    gap = None if max_gap is None else parse_duration("max_gap", str(max_gap))
+    timing = Timing(start, end, join_files, duplicates, step_hours, gap)
+    reading = ParseOptions(
+        dict(select or {}), channel_names, mmap, time_axis, valid_range is None or bool(valid_range)
+    )
     archive = WeatherArchive(find_inputs(path), reading)
+    archive.require_named_axes()
     catalogue = Catalogue(archive)
     inputs = catalogue.choose(variables, levels)
     outputs = inputs if targets is None else catalogue.choose(targets, levels)
@@ -178,20 +191,22 @@ def open(
         stored_grid, area, bool(augment), crop, corner, roll, noise, archive
     )
 
-    input_tracks, target_tracks = find_tracks(archive, inputs), find_tracks(archive, outputs)
+    changes = not all(map(archive.is_constant, inputs + outputs))
+    input_tracks, target_tracks = (
+        find_tracks(archive, channels, repeat_static=changes) for channels in (inputs, outputs)
+    )
     if precipitation is not None and target_steps:
         fields = next((t for t in input_tracks if t.moments is not None), input_tracks[0])
         target_tracks = [
             precipitation_track(precipitation, fields, stored_grid, reading, precipitation_offset)
         ]
-    timing = Timing(start, end, join_files, duplicates, step_hours)
     timeline = Timeline(input_tracks, target_tracks, timing)
     windows, left_out = timeline.windows(input_steps, target_steps, stride, every)
     gaps = timeline.gaps()
     if left_out and timeline.is_dated:
         warn(
             f"{left_out} samples are left out because a step that they need is missing. "
-            + (f"Gaps: {listing(gaps, 3)}." if gaps else "The channels cover different times.")
+            + timeline.why_left_out()
         )
 
     mean_std = None if stats is None else channel_mean_std(stats, archive, inputs, inputs + outputs)
@@ -240,6 +255,16 @@ def open(
             "gaps": listing(gaps, 5) + (f" ({left_out} samples left out)" if gaps else ""),
         },
     )
+
+
+def _refuse_dicts(**options: object) -> None:
+    """Only a dict's keys would be read."""
+    for name, value in options.items():
+        if isinstance(value, dict):
+            raise ValueError(
+                f"{name} takes a list, not a dict; got {value!r}. Levels of one variable are "
+                "written as in variables=['t@850', ('u', [500, 850])]."
+            )
 
 
 def _require_sane_size(channels: int, grid: HorizontalGrid, archive: WeatherArchive) -> None:

@@ -43,6 +43,8 @@ class StoredArray(abc.ABC):
         path, name: For messages.
         dtype: As stored, which may be big-endian.
         dims: The axes' names, with "" where the file gives none.
+        default_fill: The value that NetCDF takes as missing if there is no `_FillValue`.
+        behind: The other files in which the values lie, as those of a virtual array do.
     """
 
     path: str
@@ -51,6 +53,8 @@ class StoredArray(abc.ABC):
     dtype: DType
     dims: tuple[str, ...] = ()
     attrs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    default_fill: float | None = None
+    behind: tuple[File, ...] = ()
 
     def __post_init__(self) -> None:
         self.dims = self.dims or ("",) * len(self.shape)

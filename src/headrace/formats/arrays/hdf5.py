@@ -32,6 +32,8 @@ from headrace.formats.arrays.base import (
 )
 from headrace.formats.arrays.hdf5_chunk_tree import ChunkTreeStream
 from headrace.formats.arrays.hdf5_heaps import HeapChecking
+from headrace.formats.arrays.hdf5_references import external_folder, files_behind
+from headrace.formats.arrays.netcdf3 import DEFAULT_FILLS
 from headrace.formats.codecs import chunks
 from headrace.io.files import File
 from headrace.io.index import saved_index
@@ -85,6 +87,8 @@ def h5py_file(file: File, *, by_name: bool = False, stream: Any = None) -> Itera
             h5py.File(file.path if by_name else HeapChecking(opened, file.size), "r") as root,
         ):
             yield root
+    except DataError:
+        raise
     except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:
         fault = "is cut short" if "truncated" in str(error) else "is damaged or is not HDF5"
         raise damaged(f"The file {fault} ({error})", file.path) from error
@@ -212,12 +216,21 @@ class _ThroughH5py(ChunkedArray):
     file: File
     inner_path: str
     by_name: bool
+    raw_folder: str | None = None
 
     def load(self, position: tuple[int, ...], context: Context) -> Array:
         with contextlib.suppress(ImportError):
             importlib.import_module("hdf5plugin")  # Registers Blosc, Zstandard and others.
+        for part in self.behind:
+            if File(part.path).stamp != part.stamp:
+                raise DataError(
+                    "The file has changed since it was opened. Open it again.", part.path
+                )
         with context.stage("h5py"), h5py_file(self.file, by_name=self.by_name) as root:
-            dataset = root[self.inner_path]
+            access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+            if self.raw_folder is not None:
+                access.set_efile_prefix(os.fsencode(self.raw_folder))
+            dataset = h5py.Dataset(h5py.h5d.open(root.id, self.inner_path.encode(), access))
             for kind, _ in _filters(dataset):
                 if not h5py.h5z.filter_avail(kind):
                     raise self.error(f"needs HDF5 filter {kind}. Install the package hdf5plugin.")
@@ -255,7 +268,9 @@ def _describe(item: Any, name: str, file: File, mapped: bool, found: Container) 
     if isinstance(item, h5py.Group):
         _describe_group(item, name + "/", file, mapped, found)
     elif _holds_values(item):
-        found.arrays[name] = _describe_array(item, name, file, mapped)
+        found.arrays[name] = array = _describe_array(item, name, file, mapped)
+        if file is not found.files[0]:
+            array.behind += (file,)
 
 
 def _holds_values(item: Any) -> bool:
@@ -272,6 +287,7 @@ def _describe_array(dataset: Any, name: str, file: File, mapped: bool) -> Stored
         "dtype": dtype,
         "dims": _dimension_names(dataset),
         "attrs": _attributes(dataset),
+        "default_fill": _default_fill(dataset),
         "file": file,
     }
     elsewhere = bool(dataset.is_virtual or dataset.external)
@@ -280,25 +296,33 @@ def _describe_array(dataset: Any, name: str, file: File, mapped: bool) -> Stored
         offset = dataset.id.get_offset()
         if offset is not None:
             return ContiguousArray(**common, offset=offset, mapped=mapped)
-    if dataset.is_virtual:
-        _require_virtual_sources(dataset, file)
-    common.update(inner_path=dataset.name, identity=(file.stamp, dataset.name))
+    behind = tuple(files_behind(dataset, file, h5py_file)) if elsewhere else ()
+    identity = (file.stamp, dataset.name, *(part.stamp for part in behind))
+    common.update(inner_path=dataset.name, identity=identity, behind=behind)
     filters = _filters(dataset)
     is_known = all(kind in (_DEFLATE, _SHUFFLE, _FLETCHER32, _LZF) for kind, _ in filters)
     # HDF5's releases disagree on whether a chunk's offset counts the user block.
     can_list = hasattr(dataset.id, "chunk_iter") and not dataset.file.userblock_size
+    # The index of an array that grows along one later axis is listed with its axes mixed up.
+    can_list &= dataset.maxshape.count(None) != 1 or dataset.maxshape[0] is None
     if is_plain and dataset.chunks and is_known and can_list:
         return _Hdf5Chunks(
             **common, chunks=dataset.chunks, fill=dataset.fillvalue, filters=filters, mapped=mapped
         )
     blocks = dataset.chunks or _blocks(dataset.shape, dtype.itemsize)
-    return _ThroughH5py(**common, chunks=blocks, by_name=elsewhere)
+    raw_folder = external_folder(dataset, file) if dataset.external else None
+    return _ThroughH5py(**common, chunks=blocks, by_name=elsewhere, raw_folder=raw_folder)
 
 
-def _require_virtual_sources(dataset: Any, file: File) -> None:
-    """HDF5 would read the parts of a virtual array whose file is missing as the fill value."""
-    for name in {source.file_name for source in dataset.virtual_sources()} - {"."}:
-        File(os.path.join(os.path.dirname(file.path), name))
+def _default_fill(dataset: Any) -> float | None:
+    """NetCDF-4's, which holds for bytes only if the variable was filled with it."""
+    fill = DEFAULT_FILLS.get(dataset.dtype.str[1:])
+    if fill is None:
+        return None
+    if dataset.dtype.itemsize > 1 and "_NCProperties" in dataset.file.attrs:
+        return fill
+    is_set = dataset.id.get_create_plist().fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED
+    return fill if is_set and dataset.fillvalue.item() == fill else None
 
 
 def _has_standard_bits(dataset: Any) -> bool:

@@ -17,6 +17,19 @@ T = TypeVar("T")
 
 MAGICS = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 MOST_HEADER_BYTES = 1 << 26
+DEFAULT_FILLS: dict[str, float] = {
+    "i1": -127,
+    "i2": -32767,
+    "i4": -(2**31) + 1,
+    "i8": -(2**63) + 2,
+    "u1": 255,
+    "u2": 65535,
+    "u4": 2**32 - 1,
+    "u8": 2**64 - 2,
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+}
+"""What NetCDF leaves in cells that were never written, by the type's kind and size."""
 
 _FIRST_READ_BYTES = 1 << 14
 _MOST_AXES = 32
@@ -72,6 +85,7 @@ def open_netcdf3(file: File, *, mapped: bool = True) -> Container:
             dtype=variable.dtype,
             dims=variable.dims,
             attrs=variable.attrs,
+            default_fill=DEFAULT_FILLS.get(variable.dtype.str[1:]),
             file=file,
             offset=variable.offset,
             strides=strides,

@@ -23,7 +23,7 @@ from headrace.base.types import Array, DType
 from headrace.core.request import Context
 from headrace.formats.arrays.base import ChunkedArray, Container, StoredArray
 from headrace.formats.arrays.zarr_codecs import CodecChain, UnknownLayoutError
-from headrace.formats.arrays.zarr_fallback import through_zarr_python
+from headrace.formats.arrays.zarr_fallback import text_array, through_zarr_python
 from headrace.formats.codecs.chunks import CodecError
 from headrace.io import paths
 from headrace.io.files import File, MissingFileError, read_file
@@ -32,6 +32,7 @@ from headrace.io.remote.client import concurrently
 _MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _MOST_METADATA_BYTES = 1 << 26
 _ABSENT = 2**64 - 1
+_TEXT_TYPES = ("string", "fixed_length_utf32", "null_terminated_bytes")
 
 
 def is_zarr(path: str) -> bool:
@@ -40,7 +41,7 @@ def is_zarr(path: str) -> bool:
 
 
 def open_zarr(path: str) -> Container:
-    """Describe the arrays of numbers at the top of a store. Nothing in it is unpickled."""
+    """Describe the arrays of numbers and text at the top of a store. Nothing in it is unpickled."""
     import_extra("numcodecs", "zarr")
     container = Container({}, {}, [])
     _describe(path, "", container)
@@ -195,6 +196,8 @@ def _describe(folder: str, name: str, container: Container) -> None:
             array = through_zarr_python(metadata, str(unknown), common)
         if array is not None:
             container.arrays[name] = array
+    except DataError:
+        raise
     except (
         ValueError,
         TypeError,
@@ -210,13 +213,19 @@ def _describe(folder: str, name: str, container: Container) -> None:
 
 
 def _version_2(metadata: Any, attrs: dict[str, Any], common: Any) -> StoredArray | None:
-    if not isinstance(metadata["dtype"], str) or np.dtype(metadata["dtype"]).kind not in "biufcMU":
+    if (
+        not isinstance(metadata["dtype"], str)
+        or np.dtype(metadata["dtype"]).kind not in "biufcmMOSU"
+    ):
         return None
     dtype = np.dtype(metadata["dtype"])
     fill = metadata.get("fill_value")
-    if fill is not None and dtype.kind in "iuf":
+    # Only xarray means "missing" by it. Any other writer's 0 is a value like the rest.
+    if fill is not None and dtype.kind in "iuf" and "_ARRAY_DIMENSIONS" in attrs:
         attrs.setdefault("_FillValue", _fill_value(fill, dtype))
     common.update(dims=_dims(attrs.pop("_ARRAY_DIMENSIONS", None), common["shape"]), attrs=attrs)
+    if dtype.kind in "OS":
+        return text_array(metadata, common)
     if dtype.kind == "c":
         raise UnknownLayoutError(f"data type {dtype}")
     return _ZarrArray(
@@ -233,17 +242,25 @@ def _version_2(metadata: Any, attrs: dict[str, Any], common: Any) -> StoredArray
 def _version_3(metadata: Any, attrs: dict[str, Any], common: Any) -> StoredArray | None:
     described, keys = metadata["data_type"], metadata["chunk_key_encoding"]
     dtype = _data_type(described)
+    if keys["name"] not in ("default", "v2"):
+        raise DataError(
+            f"Its chunks are named by the key encoding {keys['name']!r}, and only 'default' and "
+            "'v2' are read. Write the store with one of those.",
+            common["path"],
+        )
+    common.update(dims=_dims(metadata.get("dimension_names"), common["shape"]), attrs=attrs)
+    if (described["name"] if isinstance(described, dict) else described) in _TEXT_TYPES:
+        return text_array(metadata, common)
     if dtype is None and not str(described).startswith(("int", "uint", "float", "complex")):
         return None
-    common.update(dims=_dims(metadata.get("dimension_names"), common["shape"]), attrs=attrs)
     if dtype is None:
         raise UnknownLayoutError(f"data type {described}")
     if isinstance(attrs.get("_FillValue"), str) and dtype.kind == "f":
         (attrs["_FillValue"],) = struct.unpack("<d", base64.b64decode(attrs["_FillValue"]))
     if metadata.get("storage_transformers"):
         raise UnknownLayoutError("storage transformers")
-    if metadata["chunk_grid"]["name"] != "regular" or keys["name"] not in ("default", "v2"):
-        raise UnknownLayoutError("chunk grid or key encoding")
+    if metadata["chunk_grid"]["name"] != "regular":
+        raise UnknownLayoutError("chunk grid")
     is_default = keys["name"] == "default"
     separator = keys.get("configuration", {}).get("separator", "/" if is_default else ".")
     common = dict(
@@ -276,9 +293,13 @@ def _version_3(metadata: Any, attrs: dict[str, Any], common: Any) -> StoredArray
 
 
 def _data_type(described: Any) -> DType | None:
-    if isinstance(described, dict) and described["name"] == "numpy.datetime64":
+    if isinstance(described, dict) and described["name"] in (
+        "numpy.datetime64",
+        "numpy.timedelta64",
+    ):
         settings = described["configuration"]
-        return np.dtype(f"M8[{settings['scale_factor']}{settings['unit']}]")
+        kind = described["name"].removeprefix("numpy.")
+        return np.dtype(f"{kind}[{settings['scale_factor']}{settings['unit']}]")
     is_number = re.fullmatch("bool|u?int(8|16|32|64)|float(16|32|64)", str(described))
     return np.dtype(described) if is_number else None
 

@@ -48,6 +48,22 @@ def through_zarr_python(described: Any, unknown: str, common: dict[str, Any]) ->
     return _LibraryArray(**fields, dtype=array.dtype, chunks=tuple(chunks), document=document)
 
 
+def text_array(described: Any, common: dict[str, Any]) -> ChunkedArray | None:
+    """An array of strings, such as a coordinate of names, or None if it holds other objects."""
+    layout = {**described, "attributes": {}}
+    layout.pop("dimension_names", None)
+    document = json.dumps(layout)
+    if _OBJECT_CODEC.search(document.replace('"vlen-utf8"', "")):
+        return None
+    fields = {name: value for name, value in common.items() if name != "folder"}
+    chunks = layout.get("chunks") or layout.get("chunk_grid", {}).get("configuration", {}).get(
+        "chunk_shape", ()
+    )
+    return _LibraryArray(
+        **fields, dtype=np.dtype(object), chunks=tuple(chunks), document=document.encode()
+    )
+
+
 @dataclasses.dataclass(eq=False, kw_only=True)
 class _LibraryArray(ChunkedArray):
     """Each load opens the checked metadata `document` anew, so threads share nothing."""

@@ -98,7 +98,8 @@ class SimulationFrames(Source):
         }
 
     def _recipe(self) -> Table:
-        return Table(self, lambda: self.files)
+        behind = [f for run in self.runs for v in run.variables for f in v.array.behind]
+        return Table(self, lambda: [*self.files, *behind])
 
 
 class FrameChanges(Source):

@@ -2,86 +2,117 @@
 
 from __future__ import annotations
 
+import numbers
+import posixpath
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.base.types import Array
 from headrace.formats.arrays.base import Container, StoredArray
-from headrace.weather.formats.grid import HorizontalGrid
-from headrace.weather.formats.times import decode_times, is_time
-from headrace.weather.formats.variable import (
-    Axes,
-    Channel,
-    WeatherVariable,
-    chosen_index,
-    packing_of,
+from headrace.weather.formats.clocks import TIME_NAMES, Clocks
+from headrace.weather.formats.coordinates import (
+    MOST_COORDINATES,
+    base_name,
+    coordinate_values,
+    labels,
+    named_in,
+    text_values,
 )
+from headrace.weather.formats.grid import HorizontalGrid
+from headrace.weather.formats.packing import packing_of
+from headrace.weather.formats.selection import chosen_index, key_for, names_for
+from headrace.weather.formats.times import HOUR, format_time, is_time, unit_seconds
+from headrace.weather.formats.variable import Axes, Channel, WeatherVariable
 
-MOST_COORDINATES = 1 << 26
-
-_TIME_NAMES = ("valid_time", "time", "timestamp", "date", "dates", "t", "times")
 _CELL_NAMES = ("cell", "cells", "ncells", "values", "node", "nodes", "ncol", "points")
 _CHANNEL_NAMES = ("channel", "channels", "variable")
-_LEVEL_NAME = re.compile(r"lev|layer|height|depth|pres|isobaric|hybrid|altitude|soil|^z(_?\d+)?$")
+_LEVEL_NAME = re.compile(
+    r"lev|layer|height|depth|pres|isobaric|hybrid|altitude|soil|^z(_?\d+)?$|^bottom_top|^z-dim"
+)
+# Unlike a height of 2 m, one level of these is one among others.
+_ALOFT_NAME = re.compile(r"^(lev|level|levelist|hybrid|model_level.*)$|pres|isobaric")
+_HIGHEST_SURFACE_LEVEL = 10
 _PRESSURE_NAMES = ("pressure_level", "plev", "isobaricinhpa")
 _HECTOPASCALS = {"pa": 0.01, "hpa": 1.0, "mb": 1.0, "mbar": 1.0, "millibar": 1.0, "millibars": 1.0}
 _FINAL, _PRELIMINARY = 1, 5
 
 
 class _Direction(NamedTuple):
-    """How the axis of rows or of columns is recognised. `units` is a regular expression."""
+    """How the axis of rows or of columns is recognised. The last two are regular expressions."""
 
     geographic_names: tuple[str, ...]
     projected_names: tuple[str, ...]
     cf_axis: str
     units: str
+    wrf_name: str
 
 
 _ROWS = _Direction(
-    ("lat", "latitude"), ("rlat", "y", "yc", "grid_latitude", "south_north"), "Y", "degrees?_?n"
+    ("lat", "latitude"),
+    ("rlat", "y", "yc", "grid_latitude", "south_north", "south_north_stag"),
+    "Y",
+    "degrees?_?n",
+    "XLAT(_[MUVC])?",
 )
 _COLUMNS = _Direction(
-    ("lon", "longitude"), ("rlon", "x", "xc", "grid_longitude", "west_east"), "X", "degrees?_?e"
+    ("lon", "longitude"),
+    ("rlon", "x", "xc", "grid_longitude", "west_east", "west_east_stag"),
+    "X",
+    "degrees?_?e",
+    "XLONG(_[MUVC])?",
 )
 
 
-def cf_variables(container: Container, select: Mapping[str, Any]) -> list[WeatherVariable]:
-    """The arrays that hold fields on a grid, in stored order."""
-    return _CfParser(container, select).variables()
+def cf_variables(
+    container: Container, select: Mapping[str, Any], time_axis: str | None = None
+) -> list[WeatherVariable]:
+    """The arrays that hold fields on a grid, in stored order within each group."""
+    groups = dict.fromkeys(map(posixpath.dirname, container.arrays))
+    return [
+        v for group in groups for v in _CfParser(container, group, select, time_axis).variables()
+    ]
 
 
-def coordinate_values(array: StoredArray) -> Array:
-    """All of a coordinate, refused above a size that no real one has."""
-    if np.prod(array.shape, dtype=np.float64) > MOST_COORDINATES:
-        raise array.error(f"has the shape {array.shape}; the limit is {MOST_COORDINATES:,} values.")
-    return array.read()
+def has_other_order(array: StoredArray) -> bool:
+    """Whether an array's named axes end in something other than (row, column)."""
+    last = array.dims[-1].lower()
+    return all(array.dims) and last in (*_CHANNEL_NAMES, *TIME_NAMES, *_ROWS.geographic_names)
 
 
 class _CfParser:
-    """Works out one file's variables, decoding each coordinate once."""
+    """Works out one group's variables. It sees the coordinates of the groups around it too."""
 
-    def __init__(self, container: Container, select: Mapping[str, Any]) -> None:
-        self._arrays = container.arrays
+    def __init__(
+        self, container: Container, group: str, select: Mapping[str, Any], time_axis: str | None
+    ) -> None:
+        visible = [
+            (name, array)
+            for name, array in container.arrays.items()
+            if f"{group}/".startswith(name[: name.rfind("/") + 1])
+        ]
+        visible.sort(key=lambda item: item[0].count("/"))
+        self._arrays = {posixpath.basename(name): array for name, array in visible}
+        self._own = {posixpath.basename(n) for n, _ in visible if posixpath.dirname(n) == group}
         self._select = select
-        self._times: dict[str, tuple[Array, str]] = {}
+        self._clocks = Clocks(self._arrays, select, time_axis)
         self._grids: dict[tuple[Any, ...], HorizontalGrid] = {}
         self._latitudes = [a for a in self._arrays.values() if _is_geographic(a, _ROWS)]
         self._longitudes = [a for a in self._arrays.values() if _is_geographic(a, _COLUMNS)]
-        described = [container.attrs.get("", {}), *(a.attrs for a in self._arrays.values())]
-        self._metadata = {a.name for a in self._latitudes + self._longitudes} | {
+        described = [container.attrs.get(group, {}), *(a.attrs for a in self._arrays.values())]
+        self._metadata = {base_name(a) for a in self._latitudes + self._longitudes} | {
             name
             for attrs in described
             for role in ("coordinates", "bounds", "grid_mapping", "climatology")
-            for name in str(attrs.get(role, "")).split()
+            for name in named_in(attrs, role)
         }
 
     def variables(self) -> list[WeatherVariable]:
         found = []
         for name, array in self._arrays.items():
             is_field = array.dtype.kind in "biuf" and array.shape and all(array.dims)
+            is_field = is_field and name in self._own and "cf_role" not in array.attrs
             is_metadata = name in self._metadata or name in array.dims or is_time(array)
             if is_field and not is_metadata and not name.endswith(("_bnds", "_bounds")):
                 horizontal = self._horizontal_axes(array)
@@ -90,16 +121,29 @@ class _CfParser:
         return found
 
     def _variable(self, array: StoredArray, row: int | None, column: int) -> WeatherVariable:
-        clock, time = self._clock(array)
-        channel = problem = preliminary = None
+        clock, time = self._clocks.find(array, (row, column))
+        channel = problem = preliminary = lone_level = None
         channels, unit = self._single_level(array)
-        fixed = {}
-        for axis, dim in enumerate(array.dims):
-            if axis in (row, column, time):
+        fixed, further, is_passed_over = {}, [], False
+        others = [
+            (axis, dim) for axis, dim in enumerate(array.dims) if axis not in (row, column, time)
+        ]
+        for axis, dim in [*others, *((None, name) for name in self._scalars(array))]:
+            further += names_for(dim)
+            is_free = key_for(dim, self._select) is None
+            is_aloft = self._hectopascals(dim) or _ALOFT_NAME.search(dim.lower())
+            if axis is None and is_free and not is_aloft:
                 continue
-            values = self._values(dim, array.shape[axis])
-            is_free = dim not in self._select
-            if is_free and channel is None and dim.lower() in _CHANNEL_NAMES:
+            values = self._values(dim, None if axis is None else array.shape[axis])
+            index = chosen_index(dim, values, self._select, self._lead_unit(dim))
+            if is_aloft and isinstance(index, int) and isinstance(values[index], int | float):
+                hectopascals = self._hectopascals(dim)
+                if hectopascals or values[index] > _HIGHEST_SURFACE_LEVEL:
+                    lone_level = _level(values[index], hectopascals or 1.0)
+            if axis is None:
+                if isinstance(index, str):
+                    problem, is_passed_over = index, True
+            elif is_free and channel is None and dim.lower() in _CHANNEL_NAMES:
                 channel, channels = axis, tuple(Channel(str(value)) for value in values)
             elif is_free and channel is None and self._is_level(dim, values):
                 channel, unit = axis, self._hectopascals(dim) or 1.0
@@ -107,17 +151,19 @@ class _CfParser:
             elif is_free and dim == "expver" and sorted(map(int, values)) == [_FINAL, _PRELIMINARY]:
                 fixed[axis] = [int(value) for value in values].index(_FINAL)
                 preliminary = axis
-            elif isinstance(index := chosen_index(dim, values, self._select), int):
+            elif isinstance(index, int):
                 fixed[axis] = index
+            elif is_free and clock is None and time is None:
+                problem = f"{index} If its values are the steps, pass time_axis={dim!r} instead."
             else:
-                problem = index
+                problem, is_passed_over = index, len(values) == 1
         second = None if preliminary is None else {**fixed, preliminary: 1 - fixed[preliminary]}
         times, calendar = None, None
         if clock is not None:
-            seconds, calendar = self._decoded(clock)
+            seconds, calendar = self._clocks.decoded(clock)
             axes = [array.dims.index(dim) for dim in clock.dims if dim in array.dims]
-            picked = tuple(slice(None) if axis == time else fixed.get(axis, 0) for axis in axes)
-            times = np.ravel(seconds[picked])
+            picked = (slice(array.shape[a]) if a == time else fixed.get(a, 0) for a in axes)
+            times = np.ravel(seconds[tuple(picked)])
         return WeatherVariable(
             array,
             Axes(column, row, time, channel, fixed, second),
@@ -129,33 +175,23 @@ class _CfParser:
             is_stack=channel is not None and array.dims[channel].lower() in _CHANNEL_NAMES,
             level_unit=unit,
             problem=problem,
+            is_passed_over=is_passed_over,
+            further_axes=tuple(further),
+            lone_level=lone_level,
+            is_climatology=clock is None and time is not None and array.dims[time] == "month",
+            has_time_axis=time is not None and array.dims[time] == self._clocks.given_axis,
         )
 
-    def _clock(self, array: StoredArray) -> tuple[StoredArray | None, int | None]:
-        """The coordinate that dates an array's values, and the axis along which time runs."""
-        sizes = dict(zip(array.dims, array.shape, strict=True))
-        named = [self._arrays.get(name) for name in (*_TIME_NAMES, *array.dims)]
-        unit_axes = [axis for axis, dim in enumerate(array.dims) if dim.lower() in _TIME_NAMES]
-        for clock in named:
-            if clock is None or not is_time(clock):
-                continue
-            if any(sizes.get(dim) != n for dim, n in zip(clock.dims, clock.shape, strict=True)):
-                continue
-            # A forecast's valid time has two axes; the user chooses along the second.
-            free = [dim for dim in clock.dims if dim not in self._select]
-            free.sort(key=lambda dim: (sizes[dim] == 1, dim.lower() not in _TIME_NAMES))
-            if free or not unit_axes:
-                return clock, array.dims.index(free[0]) if free else None
-        for axis in unit_axes:
-            coordinate = self._arrays.get(array.dims[axis])
-            if coordinate is not None and coordinate.shape != array.shape[axis : axis + 1]:
-                raise array.error(f"has {array.shape[axis]} steps, but {coordinate.shape} times.")
-        return None, unit_axes[0] if unit_axes else None
+    def _scalars(self, array: StoredArray) -> list[str]:
+        """The coordinates of an array that have one value and no axis."""
+        names = named_in(array.attrs, "coordinates")
+        return [name for name in names if name in self._arrays and not self._arrays[name].shape]
 
-    def _decoded(self, clock: StoredArray) -> tuple[Array, str]:
-        if clock.name not in self._times:
-            self._times[clock.name] = decode_times(clock, coordinate_values(clock))
-        return self._times[clock.name]
+    def _lead_unit(self, dim: str) -> int | None:
+        """The seconds in the unit of an axis of durations. Decoded ones are counted in hours."""
+        if (coordinate := self._arrays.get(dim)) is None:
+            return None
+        return HOUR if coordinate.dtype.kind == "m" else unit_seconds(coordinate.attrs.get("units"))
 
     def _horizontal_axes(self, array: StoredArray) -> tuple[int | None, int] | None:
         dims = array.dims
@@ -166,11 +202,11 @@ class _CfParser:
         if row is not None and column is not None and row != column:
             return row, column
         if (cells := self._cell_positions(array)) is not None:
-            axes = [dims.index(dim) for dim in cells[0].dims]
+            axes = [dims.index(dim) for dim in cells[0].dims[-2:]]
             return (None, axes[0]) if len(axes) == 1 else (axes[0], axes[1])
         if dims[-1].lower() in _CELL_NAMES:
             return None, len(dims) - 1
-        is_series = len(dims) >= 3 and dims[0].lower() in _TIME_NAMES
+        is_series = len(dims) >= 3 and self._clocks.is_axis(dims[0])
         return (len(dims) - 2, len(dims) - 1) if is_series and row is column is None else None
 
     def _runs_along(self, dim: str, way: _Direction) -> bool:
@@ -184,13 +220,23 @@ class _CfParser:
         )
 
     def _cell_positions(self, array: StoredArray) -> tuple[StoredArray, StoredArray] | None:
-        """A latitude and a longitude that both lie on one or two of the array's axes."""
+        """A latitude and a longitude that both lie on one or two of the array's axes.
+
+        WRF repeats them at each step. Those that the array names come first.
+        """
         sizes = set(zip(array.dims, array.shape, strict=True))
-        for latitude in self._latitudes:
-            axes = set(zip(latitude.dims, latitude.shape, strict=True))
-            for longitude in self._longitudes:
-                is_pair = (longitude.dims, longitude.shape) == (latitude.dims, latitude.shape)
-                if is_pair and 1 <= len(latitude.dims) == len(axes) <= 2 and axes <= sizes:
+        named = named_in(array.attrs, "coordinates")
+        latitudes, longitudes = (
+            sorted(found, key=lambda position: base_name(position) not in named)
+            for found in (self._latitudes, self._longitudes)
+        )
+        for latitude in latitudes:
+            dims, shape = latitude.dims, latitude.shape
+            first = int(len(dims) == 3 and shape[0] > 0 and self._clocks.is_axis(dims[0]))
+            axes = set(zip(dims[first:], shape[first:], strict=True))
+            for longitude in longitudes:
+                is_pair = (longitude.dims, longitude.shape) == (dims, shape)
+                if is_pair and 1 <= len(dims) - first == len(axes) <= 2 and axes <= sizes:
                     return latitude, longitude
         return None
 
@@ -202,7 +248,7 @@ class _CfParser:
         if key in self._grids:
             return self._grids[key]
         cells = self._cell_positions(array)
-        if cells is not None and set(cells[0].dims) != set(dims):
+        if cells is not None and set(cells[0].dims[-2:]) != set(dims):
             cells = None
         if row is None:
             grid = HorizontalGrid(shape, is_flat=True, cells=cells)
@@ -221,7 +267,7 @@ class _CfParser:
                 columns,
                 is_regular=all(a is not None and _is_geographic(a, way) for a, way in ways),
                 cells=cells,
-                transposed=cells is not None and cells[0].dims[0] != dims[0],
+                transposed=cells is not None and cells[0].dims[-2] != dims[0],
                 pole=_pole(mapping),
             )
         self._grids[key] = grid
@@ -238,13 +284,17 @@ class _CfParser:
             raise coordinate.error(f"has {coordinate.shape[0]} values for an axis of {size}.")
         return coordinate
 
-    def _values(self, dim: str, size: int) -> list[Any]:
-        """The coordinate values of a short axis, or its positions if it has none."""
-        coordinate = self._coordinate(dim, size)
-        if coordinate is None or coordinate.dtype.kind in "mM":
-            return list(range(size))
-        values: list[Any] = coordinate_values(coordinate).tolist()
-        return [value.decode() if isinstance(value, bytes) else value for value in values]
+    def _values(self, dim: str, size: int | None) -> list[Any]:
+        """The values of a short axis, or its positions if it has none. A scalar has no `size`."""
+        coordinate = self._arrays[dim] if size is None else self._coordinate(dim, size)
+        if coordinate is None:
+            names = text_values(self._arrays[dim]) if dim in self._arrays else []
+            return names if len(names) == size else list(range(size or 0))
+        is_by_number = isinstance(self._select.get(dim), numbers.Real)
+        if is_time(coordinate) and (coordinate.dtype.kind == "M" or not is_by_number):
+            seconds, calendar = self._clocks.decoded(coordinate)
+            return [format_time(time, calendar) for time in np.ravel(seconds)]
+        return labels(coordinate)
 
     def _is_level(self, dim: str, values: list[Any]) -> bool:
         attrs = self._arrays[dim].attrs if dim in self._arrays else {}
@@ -261,10 +311,9 @@ class _CfParser:
 
     def _single_level(self, array: StoredArray) -> tuple[tuple[Channel, ...], float]:
         """The channel of an array with no level axis; a scalar coordinate may give its level."""
-        for name in str(array.attrs.get("coordinates", "")).split():
-            unit = self._hectopascals(name)
-            if unit and name in self._arrays and not self._arrays[name].shape:
-                return (Channel(array.name, _level(self._arrays[name].read().item(), unit)),), unit
+        for name in self._scalars(array):
+            if unit := self._hectopascals(name):
+                return (Channel(array.name, _level(labels(self._arrays[name])[0], unit)),), unit
         return (Channel(array.name),), 1.0
 
 
@@ -276,11 +325,13 @@ def _level(value: float, unit: float) -> float:
 def _is_geographic(array: StoredArray, way: _Direction) -> bool:
     """Whether an array holds true latitudes (for `_ROWS`) or longitudes (for `_COLUMNS`)."""
     standard_name, names = str(array.attrs.get("standard_name")), way.geographic_names
-    is_projected = standard_name in way.projected_names or array.name in way.projected_names[:1]
+    name = base_name(array)
+    is_projected = standard_name in way.projected_names or name in way.projected_names[:1]
     if array.dtype.kind not in "iuf" or is_projected:
         return False
     has_units = re.match(way.units, str(array.attrs.get("units")).lower())
-    return bool(has_units or standard_name in names or array.name.lower().rstrip("s") in names)
+    has_name = name.lower().rstrip("s") in names or re.fullmatch(way.wrf_name, name)
+    return bool(has_units or standard_name in names or has_name)
 
 
 def _pole(mapping: StoredArray | None) -> tuple[float, float] | None:

@@ -7,6 +7,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from headrace.base.errors import DataError, listing
 from headrace.datasets.splits import split_named
 from headrace.formats.arrays import netcdf3
@@ -19,11 +21,18 @@ from headrace.weather.formats import single_array
 from headrace.weather.formats.cf import cf_variables
 from headrace.weather.formats.from_xarray import is_xarray, xarray_container, xarray_name
 from headrace.weather.formats.grib import grib_variables, is_grib
+from headrace.weather.formats.grib_names import GribNames
+from headrace.weather.formats.packing import RANGE_ATTRIBUTES
 from headrace.weather.formats.variable import WeatherVariable
 
 SUFFIXES = (
     *(".h5", ".hdf5", ".hdf", ".nc", ".nc3", ".nc4", ".cdf", ".netcdf"),
     *(".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2"),
+)
+# In a folder, files with any other ending are told by their first bytes.
+_NEVER_DATA = (
+    *(".idx", ".index", ".json", ".npy", ".npz", ".txt", ".md", ".log", ".mat", ".tar"),
+    *(".bak", ".old", ".orig", ".tmp", ".part", ".partial", ".crdownload", "~"),
 )
 _FOURCASTNET_TEST_FOLDER = "out_of_sample"
 
@@ -35,6 +44,9 @@ class ParseOptions:
     select: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     channel_names: Sequence[str] | None = None
     mapped: bool = True
+    time_axis: str | None = None
+    valid_range: bool = True
+    grib_names: GribNames | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +69,7 @@ class Input:
         if head != b"GRIB" and is_hdf5(self.file):
             return _interpret(open_hdf5(self.file, mapped=reading.mapped), reading)
         if is_grib(self.file):
-            return grib_variables(self.file, reading.select)
+            return grib_variables(self.file, reading.select, reading.grib_names)
         if head.startswith((b"PK", b"\x1f\x8b")):
             raise DataError(
                 "This is a zip or gzip archive, whatever its name. Unpack it.", self.path
@@ -79,9 +91,21 @@ def find_inputs(given: Any) -> list[Input]:
         if is_xarray(item):
             inputs.append(Input(xarray_name(item), dataset=item))
             continue
-        found = paths.find_files(item, SUFFIXES, is_item=is_zarr)
+        found = paths.find_files(item, SUFFIXES, is_item=_is_data)
         inputs += paths.open_each(_input_at, found)
     return inputs
+
+
+def _is_data(path: str) -> bool:
+    """Whether a path is a Zarr store, or a file that only its content shows to be data."""
+    if path.lower().endswith(_NEVER_DATA):
+        return False
+    if is_zarr(path):
+        return True
+    if not paths.is_file(path):
+        return False
+    file = File(path)
+    return file.head(4) in (*netcdf3.MAGICS, b"\x89HDF") or is_grib(file)
 
 
 def _input_at(path: str) -> Input:
@@ -105,13 +129,16 @@ def refuse_mixed_splits(given: Any) -> None:
 
 
 def _interpret(container: Container, reading: ParseOptions) -> list[WeatherVariable]:
+    ignored = () if reading.valid_range else RANGE_ATTRIBUTES
+    for array in container.arrays.values():
+        array.attrs = {k: _text_joined(v) for k, v in array.attrs.items() if k not in ignored}
     try:
         if single_array.is_anemoi(container):
             return [single_array.anemoi_variable(container, reading.select)]
         positional = [
             array for array in container.arrays.values() if single_array.is_positional(array)
         ]
-        named = cf_variables(container, reading.select)
+        named = cf_variables(container, reading.select, reading.time_axis)
         return [variable for variable in named if variable.array not in positional] + [
             single_array.positional_variable(container, array, reading.channel_names)
             for array in positional
@@ -119,3 +146,9 @@ def _interpret(container: Container, reading: ParseOptions) -> list[WeatherVaria
     except (ValueError, TypeError, IndexError) as error:
         path = next(iter(container.arrays.values())).path
         raise DataError(f"Its coordinates or attributes make no sense: {error}.", path) from error
+
+
+def _text_joined(value: Any) -> Any:
+    """An attribute of NetCDF-4's type `string` is an array of strings, mostly of one."""
+    is_text = isinstance(value, np.ndarray) and value.dtype.kind == "U"
+    return " ".join(value.ravel().tolist()) if is_text else value

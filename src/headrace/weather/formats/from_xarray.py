@@ -12,7 +12,9 @@ import numpy as np
 from headrace.base.types import Array
 from headrace.core.request import Context
 from headrace.formats.arrays.base import ChunkedArray, Container, MemoryArray, StoredArray
+from headrace.formats.arrays.netcdf3 import DEFAULT_FILLS
 from headrace.io.remote.addresses import is_remote, to_url
+from headrace.weather.formats.packing import RANGE_ATTRIBUTES, packing_of, valid_range_of
 from headrace.weather.formats.times import from_dates
 
 _TIME_AXES = ("time", "valid_time")
@@ -47,6 +49,7 @@ def xarray_container(dataset: Any) -> Container:
             continue
         # xarray shows a scalar coordinate on every variable, but the file knew whose it was.
         attrs.setdefault("coordinates", variable.encoding.get("coordinates") or scalars)
+        _decode_range(variable, attrs)
         if getattr(variable, "_in_memory", False):
             arrays[name] = MemoryArray.of(variable.values, path, name, dims=dims, attrs=attrs)
         else:
@@ -61,6 +64,10 @@ def xarray_container(dataset: Any) -> Container:
                 identity=uuid.uuid4(),
                 variable=variable,
             )
+        # xarray leaves NetCDF's default fill in the values.
+        encoding = variable.encoding
+        if variable.dtype.kind == "f" and "source" in encoding and "_FillValue" not in encoding:
+            arrays[name].default_fill = DEFAULT_FILLS.get(variable.dtype.str[1:])
     return Container(arrays, {"": {"coordinates": " ".join(map(str, dataset.coords))}}, [])
 
 
@@ -74,6 +81,24 @@ class _Lazy(ChunkedArray):
                 return np.asarray(self.variable[self.chunk_box(position)].values, self.dtype)
         except (OSError, RuntimeError, ValueError) as error:
             raise self.damaged(position, error) from error
+
+
+def _decode_range(variable: Any, attrs: dict[str, Any]) -> None:
+    """xarray unpacks the values but not their valid range, so restate that in `attrs`."""
+    encoding = variable.encoding
+    if not {"scale_factor", "add_offset", "_Unsigned"} & encoding.keys():
+        return
+    empty = np.empty(0, encoding.get("dtype", variable.dtype))
+    stored = MemoryArray.of(empty, "", "", attrs=attrs | encoding)
+    packing = packing_of(stored)
+    if (valid := valid_range_of(stored, packing)) is None:
+        return
+    for name in RANGE_ATTRIBUTES:
+        attrs.pop(name, None)
+    low, high = valid
+    if empty.dtype.kind != "f":  # Halfway to the next stored value, which no rounding crosses.
+        low, high = np.ceil(low) - 0.5, np.floor(high) + 0.5
+    attrs["valid_range"] = np.sort(np.array([low, high]) * packing.scale + packing.offset)
 
 
 def _coordinate(

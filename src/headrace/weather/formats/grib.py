@@ -11,7 +11,7 @@ import contextlib
 import dataclasses
 import datetime
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,14 +23,24 @@ from headrace.core.request import Context
 from headrace.formats.arrays.base import ChunkedArray, MemoryArray
 from headrace.io.files import File
 from headrace.ops.convert import FLOAT32
-from headrace.weather.formats.cf import MOST_COORDINATES
+from headrace.weather.formats.coordinates import MOST_COORDINATES
+from headrace.weather.formats.grib_names import PRESSURE, GribField, GribNames, GribOrigin
 from headrace.weather.formats.grib_sections import check_messages
 from headrace.weather.formats.grid import HorizontalGrid
-from headrace.weather.formats.variable import Axes, Channel, WeatherVariable, chosen_index
+from headrace.weather.formats.selection import MEMBER_AXES, chosen_index, key_for
+from headrace.weather.formats.times import HOUR
+from headrace.weather.formats.variable import Axes, Channel, WeatherVariable
 
 _SIGNATURE_WITHIN_BYTES = 1024  # A bulletin's heading may come first.
 _HECTOPASCALS = {"isobaricInhPa": 1.0, "isobaricInPa": 0.01}
-_PRESSURE = "pressure"
+_NO_LEVEL = ("surface", "meanSea", "entireAtmosphere", "none")
+_PLAIN_TEMPLATES = (None, 0, 1, 8, 11)
+_VARIANT_KEYS = {
+    "scaledValueOfCentralWaveNumber": "band",
+    "derivedForecast": "derived",
+    "percentileValue": "percentile",
+    "forecastProbabilityNumber": "probability",
+}
 _STEP_UNITS = (*range(16), 254)
 _MISSING = float(np.finfo(np.float32).max)
 
@@ -69,6 +79,17 @@ class _Series(NamedTuple):
     grid: str
 
 
+class _Entry(NamedTuple):
+    """One message. `run` is its reference time in seconds, and `member` None outside ensembles."""
+
+    field: GribField
+    run: int
+    member: int | None
+    grid: str
+    start: int
+    number: int
+
+
 @dataclasses.dataclass(eq=False, kw_only=True)
 class _Messages(ChunkedArray):
     """(time, row, column), one message a step."""
@@ -94,64 +115,94 @@ def is_grib(file: File) -> bool:
     return start >= 0 and head[start + 7 : start + 8] in (b"\x01", b"\x02")
 
 
-def grib_variables(file: File, select: Mapping[str, Any]) -> list[WeatherVariable]:
+def grib_variables(
+    file: File, select: Mapping[str, Any], names: GribNames | None = None
+) -> list[WeatherVariable]:
     """One variable for each quantity and level, dated by valid time.
 
     Pressure levels are listed from the ground up and others by rising number, as cfgrib does.
+
+    Args:
+        names: Names that take other files into account too.
     """
-    found: dict[_Series, dict[int, list[tuple[int, Any]]]] = {}
+    entries = []
     grids: dict[str, tuple[HorizontalGrid, _ScanOrder]] = {}
-    starts = set()
     with _stream(file, 0, file.size) as (stream, _):
         with File(stream.path).open() as local:
             check_messages(local)
         for key, message in stream.items():
-            start, field = key if isinstance(key, tuple) else (key, 0)
-            starts.add(start)
-            series = _series(message)
-            if series.grid not in grids:
-                grids[series.grid] = _grid(message, file)
-            members = found.setdefault(series, collections.defaultdict(list))
-            members[message.get("number") or 0].append((_valid_time(message), (start, field)))
-    stops = dict(itertools.pairwise([*sorted(starts), file.size]))
-    names = list(dict.fromkeys(series.name for series in found))
+            entries.append(_entry(message, *(key if isinstance(key, tuple) else (key, 0))))
+            if entries[-1].grid not in grids:
+                grids[entries[-1].grid] = _grid(message, file)
+    stops = dict(itertools.pairwise([*sorted({entry.start for entry in entries}), file.size]))
+    origin = GribOrigin(frozenset(e.field for e in entries), repr(dict(select)) if select else "")
+    names = names or GribNames(origin.fields)
+    found: dict[_Series, list[_Entry]] = collections.defaultdict(list)
+    for entry in entries:
+        for name in names[entry.field]:
+            found[_Series(name, entry.field.level_type, entry.field.level, entry.grid)].append(
+                entry
+            )
+    order = {name: n for n, name in enumerate(dict.fromkeys(e.field.name for e in entries))}
     variables = []
-    for series in sorted(found, key=lambda s: (names.index(s.name), s.level_type, _upward(s))):
-        members = found[series]
-        numbers = sorted(members)
-        choice = 0 if numbers == [0] else chosen_index("member", numbers, select)
-        times, places = zip(
-            *members[numbers[choice if isinstance(choice, int) else 0]], strict=True
-        )
+    for series in sorted(
+        found, key=lambda s: (order[found[s][0].field.name], s.level_type, _upward(s))
+    ):
+        chosen, problem, is_passed_over = _selected(found[series], select)
+        # GFS writes the first window twice: once for each of the two series that it begins.
+        firsts = {(e.run, e.field): e for e in chosen if len(names[e.field]) > 1}
+        chosen = [e for e in chosen if firsts.get((e.run, e.field), e) is e]
+        places = [_Place(entry.start, stops[entry.start], entry.number) for entry in chosen]
         grid, scan = grids[series.grid]
-        types = {other.level_type for other in found if other.name == series.name}
-        is_clear = len(types) == 1 or series.level_type == _PRESSURE
-        name = series.name if is_clear else f"{series.name}_{series.level_type}"
         array = _Messages(
             path=file.path,
-            name=name,
+            name=series.name,
             shape=(len(places), *grid.shape),
             dtype=np.dtype(np.float32),
             chunks=(1, *grid.shape),
-            identity=(file.stamp, places),
+            identity=(file.stamp, tuple(places)),
             file=file,
-            places=[_Place(start, stops[start], field) for start, field in places],
+            places=places,
             scan=scan,
         )
-        has_level = series.level_type not in ("surface", "meanSea", "entireAtmosphere")
         variables.append(
             WeatherVariable(
                 array,
                 Axes(column=2, row=1, time=0),
-                (Channel(name, series.level if has_level else None),),
+                (Channel(series.name, None if series.level_type in _NO_LEVEL else series.level),),
                 grid,
                 FLOAT32,
-                np.array(times, np.int64),
+                np.array([entry.run + entry.field.lead for entry in chosen], np.int64),
                 "standard",
-                problem=None if isinstance(choice, int) else choice,
+                problem=problem,
+                is_passed_over=is_passed_over,
+                further_axes=(*MEMBER_AXES, "step", "time"),
+                lone_level=series.level if series.level_type in (PRESSURE, "hybrid") else None,
+                grib=origin,
             )
         )
     return variables
+
+
+def _selected(
+    entries: list[_Entry], select: Mapping[str, Any]
+) -> tuple[list[_Entry], str | None, bool]:
+    """The messages that `select` takes; or else why there are none, and if it was given."""
+    coordinates: dict[str, Callable[[_Entry], Any]] = {
+        "time": lambda entry: str(np.datetime64(entry.run, "s")),
+        "step": lambda entry: entry.field.lead / HOUR,
+        "member": lambda entry: entry.member or 0,
+    }
+    for dim, value_of in coordinates.items():
+        is_given = key_for(dim, select) is not None
+        if not (any(e.member is not None for e in entries) if dim == "member" else is_given):
+            continue
+        values = sorted(set(map(value_of, entries)))
+        index = chosen_index(dim, values, select, HOUR if dim == "step" else None)
+        if isinstance(index, str):
+            return entries, index, is_given
+        entries = [entry for entry in entries if value_of(entry) == values[index]]
+    return entries, None, False
 
 
 @contextlib.contextmanager
@@ -161,6 +212,14 @@ def _stream(file: File, start: int, stop: int) -> Iterator[tuple[Any, int]]:
     try:
         with file.on_disk(start, stop) as (path, offset), _eccodes_lock:
             yield cfgrib.FileStream(path, errors="raise"), offset
+    except DataError:
+        raise
+    except (eccodes.FunctionNotImplementedError, eccodes.FunctionalityNotEnabledError) as error:
+        raise DataError(
+            f"This build of ecCodes does not read the layout of a message ({error}). Convert the "
+            "file with the tools of the centre that wrote it.",
+            file.path,
+        ) from error
     except (eccodes.CodesInternalError, EOFError, KeyError, ValueError, TypeError) as error:
         raise damaged(
             f"A GRIB message is cut short or damaged ({error})",
@@ -168,28 +227,44 @@ def _stream(file: File, start: int, stop: int) -> Iterator[tuple[Any, int]]:
         ) from error
 
 
-def _series(message: Any) -> _Series:
+def _entry(message: Any, start: int, number: int) -> _Entry:
     name = message.get("cfVarName", "unknown")
     if name in ("unknown", "~"):
         keys = ("discipline", "parameterCategory", "parameterNumber", "indicatorOfParameter")
         name = "_".join(
             ["parameter", *(str(message[k]) for k in keys if message.get(k) is not None)]
         )
-    level_type, level = message["typeOfLevel"], message.message_get("level", float)
+    # A satellite's image has neither a level nor a step.
+    level_type, level = message.get("typeOfLevel", "none"), message.message_get("level", float, 0)
     if level_type in _HECTOPASCALS:
-        level_type, level = _PRESSURE, level * _HECTOPASCALS[level_type]
-    return _Series(name, level_type, float(f"{level:.7g}"), message["md5GridSection"])
-
-
-def _upward(series: _Series) -> float:
-    return -series.level if series.level_type == _PRESSURE else series.level
-
-
-def _valid_time(message: Any) -> int:
+        level_type, level = PRESSURE, level * _HECTOPASCALS[level_type]
+    layer, variant = None, ""
+    if "layer" in level_type.lower():
+        top, bottom = (message.message_get(key, float, 0) for key in ("topLevel", "bottomLevel"))
+        layer = (top, bottom)
+    if message.get("productDefinitionTemplateNumber") not in _PLAIN_TEMPLATES:
+        given = ((word, message.get(key)) for key, word in _VARIANT_KEYS.items())
+        variant = "_".join(f"{word}{value}" for word, value in given if value is not None)
     # Given any other unit, ecCodes counts days for ever.
     if (unit := message.message_get("stepUnits", int, 1)) not in _STEP_UNITS:
         raise ValueError(f"its step has the unknown unit {unit}")
-    text = f"{message['validityDate']:08d}{message['validityTime']:04d}+0000"
+    run = _seconds(message, "data")
+    opens = lead = _seconds(message, "validity") - run if message.get("validityDate") else 0
+    step_type = message.get("stepType", "instant")
+    if step_type != "instant" and (end := message.message_get("endStep", int, 0)):
+        opens = lead * message.message_get("startStep", int, 0) // end
+    field = GribField(
+        name, level_type, float(f"{level:.7g}"), layer, variant, step_type, opens, lead
+    )
+    return _Entry(field, run, message.get("number"), message["md5GridSection"], start, number)
+
+
+def _upward(series: _Series) -> float:
+    return -series.level if series.level_type == PRESSURE else series.level
+
+
+def _seconds(message: Any, which: str) -> int:
+    text = f"{message[f'{which}Date']:08d}{message[f'{which}Time']:04d}+0000"
     return int(datetime.datetime.strptime(text, "%Y%m%d%H%M%z").timestamp())
 
 
@@ -212,9 +287,12 @@ def _grid(message: Any, file: File) -> tuple[HorizontalGrid, _ScanOrder]:
         return HorizontalGrid(scan.shape, is_flat=True), scan
     # ecCodes lists the positions as if no row ran backwards.
     forwards = scan._replace(alternating=False)
-    latitude, longitude = (
-        forwards.arrange(np.array(message[key], ndmin=1)) for key in ("latitudes", "longitudes")
-    )
+    try:
+        positions = [np.array(message[key], ndmin=1) for key in ("latitudes", "longitudes")]
+    except (KeyError, import_extra("eccodes", "grib").CodesInternalError):
+        # ecCodes decodes the values of some projections that it cannot place.
+        return HorizontalGrid(scan.shape, is_flat=is_flat), scan
+    latitude, longitude = map(forwards.arrange, positions)
     if kind in ("regular_ll", "regular_gg"):
         return HorizontalGrid(
             shape, latitude[:, 0].copy(), longitude[0].copy(), is_regular=True

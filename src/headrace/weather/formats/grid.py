@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from headrace.base.errors import warn
 from headrace.base.types import Array
 from headrace.formats.arrays.base import StoredArray
+from headrace.weather.formats.packing import packing_of, unpacked
 
 # Coordinates that one file has in float32 and another in float64 still name the same grid.
 _DEGREES_APART = 1e-4
@@ -31,6 +33,7 @@ class HorizontalGrid:
         rows, columns: The axes' own coordinates, where the file has them.
         is_regular: Whether those coordinates are latitude and longitude.
         cells: Each cell's latitude and longitude, where those are not the axes. Read on demand.
+            WRF's have a leading axis of time.
         transposed: Whether `cells` are stored as (columns, rows).
         pole: The latitude and longitude of a rotated north pole.
     """
@@ -84,6 +87,7 @@ class HorizontalGrid:
 
     def _coordinates(self) -> tuple[Array, Array] | None:
         if self.cells is not None:
+            _warn_if_moving(self.cells)
             latitude, longitude = (self._oriented(_degrees(array)) for array in self.cells)
             return latitude, longitude
         if self.rows is None or self.columns is None:
@@ -105,8 +109,22 @@ class HorizontalGrid:
 
 
 def _degrees(array: StoredArray, *leading: int | slice) -> Array:
-    values = array.read(array.box(*leading)).astype(np.float64)
+    stored = array.read(array.box(*[0] * (len(array.shape) == 3), *leading))
+    values = unpacked(array, stored).astype(np.float64)
+    values[np.isin(stored, packing_of(array).missing)] = np.nan
     return np.degrees(values) if str(array.attrs.get("units")).startswith("rad") else values
+
+
+def _warn_if_moving(cells: tuple[StoredArray, StoredArray]) -> None:
+    for array in cells:
+        if len(array.shape) == 3:
+            first, last = (array.read(array.box(step, 0)) for step in (0, -1))
+            if not np.array_equal(first, last, equal_nan=True):
+                warn(
+                    "The grid moves with time; its positions are those of the first step.",
+                    array.path,
+                )
+                return
 
 
 def _unrotated(

@@ -7,18 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.errors import warn
 from headrace.base.types import Array
 from headrace.formats.arrays.base import Container, StoredArray
-from headrace.weather.formats.cf import coordinate_values
+from headrace.weather.formats.cf import has_other_order
+from headrace.weather.formats.coordinates import coordinate_values
 from headrace.weather.formats.grid import HorizontalGrid
+from headrace.weather.formats.packing import packing_of
+from headrace.weather.formats.selection import MEMBER_AXES, chosen_index
 from headrace.weather.formats.times import decode_times, is_time
-from headrace.weather.formats.variable import (
-    Axes,
-    Channel,
-    WeatherVariable,
-    chosen_index,
-    packing_of,
-)
+from headrace.weather.formats.variable import Axes, Channel, WeatherVariable
 
 FOURCASTNET_ARRAY = "fields"
 FOURCASTNET_CHANNELS = (
@@ -59,12 +57,15 @@ def anemoi_variable(container: Container, select: Mapping[str, Any]) -> WeatherV
         absent=tuple(np.flatnonzero(np.isin(times, missing)).tolist()),
         is_stack=True,
         problem=None if isinstance(member, int) else member,
+        further_axes=MEMBER_AXES,
     )
 
 
 def is_positional(array: StoredArray) -> bool:
     """Whether only the position of an array's axes tells what they are."""
-    is_fields = array.name == FOURCASTNET_ARRAY and len(array.shape) == 4
+    is_fields = (
+        array.name == FOURCASTNET_ARRAY and len(array.shape) == 4 and not has_other_order(array)
+    )
     is_unnamed = 2 <= len(array.shape) <= 4 and not all(array.dims)
     return array.dtype.kind in "biuf" and (is_fields or is_unnamed)
 
@@ -119,6 +120,14 @@ def _grid(container: Container, array: StoredArray) -> HorizontalGrid:
         if rows is not None and columns is not None:
             latitude, longitude = (coordinate_values(a).astype(np.float64) for a in (rows, columns))
             return HorizontalGrid((height, width), latitude, longitude, is_regular=True)
+        beside = [container.arrays[name].shape for name in names if name in container.arrays]
+        if len(beside) == 2 and all(len(s) == 1 and s[0] in array.shape for s in beside):
+            warn(
+                f"{array.name!r} of shape {array.shape} names no axes, so the last two are taken "
+                f"as rows and columns, though {names[0]} and {names[1]} are {beside[0][0]} and "
+                f"{beside[1][0]} long. Name the axes, or pass an xarray data set.",
+                array.path,
+            )
     if array.name == FOURCASTNET_ARRAY and width == 2 * (height - 1) <= MOST_CHANNELS:
         # The layout stores no coordinates, but fixes them: pole to pole, and east from 0.
         longitude = np.linspace(0, 360, width, endpoint=False)

@@ -5,17 +5,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from headrace.base.errors import listing
 from headrace.base.types import Array
 from headrace.formats.arrays.base import Box, StoredArray
 from headrace.ops.convert import Packing
+from headrace.weather.formats.grib_names import GribOrigin
 from headrace.weather.formats.grid import HorizontalGrid
-
-MEMBER_AXES = ("member", "number", "ensemble", "realization")
+from headrace.weather.formats.packing import ValidRange, valid_range_of
 
 
 class Channel(NamedTuple):
@@ -54,6 +51,12 @@ class WeatherVariable:
         is_stack: Whether the channels are different quantities, and not levels of one.
         level_unit: The size in hPa of the unit in which the file gives levels.
         problem: Why it cannot be read as it is. This is raised only if it is chosen.
+        is_passed_over: Whether `select` asks for something else, which another file may have.
+        further_axes: The names that `select` takes for it.
+        lone_level: The pressure or model level of a variable that has only one.
+        is_climatology: Whether its steps are the months of no year.
+        has_time_axis: Whether its steps run along the axis that the user named.
+        grib: What its GRIB file holds, and which messages `select` took.
     """
 
     array: StoredArray
@@ -67,6 +70,17 @@ class WeatherVariable:
     is_stack: bool = False
     level_unit: float = 1.0
     problem: str | None = None
+    is_passed_over: bool = False
+    further_axes: tuple[str, ...] = ()
+    lone_level: float | None = None
+    is_climatology: bool = False
+    has_time_axis: bool = False
+    grib: GribOrigin | None = None
+
+    @functools.cached_property
+    def valid_range(self) -> ValidRange | None:
+        """The stored values outside which a cell is missing."""
+        return valid_range_of(self.array, self.packing)
 
     @property
     def steps(self) -> int:
@@ -114,57 +128,3 @@ class WeatherVariable:
     def _order(self) -> list[int]:
         others = [axis for axis in range(len(self.array.shape)) if axis not in self._planes]
         return others + [axis for axis in self._planes if axis is not None]
-
-
-def packing_of(array: StoredArray) -> Packing:
-    """The packing and missing values that an array's CF attributes give."""
-    attrs, stored = array.attrs, array.dtype
-    dtype = stored
-    if stored.kind in "iu" and "_Unsigned" in attrs:
-        kind = "u" if str(attrs["_Unsigned"]).lower() == "true" else "i"
-        dtype = np.dtype(f"{stored.byteorder}{kind}{stored.itemsize}")
-    try:
-        scale, offset = (np.ravel(attrs.get(name, [])) for name in ("scale_factor", "add_offset"))
-        given = [values for values in (scale, offset) if values.size]
-        marks = [np.ravel(attrs.get(name, [])) for name in ("_FillValue", "missing_value")]
-        missing = [_as_stored(mark, dtype) for values in marks for mark in values.tolist()]
-        return Packing(
-            dtype,
-            scale=float(scale[0]) if scale.size else 1.0,
-            offset=float(offset[0]) if offset.size else 0.0,
-            single=np.can_cast(dtype, np.float32) and all(v.dtype == np.float32 for v in given),
-            missing=tuple(mark for mark in missing if mark is not None),
-        )
-    except (ValueError, TypeError) as error:
-        raise array.error(f"has packing attributes that are not numbers ({error}).") from error
-
-
-def chosen_index(dim: str, values: list[Any], select: Mapping[str, Any]) -> int | str:
-    """The index that `select` picks along an extra axis, or else what to tell the user."""
-    names = (dim, *MEMBER_AXES) if dim in MEMBER_AXES else (dim,)
-    name = next((name for name in names if name in select), None)
-    if name is not None and select[name] in values:
-        return values.index(select[name])
-    if name is None and len(values) == 1:
-        return 0
-    found = "" if name is None else f" There is no {select[name]!r}."
-    return (
-        f"has the further axis {dim!r}, with {listing(values, 12)}.{found} "
-        f"Choose one, as in select={{{dim!r}: {values[0] if values else 0!r}}}."
-    )
-
-
-def _as_stored(mark: Any, dtype: np.dtype[Any]) -> float | None:
-    """A missing value in the stored type, or None if no stored value can equal it."""
-    if mark is None:
-        return None
-    mark = float(mark) if isinstance(mark, str) else mark
-    if dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            return None if mark != mark else float(dtype.type(mark))
-    span = 256**dtype.itemsize
-    if dtype.kind == "b" or not float(mark).is_integer():
-        return None
-    # A variable marked `_Unsigned` gives its missing value with the sign that it is stored with.
-    whole = int(mark) + span if dtype.kind == "u" and -span // 2 <= mark < 0 else int(mark)
-    return whole if np.iinfo(dtype).min <= whole <= np.iinfo(dtype).max else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.base.errors import DataError, ignoring_damage
+from headrace.base.errors import DataError, MismatchError, ignoring_damage, listing, suggestion
 from headrace.base.fingerprint import digest_arrays, spread
 from headrace.base.progress import progress_bar
 from headrace.base.types import Array, Fingerprint
@@ -20,6 +21,7 @@ from headrace.grids.reading import Plan
 from headrace.io import paths
 from headrace.io.files import File, fingerprint_files
 from headrace.weather.formats.find import Input, ParseOptions
+from headrace.weather.formats.grib_names import GribField, GribNames
 from headrace.weather.formats.grid import HorizontalGrid
 from headrace.weather.formats.variable import Channel, WeatherVariable
 
@@ -71,25 +73,51 @@ class WeatherArchive:
     Attributes:
         channels: Every channel, in the order in which they were met.
         examples: For each channel, the first variable that holds it.
+        static: The channels of files with one step, where the other files have more.
     """
 
     def __init__(self, inputs: Sequence[Input], reading: ParseOptions) -> None:
         self.inputs = list(inputs)
-        self.holdings: list[Holding] = []
-        self.examples: dict[Channel, WeatherVariable] = {}
-        self._reading = reading
-        self._headers = Cache(_HEADER_CACHE_BYTES)
-        self._problems: dict[Channel, DataError] = {}
-        self._grids: list[HorizontalGrid] = []
-        self._channel_sets: dict[tuple[Channel, ...], tuple[Channel, ...]] = {}
-        show = len(inputs) >= _FILES_WORTH_A_BAR
-        with progress_bar("Reading headers", len(inputs), show=show) as advance:
-            for number in range(len(inputs)):
-                self._add(number)
-                advance(1)
+        self.reading = reading
+        self._read_headers()
+        if (names := self._joint_grib_names()) is not None:
+            self.reading = dataclasses.replace(reading, grib_names=names)
+            self._read_headers()
+        for channel, variable in self._passed_over.items():
+            if self.examples.setdefault(channel, variable) is variable:
+                self._problems[channel] = variable.array.error(str(variable.problem))
         self.channels = list(self.examples)
         if not self.channels:
-            raise DataError("There is no array of numbers on a grid in it.", inputs[0].path)
+            raise DataError(
+                "There is no array of numbers on a grid in it: none has axes of latitude and "
+                "longitude, of y and x, or of cells. If one is (steps, rows, columns), name its "
+                "first axis with time_axis.",
+                inputs[0].path,
+            )
+        self.static = self._static_channels()
+
+    def is_constant(self, channel: Channel) -> bool:
+        """Whether a channel holds at all times, as a land-sea mask does."""
+        return self.examples[channel].is_constant or channel in self.static
+
+    def require_named_axes(self) -> None:
+        """Refuse a key of `select`, or a `time_axis`, that no variable has."""
+        path, time_axis = self.inputs[0].path, self.reading.time_axis
+        for key in self.reading.select:
+            if key not in self._further_axes:
+                raise MismatchError(
+                    f"select names {key!r}, but the further axes are {listing(self._further_axes)}."
+                    f"{suggestion(key, self._further_axes)} Levels, times and regions also have "
+                    "options of their own.",
+                    path,
+                )
+        if time_axis is not None and not any(v.has_time_axis for v in self.examples.values()):
+            dims = dict.fromkeys(d for v in self.examples.values() for d in v.array.dims if d)
+            raise MismatchError(
+                f"No field has steps along time_axis={time_axis!r}. The named axes are: "
+                f"{listing(dims)}.",
+                path,
+            )
 
     def place(self, input: int, channel: Channel) -> tuple[WeatherVariable, int]:
         """The variable that holds a channel in one input, and the channel's index in it."""
@@ -122,7 +150,9 @@ class WeatherArchive:
 
     def contents(self) -> Iterator[object]:
         """All that the values depend on: every file, or all the values of an xarray data set."""
-        yield repr(self._reading.channel_names).encode()
+        yield repr(self.reading.channel_names).encode()
+        yield from self._behind.values()
+        yield from (detail.encode() for detail in self._details)
         for item in self.inputs:
             if item.file is not None:
                 yield item.file
@@ -130,7 +160,7 @@ class WeatherArchive:
                 yield from open_zarr(item.path).files
                 yield from map(File, paths.walk(item.path))
             else:
-                for variable in item.variables(self._reading):
+                for variable in item.variables(self.reading):
                     array = variable.array
                     yield repr(variable.packing).encode()
                     yield from Plan(array, [array.box()]).views(shared_context())
@@ -140,12 +170,73 @@ class WeatherArchive:
 
     def _header(self, input: int) -> _ParsedInput:
         return self._headers.get(
-            input, lambda: _ParsedInput(self.inputs[input].variables(self._reading))
+            input, lambda: _ParsedInput(self.inputs[input].variables(self.reading))
         )
+
+    def _read_headers(self) -> None:
+        self.holdings: list[Holding] = []
+        self.examples: dict[Channel, WeatherVariable] = {}
+        self._headers = Cache(_HEADER_CACHE_BYTES)
+        self._problems: dict[Channel, DataError] = {}
+        self._passed_over: dict[Channel, WeatherVariable] = {}
+        self._grids: list[HorizontalGrid] = []
+        self._channel_sets: dict[tuple[Channel, ...], tuple[Channel, ...]] = {}
+        self._grib_fields: set[frozenset[GribField]] = set()
+        self._behind: dict[str, File] = {}
+        # Dicts serve as ordered sets. A detail decides values, and shows in no fingerprint.
+        self._further_axes: dict[str, None] = {}
+        self._details: dict[str, None] = {}
+        count = len(self.inputs)
+        with progress_bar("Reading headers", count, show=count >= _FILES_WORTH_A_BAR) as advance:
+            for number in range(count):
+                self._add(number)
+                advance(1)
+
+    def _joint_grib_names(self) -> GribNames | None:
+        """Names for the fields of all GRIB files, if some file alone gives them other ones."""
+        if len(self._grib_fields) < 2:
+            return None
+        joint = GribNames(frozenset().union(*self._grib_fields))
+        for fields in self._grib_fields:
+            own = GribNames(fields)
+            if any(own[field] != joint[field] for field in fields):
+                return joint
+        return None
+
+    def _static_channels(self) -> frozenset[Channel]:
+        steps: collections.Counter[Channel] = collections.Counter()
+        by_set: collections.Counter[tuple[Channel, ...]] = collections.Counter()
+        for holding in self.holdings:
+            by_set[holding.channels] += holding.steps or 0
+        for channels, count in by_set.items():
+            steps.update(dict.fromkeys(channels, count))
+        changing = {channel for channel, count in steps.items() if count > 1}
+        if not changing or 1 not in steps.values():
+            return frozenset()
+        # A field that is given once among changing ones, or is a level of one, just lacks steps.
+        names = {channel.name for channel in changing}
+        changing |= {c for c in steps if c.level is not None and c.name in names}
+        busy = {h.input for h in self.holdings if not changing.isdisjoint(h.channels)}
+        still = (h for h in self.holdings if h.steps == 1 and h.input not in busy)
+        return frozenset(channel for holding in still for channel in holding.channels)
+
+    def _note(self, variable: WeatherVariable) -> None:
+        self._further_axes |= dict.fromkeys(variable.further_axes)
+        self._behind |= {file.path: file for file in variable.array.behind}
+        if variable.valid_range is not None:
+            self._details[f"{variable.array.name} {variable.valid_range}"] = None
+        if variable.grib is not None:
+            self._grib_fields.add(variable.grib.fields)
+            if variable.grib.selected:
+                self._details[variable.grib.selected] = None
 
     def _add(self, input: int) -> None:
         alike: dict[Any, list[WeatherVariable]] = {}
         for variable in self._header(input).variables:
+            self._note(variable)
+            if variable.is_passed_over:
+                self._passed_over |= dict.fromkeys(variable.channels, variable)
+                continue
             times = None if variable.times is None else variable.times.tobytes()
             key = (variable.grid, times, variable.steps, variable.is_constant, variable.absent)
             alike.setdefault(key, []).append(variable)

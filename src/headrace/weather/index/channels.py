@@ -22,6 +22,7 @@ COSMO_VARIABLES = (
     *("U_10M", "V_10M", "PMSL", "PS", "T_2M", "FI"),
     *("T", "U", "u_100", "V", "v_100", "RELHUM"),
 )
+_STATIC = "@static"
 
 
 class Catalogue:
@@ -33,6 +34,12 @@ class Catalogue:
         for channel in archive.channels:
             self._by_name[channel.name].append(channel)
         self._by_name = dict(self._by_name)
+        # The geopotential of the ground is no level of the `z` that changes with time.
+        for name, channels in list(self._by_name.items()):
+            ground = Channel(name)
+            is_beside = ground in channels and not all(map(archive.is_constant, channels))
+            if is_beside and archive.is_constant(ground):
+                self._by_name[name + _STATIC] = [channels.pop(channels.index(ground))]
 
     @property
     def is_fourcastnet(self) -> bool:
@@ -42,7 +49,8 @@ class Catalogue:
     def over_time(self) -> list[Channel]:
         """The channels that change with time, in stored order. Positions count these."""
         examples = self._archive.examples
-        return [channel for channel in examples if not examples[channel].is_constant]
+        changing = [channel for channel in examples if not self._archive.is_constant(channel)]
+        return [channel for channel in changing if not examples[channel].is_climatology] or changing
 
     def cosmo_preset(self) -> list[Channel] | None:
         """The 42 channels of the COSMO loader, in its order, if the files have them."""
@@ -52,23 +60,31 @@ class Catalogue:
 
     def label(self, channel: Channel) -> str:
         """The shortest text that `choose` takes for exactly this channel."""
+        if channel.level is None and channel.name + _STATIC in self._by_name:
+            return channel.name + _STATIC
         if channel.level is None or len(self._by_name[channel.name]) == 1:
             return channel.name
         return full_label(channel)
 
     def choose(self, wanted: Any, levels: Sequence[float] | None) -> list[Channel]:
         """The channels for `variables` or `targets`, in the order asked. None is the default."""
+        is_all = isinstance(wanted, str) and wanted == "all" and "all" not in self._by_name
+        has_stack = any(variable.is_stack for variable in self._archive.examples.values())
+        if levels is not None and has_stack and (wanted is None or is_all):
+            raise self._unknown("These channels state no levels, so name them in variables.")
         if wanted is None:
             wanted = self._default_names()
-        elif isinstance(wanted, str):
-            wanted = (
-                self.over_time() if wanted == "all" and "all" not in self._by_name else [wanted]
-            )
-        elif isinstance(wanted, numbers.Integral):
+        elif is_all:
+            changing = self.over_time()
+            wanted = changing if levels is None else dict.fromkeys(c.name for c in changing)
+        elif isinstance(wanted, str | numbers.Integral):
             wanted = [wanted]
         chosen = [channel for item in wanted for channel in self._resolve(item, levels)]
         if not chosen:
-            raise self._unknown("No channel that changes with time was chosen.")
+            raise self._unknown(
+                "No channel that changes with time was chosen. If an axis holds the steps, name "
+                "it with time_axis."
+            )
         return chosen
 
     def _default_names(self) -> Sequence[str]:
@@ -91,10 +107,24 @@ class Catalogue:
         if not isinstance(item, str):
             raise self._unknown(f"{item!r} is not a name, a (name, level) or a position here.")
         if item not in self._by_name:
-            return [self._spelt_out(item)]
-        if levels is None or len(self._by_name[item]) == 1:
-            return self._by_name[item]
-        return [self._at_level(item, level) for level in levels]
+            in_groups = [name for name in self._by_name if name.endswith(f"/{item}")]
+            if len(in_groups) != 1:
+                return [self._spelt_out(item)]
+            (item,) = in_groups
+        channels = self._by_name[item]
+        if levels is None:
+            return channels
+        if len(channels) > 1:
+            return [self._at_level(item, level) for level in levels]
+        example = self._archive.examples[channels[0]]
+        if (own := example.lone_level) is not None:
+            for level in levels:
+                if not any(_is_level(own, level * unit) for unit in (1, example.level_unit)):
+                    raise self._unknown(
+                        f"{item!r} has no level {level:g}, only {own:g}. Leave levels out, and "
+                        "name each level in variables, as in 't@850'."
+                    )
+        return channels
 
     def _spelt_out(self, text: str) -> Channel:
         """Reads "t@850", "t_850" and "t850"."""
@@ -117,13 +147,19 @@ class Catalogue:
         )
 
     def _at_level(self, name: str, level: float) -> Channel:
-        for in_file_units in (True, False):
-            for channel in self._by_name[name]:
-                unit = self._archive.examples[channel].level_unit if in_file_units else 1.0
-                if channel.level is not None and math.isclose(
-                    channel.level, level * unit, rel_tol=1e-6
-                ):
-                    return channel
+        """The channel at a level in hPa, or else in the file's own unit."""
+        examples = self._archive.examples
+        in_hectopascals = [c for c in self._by_name[name] if _is_level(c.level, level)]
+        in_file_units = [
+            c for c in self._by_name[name] if _is_level(c.level, level * examples[c].level_unit)
+        ]
+        if in_hectopascals and in_file_units and in_hectopascals[0] not in in_file_units:
+            warn(
+                f"{name!r} has levels at both {level:g} hPa and {level:g} Pa; the first is taken. "
+                f"For the second, ask for {in_file_units[0].level:g}."
+            )
+        for channel in in_hectopascals + in_file_units:
+            return channel
         raise self._unknown(f"{name!r} has no level {level:g}.")
 
     def _unknown(self, fault: str) -> MismatchError:
@@ -138,6 +174,10 @@ class Catalogue:
             levels = [f"{c.level:g}" for c in channels if c.level is not None]
             entries.append(f"{name} (levels {listing(levels)})" if len(levels) > 1 else name)
         return listing(entries, 100)
+
+
+def _is_level(own: float | None, wanted: float) -> bool:
+    return own is not None and math.isclose(own, wanted, rel_tol=1e-6)
 
 
 def full_label(channel: Channel) -> str:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.base.checks import check_int
-from headrace.base.errors import DataError, MismatchError
+from headrace.base.errors import DataError, MismatchError, listing
 from headrace.base.types import Array
 from headrace.grids.windows import RUN_GAP, Windows, run_ticks
 from headrace.weather.formats import times
@@ -22,6 +22,8 @@ _SHORTEST_MONTH = 28 * times.DAY
 # A whole number this close to the data's years is a year.
 _YEARS_AROUND = 200
 _UNBOUNDED = 2**62
+# A distance of more than this many usual steps has a step missing in it.
+_LONGEST_STEP = 1.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Timing:
     join_files: bool = False
     duplicates: str = "error"
     step_hours: float = 6
+    max_gap: int | None = None
 
 
 class TimeAxis(NamedTuple):
@@ -71,6 +74,9 @@ class Timeline:
         self.calendar = timed[0].calendar
         self.is_dated = self.calendar is not None
         self.step_seconds: int | None = None
+        self._max_gap = timing.max_gap
+        if self._max_gap is not None and not self.is_dated:
+            raise MismatchError("max_gap needs times, which the files do not have.", self.path)
         if self.is_dated:
             stored = np.unique(np.concatenate([t.moments for t in timed if t.moments is not None]))
             all_times = stored
@@ -93,6 +99,8 @@ class Timeline:
             self.axis = TimeAxis(all_times[self.moments], all_ticks[self.moments], self.calendar)
         self.has_inputs = np.isin(self.moments, with_inputs)
         self._has_targets = np.isin(self.moments, with_targets)
+        own = [t for t in (*self.inputs, *self.targets) if t.archive is inputs[0].archive]
+        self._beyond = _beyond(own, self.moments)
 
     def windows(
         self, input_steps: int, target_steps: int, stride: int, every: int | str
@@ -102,22 +110,42 @@ class Timeline:
         usable = [self.has_inputs] * input_steps + [self._has_targets] * target_steps
         period, places = self._thinning(every)
         anchors = places % period == 0
+        if isinstance(every, str):
+            anchors = self.axis.times % times.parse_duration("every", every) == 0
+            if len(anchors) and not anchors.any():
+                raise MismatchError(
+                    f"every={every!r} counts from midnight UTC, and no step falls on such a time: "
+                    f"{self.describe()}. Give a number of steps, as in every={period}.",
+                    self.path,
+                )
         windows = Windows(self.axis.ticks, offsets, usable=usable, anchors=anchors)
         if not len(windows):
             raise MismatchError(
                 f"There are no samples. One needs {offsets[-1] - offsets[0] + 1} steps in a row, "
                 f"and {self.describe()}. Widen the time range, add files, or lower input_steps, "
                 "target_steps or stride."
-                + ("" if self.is_dated else " join_files=True lets samples cross files."),
+                + (
+                    self._uneven_advice()
+                    if self.is_dated
+                    else " join_files=True lets samples cross files."
+                ),
                 self.path,
             )
         if not self.is_dated:
             return windows, len(Windows(self.axis.ticks, offsets, anchors=anchors)) - len(windows)
-        unbroken = 0
-        for run in np.split(places, self._run_starts()[1:]):
-            first, last = int(run[0]) - offsets[0], int(run[-1]) - offsets[-1]
-            unbroken += max(0, last // period - (first - 1) // period)
-        return windows, unbroken - len(windows)
+        lost = self._lost_beyond() // period
+        if len(self._run_starts()) > 1 or self._max_gap is not None:
+            return windows, lost + self._lost_unevenly(offsets, anchors, period, windows)
+        first, last = int(places[0]) - offsets[0], int(places[-1]) - offsets[-1]
+        return windows, lost + max(0, last // period - (first - 1) // period) - len(windows)
+
+    def why_left_out(self) -> str:
+        """The gaps that cost samples and any remedy, as sentences."""
+        gaps = self.gaps()
+        causes = [f"Gaps: {listing(gaps, 3)}."] if gaps else []
+        if not gaps or len(self._beyond):
+            causes.append("The channels cover different times.")
+        return " ".join(causes) + self._uneven_advice()
 
     def describe(self) -> str:
         """The number of steps and their range, as a clause."""
@@ -135,6 +163,36 @@ class Timeline:
         present, label = np.flatnonzero(self.has_inputs), self.axis.label
         breaks = np.flatnonzero(self.is_dated & (np.diff(self.axis.ticks[present]) > 1))
         return [f"{label(present[i])} to {label(present[i + 1])}" for i in breaks]
+
+    def _usual_step(self) -> int:
+        """The median distance between steps, in seconds."""
+        distances = np.sort(np.diff(self.moments))
+        return int(distances[(len(distances) - 1) // 2]) if len(distances) else 1
+
+    def _lost_beyond(self) -> int:
+        """How many more steps there would be at the ends, if all channels lasted as long."""
+        if self.step_seconds is None:
+            return len(self._beyond)
+        return int(((self._beyond - self.moments[0]) % self.step_seconds == 0).sum())
+
+    def _lost_unevenly(self, offsets: list[int], anchors: Array, period: int, kept: Windows) -> int:
+        """The samples lost where distances are no whole steps; each counts as the nearest."""
+        distances = np.maximum(np.rint(np.diff(self.moments) / self._usual_step()), 1)
+        distances[np.diff(self.axis.ticks) == 1] = 1
+        ticks = np.concatenate([[0], np.cumsum(distances)]).astype(np.int64)
+        inside = (ticks >= -offsets[0]) & (ticks <= ticks[-1] - offsets[-1])
+        missing = max(0, int(ticks[-1]) + 1 - offsets[-1] + offsets[0]) - int(inside.sum())
+        inside[kept.anchors] = False
+        return int((inside & anchors).sum()) + missing // period
+
+    def _uneven_advice(self) -> str:
+        """The `max_gap` that joins the steps which are about as far apart as most, if any would."""
+        distances = np.diff(self.moments)
+        is_near = distances <= _LONGEST_STEP * self._usual_step()
+        if not (is_near & (np.diff(self.axis.ticks) > 1)).any():
+            return ""
+        longest = times.format_duration(int(distances[is_near].max()))
+        return f" The steps are unevenly spaced: max_gap={longest!r} makes them neighbours."
 
     def _number_steps(self, tracks: list[Track], timing: Timing) -> tuple[Array, Array, Array]:
         """The moments, times and ticks of files that have no time coordinate."""
@@ -169,6 +227,11 @@ class Timeline:
         spaced = with_inputs if len(with_inputs) > 1 else moments
         if len(spaced) < 2:
             return moments, np.zeros(len(moments), np.int64)
+        if self._max_gap is not None:
+            # Targets may lie past the inputs' ends, but not between their steps.
+            moments = moments[np.isin(moments, spaced) | (moments > spaced[-1])]
+            apart = np.where(np.diff(moments) <= self._max_gap, 1, RUN_GAP)
+            return moments, np.concatenate([[0], np.cumsum(apart)])
         step = int(np.diff(spaced).min())
         if step >= _SHORTEST_MONTH and (np.diff(spaced) % step).any():
             months = times.month_numbers(moments, self.calendar)
@@ -212,6 +275,8 @@ class Timeline:
             origins = np.repeat(ticks[starts], np.diff(starts, append=len(ticks)))
             return check_int("every", every, 1), ticks - origins
         seconds, spacing = times.parse_duration("every", every), self.step_seconds
+        if self._max_gap is not None:
+            return max(1, seconds // self._usual_step()), self.axis.ticks
         if spacing is None or seconds % spacing:
             known = "unknown" if spacing is None else times.format_duration(spacing)
             raise MismatchError(
@@ -233,6 +298,14 @@ def _within(track: Track, moments: Array, timing: Timing) -> Track:
 def _common(tracks: Sequence[Track], moments: Array) -> Array:
     timed = [track.moments for track in tracks if track.moments is not None]
     return functools.reduce(np.intersect1d, timed, moments)
+
+
+def _beyond(tracks: Sequence[Track], moments: Array) -> Array:
+    """What some tracks hold before the first of `moments`, or after the last."""
+    if not len(moments):
+        return moments
+    held = np.concatenate([moments[:0], *(t.moments for t in tracks if t.moments is not None)])
+    return np.unique(held[(held < moments[0]) | (held > moments[-1])])
 
 
 def _ticks(values: Array, step: int) -> Array:

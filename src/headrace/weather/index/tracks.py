@@ -14,10 +14,12 @@ import numpy as np
 
 from headrace.base.errors import DataError
 from headrace.base.types import Array
-from headrace.grids.windows import MOST_STEPS
 from headrace.weather.formats.times import format_time
 from headrace.weather.formats.variable import Channel
 from headrace.weather.index.archive import Holding, WeatherArchive
+
+# Over 150 years of steps five minutes apart, whose index takes a gigabyte.
+MOST_STEPS = 1 << 24
 
 
 class Location(NamedTuple):
@@ -80,14 +82,20 @@ class Track:
             raise DataError(
                 f"The time {format_time(self.moments[entry], self.calendar or 'standard')} of "
                 f"{name!r} is found twice: here and in {self.path(entry + 1)}. Remove one, or pass "
-                "duplicates='first' or duplicates='last' to say which to keep.",
+                "duplicates='first' or duplicates='last' to say which to keep. For forecasts that "
+                "overlap, choose a lead time, as in select={'step': 6}.",
                 self.path(entry),
             )
         return self.only(np.delete(np.arange(len(self.moments)), repeats + (keep == "first")))
 
 
-def find_tracks(archive: WeatherArchive, channels: Iterable[Channel]) -> list[Track]:
-    """Tracks that cover `channels`. Their times are sorted, and may still repeat."""
+def find_tracks(
+    archive: WeatherArchive, channels: Iterable[Channel], *, repeat_static: bool = False
+) -> list[Track]:
+    """Tracks that cover `channels`. Their times are sorted, and may still repeat.
+
+    With `repeat_static`, the one step of a static file serves at all times.
+    """
     # Equal sets of channels are one object, so this is quick for any number of files.
     sets = {id(h.channels): frozenset(h.channels) for h in archive.holdings}
     together: dict[frozenset[int], list[Channel]] = {}
@@ -95,7 +103,12 @@ def find_tracks(archive: WeatherArchive, channels: Iterable[Channel]) -> list[Tr
         found_in = frozenset(key for key, members in sets.items() if channel in members)
         together.setdefault(found_in, []).append(channel)
     return [
-        _track(archive, members, [h for h in archive.holdings if id(h.channels) in found_in])
+        _track(
+            archive,
+            members,
+            [h for h in archive.holdings if id(h.channels) in found_in],
+            repeat_static,
+        )
         for found_in, members in together.items()
     ]
 
@@ -121,9 +134,11 @@ def require_one_calendar(found: Sequence[tuple[str | None, str]]) -> None:
             )
 
 
-def _track(archive: WeatherArchive, channels: list[Channel], holdings: list[Holding]) -> Track:
+def _track(
+    archive: WeatherArchive, channels: list[Channel], holdings: list[Holding], repeat_static: bool
+) -> Track:
     timed = [holding for holding in holdings if holding.steps is not None]
-    if not timed:
+    if not timed or (repeat_static and channels[0] in archive.static):
         inputs = np.array([holdings[0].input])
         return Track(archive, frozenset(channels), None, inputs, np.zeros(1, np.int64))
     require_one_calendar([(h.calendar, archive.inputs[h.input].path) for h in timed])

@@ -141,6 +141,17 @@ def _write_part(
     mean_std = None if target.mean_std is None else target.mean_std[channels]
     holes = None if target.holes is None else target.holes[channels]
     with target.context.stage("convert"):
+        valid = variable.valid_range
+        if (
+            valid is not None
+            and (masked := valid.masked(stored, packing, variable.array)) is not None
+        ):
+            if out.dtype == np.int16:
+                raise variable.array.error("has missing cells, which need a float dtype.")
+            values = np.empty(out.shape, np.float32)
+            unpack_into(values, stored, packing)
+            values[masked] = np.nan
+            stored, packing = values, FLOAT32
         if out.dtype == np.int16:
             out.view(packing.dtype.newbyteorder("="))[...] = stored.view(packing.dtype)
         else:

@@ -150,6 +150,7 @@ class FileSteps(Source):
         return {
             "selected": digest_arrays([np.array(self._selected())]),
             "stored": digest_arrays(a for t in self.tracks for a in (t.inputs, t.rows)),
+            **({} if self._archive.reading.valid_range else {"valid_range": False}),
         }
 
     def table(self, steps: Array) -> Table:
