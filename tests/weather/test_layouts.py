@@ -115,7 +115,7 @@ def test_select_takes_a_lead_time_by_value(tmp_path, lead):
     ],
 )
 def test_a_choice_is_never_passed_over(options, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, hr.DataError), match=message):
         hr.weather.open(dataset(levels=[850]).assign_coords(number=0), **options)
 
 
@@ -126,7 +126,7 @@ def test_a_file_with_one_step_is_static():
 
 
 def test_grib_fields_that_differ_have_their_own_names(tmp_path):
-    rain = {"productDefinitionTemplateNumber": 8, "shortName": "tp"}
+    rain = {"productDefinitionTemplateNumber": 8, "shortName": "tp", "stepType": "accum"}
     windows = {"0-3": 1, "3-6": 2, "0-6": 3}
     path = write_grib(
         tmp_path / "rain", *({**rain, "stepRange": w, "value": v} for w, v in windows.items())

@@ -124,7 +124,8 @@ class _CfParser:
         clock, time = self._clocks.find(array, (row, column))
         channel = problem = preliminary = lone_level = None
         channels, unit = self._single_level(array)
-        fixed, further, is_passed_over = {}, [], False
+        fixed, is_passed_over = {}, False
+        further: list[str] = []
         others = [
             (axis, dim) for axis, dim in enumerate(array.dims) if axis not in (row, column, time)
         ]

@@ -45,7 +45,7 @@ class Clocks:
         dims = {dim for array in arrays.values() for dim in array.dims}
         self._axes = {dim for dim in dims if self._is_named_time(dim)}
         self.given_axis = time_axis if time_axis in dims else None
-        if self.given_axis is None and time_axis in arrays and arrays[time_axis].dims:
+        if time_axis and time_axis not in dims and time_axis in arrays and arrays[time_axis].dims:
             self.given_axis = arrays[time_axis].dims[0]
         if self.given_axis is not None:
             self._axes.add(self.given_axis)

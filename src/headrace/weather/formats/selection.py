@@ -53,7 +53,7 @@ def chosen_index(
 
 def _comparable(wanted: Any, unit_seconds: int | None) -> Any:
     if isinstance(wanted, datetime.date | np.datetime64):
-        return str(np.datetime64(wanted, "s"))
+        return str(np.array(wanted, "M8[s]"))
     if unit_seconds and isinstance(wanted, datetime.timedelta | np.timedelta64):
         return float(np.timedelta64(wanted) / np.timedelta64(unit_seconds, "s"))
     if unit_seconds and isinstance(wanted, str):
