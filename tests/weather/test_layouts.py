@@ -147,6 +147,11 @@ def test_grib_fields_that_differ_have_their_own_names(tmp_path):
     assert corners(write_grib(tmp_path / "layers", *layers)) == [[0, 6000]]
 
 
+def test_one_grib_quantity_on_two_grids(tmp_path):
+    path = write_grib(tmp_path / "a", {"value": 1}, {"Ni": 31, "Nj": 16, "value": 2})
+    assert corners(path, variables="t_16x31") == [[2]]
+
+
 def test_the_files_behind_an_array_are_checked_and_prepared_again(tmp_path):
     shape, folder = (2, 1, 3, 4), tmp_path / "in"
     folder.mkdir()

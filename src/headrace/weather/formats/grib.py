@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.base.errors import DataError, damaged, import_extra
+from headrace.base.errors import DataError, damaged, import_extra, warn
 from headrace.base.locks import ForkSafeLock
 from headrace.base.types import Array
 from headrace.core.request import Context
@@ -138,8 +138,13 @@ def grib_variables(
     origin = GribOrigin(frozenset(e.field for e in entries), repr(dict(select)) if select else "")
     names = names or GribNames(origin.fields)
     found: dict[_Series, list[_Entry]] = collections.defaultdict(list)
+    shapes = collections.defaultdict(set)
+    for entry in entries:
+        shapes[entry.field.name, entry.field.level_type].add(grids[entry.grid][0].shape)
     for entry in entries:
         for name in names[entry.field]:
+            if len(shapes[entry.field.name, entry.field.level_type]) > 1:
+                name += "_{}x{}".format(*grids[entry.grid][0].shape)
             found[_Series(name, entry.field.level_type, entry.field.level, entry.grid)].append(
                 entry
             )
@@ -290,7 +295,11 @@ def _grid(message: Any, file: File) -> tuple[HorizontalGrid, _ScanOrder]:
     try:
         positions = [np.array(message[key], ndmin=1) for key in ("latitudes", "longitudes")]
     except (KeyError, import_extra("eccodes", "grib").CodesInternalError):
-        # ecCodes decodes the values of some projections that it cannot place.
+        warn(
+            f"ecCodes cannot place the cells of its {kind} grid, so they have no positions"
+            + (" and come as one list." if is_flat else "."),
+            file.path,
+        )
         return HorizontalGrid(scan.shape, is_flat=is_flat), scan
     latitude, longitude = map(forwards.arrange, positions)
     if kind in ("regular_ll", "regular_gg"):
