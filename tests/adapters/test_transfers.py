@@ -4,6 +4,7 @@ import collections
 import contextlib
 import ctypes
 import gc
+import itertools
 import pickle
 import threading
 import time
@@ -49,13 +50,20 @@ class FakeDevice:
 
     def __init__(self):
         self.side, self.compute = Stream(), Stream()
-        self.blocks = []
+        self.blocks, self.unpinned = [], []
         self.copies_started = 0
         self.fails_at = None
 
     def pinned_bytes(self, size):
         self.blocks.append(aligned_bytes(size))
         return self.blocks[-1]
+
+    def pin(self, memory):
+        block = np.ctypeslib.as_array(
+            (ctypes.c_uint8 * len(memory)).from_address(memory.ctypes.data)
+        )
+        self.blocks.append(block)
+        return lambda: self.unpinned.append(block)
 
     def start_copy(self, array):
         self.copies_started += 1
@@ -231,3 +239,18 @@ def test_float64_stays_on_the_host_beside_an_apple_gpu(monkeypatch):
     batch = {"x": np.ones(2, np.float32), "shift": np.ones(2)}
     found = TorchDelivery(SimpleNamespace(type="mps")).convert(batch)
     assert (found["x"], type(found["shift"])) == ("mps", SimpleNamespace)
+
+
+def test_the_shared_pool_of_processes_is_pinned_once():
+    device, results = FakeDevice(), []
+    with on_device(device, processes=1) as loader:
+        for batch in itertools.chain(loader, loader):
+            device.queue_step(batch, results)
+        device.finish()
+        assert device.side.finished == len(results)  # Each came from pinned memory.
+        assert len(device.blocks) == len(loader._running.block_sizes()) / 2
+        assert not device.unpinned
+    assert_same_batches(results, expected_batches(2))
+    del batch, loader
+    gc.collect()
+    assert len(device.unpinned) == len(device.blocks)

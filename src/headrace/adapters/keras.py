@@ -51,7 +51,7 @@ class _Batches:
 
     def on_epoch_begin(self) -> None:
         self._refuse_second_sharding()
-        (self._epoch, position), batches = begin_pass(self._loader)
+        (self._epoch, position, _), batches = begin_pass(self._loader)
         if position:
             raise ValueError(
                 f"The loaded state is partway through epoch {self._epoch}, and Keras runs only "

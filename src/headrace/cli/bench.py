@@ -30,6 +30,7 @@ def main(argv: Sequence[str]) -> None:
     )
     parser.add_argument("--batch-size", type=int, default=8, help="default 8")
     parser.add_argument("--threads", type=int, help="default: one for each core")
+    parser.add_argument("--processes", type=int, default=0, help="load in this many others")
     parser.add_argument("--memory", type=byte_count, help="for batches and caches, such as 4G")
     parser.add_argument("--shuffle", choices=_SHUFFLES, default="full", help="default full")
     parser.add_argument(
@@ -44,6 +45,7 @@ def main(argv: Sequence[str]) -> None:
         arguments.batch_size,
         shuffle=_SHUFFLES[arguments.shuffle],
         threads=arguments.threads,
+        processes=arguments.processes,
         memory=arguments.memory,
         rank=0,
         world_size=1,

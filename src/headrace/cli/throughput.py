@@ -13,7 +13,7 @@ import numpy as np
 from headrace.base.progress import progress_bar
 from headrace.cli.device_step import DeviceStep
 from headrace.loader.loader import Loader
-from headrace.loader.report import Report, stage_lines
+from headrace.loader.report import Report, readers, stage_lines
 
 _MEMCPY_BYTES = 1 << 28  # Well beyond any processor's cache.
 _BLOCK_BYTES = 512
@@ -52,7 +52,7 @@ class Throughput:
 
     def limit(self) -> str:
         """One sentence on what holds the rate down."""
-        threads = max(1, self.report.threads)
+        threads = max(1, self.report.threads) * max(1, self.report.processes)
         stages = self.report.stages
         slowest = max(stages, key=stages.__getitem__, default="read")
         weight = stages.get(slowest, 0) / (sum(stages.values()) or 1)
@@ -95,6 +95,7 @@ class Throughput:
             "memcpy_share": self.share,
             "mb_from_disk": self.from_disk / 1e6,
             "threads": self.report.threads,
+            "processes": self.report.processes,
             "step": None if self.step is None else str(self.step),
             "stages": self.report.stages,
             "limit": self.limit(),
@@ -114,8 +115,7 @@ class Throughput:
         )
         lines = [
             self.rate_line(),
-            f"{self.samples:,} samples in {self.seconds:.3f} s, "
-            f"{self.report.threads} thread(s), {cache}",
+            f"{self.samples:,} samples in {self.seconds:.3f} s, {readers(self.report)}, {cache}",
             *([] if self.step is None else [f"With the copy and {self.step}"]),
             "Time in each stage, summed over threads:",
             *stage_lines(self.report.stages),
@@ -129,13 +129,12 @@ def measure(
 ) -> Throughput:
     """Time at least `samples` samples, over as many epochs as that takes.
 
-    Starting the threads and touching their memory counts. Loading the kernels does not, for which
-    `shuffle` must be the loader's.
+    Starting the threads or processes and touching their memory counts. Loading the kernels here
+    does not, for which `shuffle` must be the loader's.
     """
     memcpy = _memcpy_rate()
     _load_kernels(loader, step, shuffle)
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
-    cpu_start, start = time.process_time(), time.perf_counter()
+    (cpu_before, read_before), start = _usage(), time.perf_counter()
     done = delivered = 0
     with loader, progress_bar("Loading", samples) as advance:
         for batch in itertools.chain.from_iterable(itertools.repeat(loader)):
@@ -146,10 +145,18 @@ def measure(
             advance(len(batch["index"]))
             if done >= samples:
                 break
-        seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+        seconds = time.perf_counter() - start
         report = loader.report()
-    from_disk = (resource.getrusage(resource.RUSAGE_SELF).ru_inblock - before) * _BLOCK_BYTES
+    cpu_after, read_after = _usage()
+    cpu_seconds, from_disk = cpu_after - cpu_before, read_after - read_before
     return Throughput(done, delivered, seconds, memcpy, from_disk, cpu_seconds, report, step)
+
+
+def _usage() -> tuple[float, int]:
+    """Processor seconds and bytes from disk, here and in loading processes that have ended."""
+    both = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+    seconds = sum(usage.ru_utime + usage.ru_stime for usage in both)
+    return seconds, sum(usage.ru_inblock for usage in both) * _BLOCK_BYTES
 
 
 def _load_kernels(loader: Loader, step: DeviceStep | None, shuffle: bool | str) -> None:

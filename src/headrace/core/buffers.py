@@ -15,7 +15,7 @@ from headrace.base.types import Array, DType
 ALIGNMENT = 64
 
 # Below this, malloc recycles memory itself, and faster than a lease is made.
-_SMALLEST_POOLED_BYTES = 1 << 16
+SMALLEST_POOLED_BYTES = 1 << 16
 
 
 def aligned_bytes(size: int) -> Array:
@@ -36,7 +36,13 @@ class Pool:
         on_release: Called on whichever thread drops the last reference. It must take no lock.
     """
 
-    def __init__(self, limit: int, new_block: Callable[[int], Array] = aligned_bytes) -> None:
+    def __init__(
+        self,
+        limit: int,
+        new_block: Callable[[int], Array] = aligned_bytes,
+        smallest: int = SMALLEST_POOLED_BYTES,
+    ) -> None:
+        self._smallest = smallest
         self.limit = limit
         self.on_release: Callable[[], None] = lambda: None
         self.peak_bytes = 0
@@ -50,7 +56,7 @@ class Pool:
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         """A C-contiguous array that holds whatever its last user left in it."""
         size = math.prod(shape) * dtype.itemsize
-        if size < _SMALLEST_POOLED_BYTES:
+        if size < self._smallest:
             return np.empty(shape, dtype)
         with self._lock:
             self._collect()
@@ -65,7 +71,7 @@ class Pool:
     def reserve(self, sizes: Iterable[int], new_block: Callable[[int], Array]) -> None:
         """Add blocks of memory of another kind, such as page-locked, which are never dropped."""
         for size in sizes:
-            if size >= _SMALLEST_POOLED_BYTES:
+            if size >= SMALLEST_POOLED_BYTES:
                 block = _Allocation(new_block(size), is_reserved=True)
                 with self._lock:
                     self._idle.append(block)

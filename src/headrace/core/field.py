@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -129,13 +129,23 @@ def padded_rows(field: Field, rows: Array, allocate: Allocate) -> tuple[Array, A
     """Join the arrays of a variable field; returns them zero-padded, and their int64 lengths."""
     axis = field.shape.index(None)
     lengths = np.array([row.shape[axis] for row in rows], np.int64)
-    padded = _rows_first(field, len(rows), stored_shape(field, int(lengths.max())), allocate)
-    before = (slice(None),) * axis
-    zero = np.zeros((), field.dtype)
-    for target, row, length in zip(padded, rows, lengths.tolist(), strict=True):
-        target[(*before, slice(length))] = row
-        target[(*before, slice(length, None))] = zero
+    padded = empty_padded(field, len(rows), int(lengths.max()), allocate)
+    pad_rows(field, rows, padded)
     return padded, lengths
+
+
+def empty_padded(field: Field, count: int, length: int, allocate: Allocate) -> Array:
+    """Room for `count` samples of a variable field, each with that length along its axis."""
+    return _rows_first(field, count, stored_shape(field, length), allocate)
+
+
+def pad_rows(field: Field, rows: Iterable[Array], targets: Iterable[Array]) -> None:
+    """Copy each array of a variable field into a longer one, and fill the rest with zeros."""
+    axis = field.shape.index(None)
+    before, zero = (slice(None),) * axis, np.zeros((), field.dtype)
+    for target, row in zip(targets, rows, strict=True):
+        target[(*before, slice(row.shape[axis]))] = row
+        target[(*before, slice(row.shape[axis], None))] = zero
 
 
 def expanded_rows(field: Field, rows: Array) -> Array:

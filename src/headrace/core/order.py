@@ -65,6 +65,9 @@ class Order:
 
         Positions past the end go round the epoch again, with new keys.
         """
+        return self._at(epoch, start, stop, 0)
+
+    def _at(self, epoch: int, start: int, stop: int, lanes: int) -> tuple[Array, Array]:
         state = self._epoch(epoch)
         length = self.length
         indices = np.empty(stop - start, np.int64)
@@ -73,7 +76,9 @@ class Order:
             _draw(state.keys[_DRAWS], self._cumulative, start, indices)
         elif self._groups is not None:
             (firsts, positions), together = state.blocks, self._groups.together
-            _shuffle_blocks(state.keys[_WINDOWS], firsts, positions, together, start, indices)
+            _shuffle_blocks(
+                state.keys[_WINDOWS], firsts, positions, together, lanes, start, indices
+            )
         else:
             _visit(state.keys[_SHUFFLE], self.shuffle, length, start, indices)
         # The repeat is the lap; with weights, where an index can come twice, it is the position.
@@ -97,6 +102,20 @@ class Order:
 class _Epoch:
     keys: list[np.uint64]
     blocks: tuple[Any, ...]
+
+
+def order_at(order: Order, epoch: int, start: int, stop: int, lanes: int) -> tuple[Array, Array]:
+    """`Order.at`, with a block shuffle laid out for global batches of `lanes` rows.
+
+    Each row of the batch is then a *lane* that works through whole groups, a few at a time, so a
+    group is read by one rank. With 0 lanes, every batch mixes the same few groups, as in `at`.
+    """
+    return order._at(epoch, start, stop, lanes)
+
+
+def has_groups(order: Order) -> bool:
+    """Whether an order is a block shuffle."""
+    return order._groups is not None
 
 
 def sample_keys(indices: Array, seed: int, epoch: int) -> Array:
@@ -189,15 +208,27 @@ def _count_up_to(ascending: Array, value: Any) -> int:
 
 @jit(hold_gil=True)
 def _shuffle_blocks(
-    key: Any, first_index: Array, first_position: Array, together: int, start: int, out: Array
+    key: Any,
+    first_index: Array,
+    first_position: Array,
+    together: int,
+    lanes: int,
+    start: int,
+    out: Array,
 ) -> None:
-    groups = first_index.shape[0]
+    """The shuffled groups lie end to end. Each lane takes a stretch, and mixes it by windows."""
+    groups, count = first_index.shape[0], max(lanes, 1)
+    length, together = first_position[groups], -(-together // count)
+    least, longer = divmod(length, count)
     for row in range(out.shape[0]):
-        position = (start + row) % first_position[groups]
-        window = (_count_up_to(first_position, position) - 1) // together
-        begin = first_position[window * together]
-        end = first_position[min((window + 1) * together, groups)]
-        mixed = begin + _permute(fold(key, window), end - begin, position - begin)
+        step, lane = divmod((start + row) % length, count)
+        lane_start = lane * least + min(lane, longer)
+        lane_end, position = lane_start + least + (lane < longer), lane_start + step
+        first = _count_up_to(first_position, lane_start) - 1 if lane else 0
+        window = (_count_up_to(first_position, position) - 1 - first) // together
+        begin = max(first_position[first + window * together], lane_start)
+        end = min(first_position[min(first + (window + 1) * together, groups)], lane_end)
+        mixed = begin + _permute(fold(key, window * count + lane), end - begin, position - begin)
         group = _count_up_to(first_position, mixed) - 1
         out[row] = first_index[group] + mixed - first_position[group]
 

@@ -47,6 +47,8 @@ class Source(abc.ABC):
     # Only a source of time windows sets this: the names of the channels of each field that it makes
     # from raw frames. It then defines `_measured` too.
     _channel_names: Mapping[str, tuple[str, ...]] = {}
+    # Whether it keeps each sample in the reader's cache, so that one process should always read it.
+    _caches_samples = False
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -289,6 +291,11 @@ def random_stages(source: Source) -> int:
         return counts[id(each)]
 
     return count(source)
+
+
+def caches_samples(source: Source) -> bool:
+    """Whether a source, or one beneath it, keeps single samples in the reader's cache."""
+    return any(each._caches_samples for each in lineage(source))
 
 
 def recipe_of(source: Source) -> Recipe | Table:

@@ -13,7 +13,7 @@ from typing import TypeVar
 from headrace.base.errors import DataError, warn
 from headrace.base.types import Array, PathLike
 from headrace.io.errors import changed, reading, too_large, unreadable
-from headrace.io.mapping import map_again, map_range
+from headrace.base.mapping import map_again, map_range
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ class LocalFile:
 
         def attempt(descriptor: int) -> Array | None:
             with contextlib.suppress(OSError):
-                return map_range(descriptor, offset, size, self.stamp)
+                return map_range(descriptor, offset, size, owner=self.stamp)
             return None
 
         return self._use(offset + size, attempt)

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from headrace.base.errors import DataError, is_passing, listing, no_such
 from headrace.base.types import Array, Arrays
 from headrace.core.buffers import Pool
-from headrace.core.field import empty_rows, expanded_rows, padded_rows
-from headrace.core.order import Order
+from headrace.core.field import Allocate, empty_rows, expanded_rows, padded_rows
+from headrace.core.order import Order, has_groups, order_at
 from headrace.core.random import make_key
 from headrace.core.request import Context, Request
 from headrace.core.source import Source, name_sample
 from headrace.loader.schedule import Cursor, Schedule
 
 _SUBSTITUTES_TRIED = 64
+# Rows this large are worth a call each; smaller ones are read together and then moved.
+_IN_PLACE_BYTES = 1 << 17
 
 
 @dataclasses.dataclass(slots=True)
@@ -35,6 +38,14 @@ class Draft:
     valid: Array
     rows: Arrays
     skipped: dict[int, DataError]
+
+
+@dataclasses.dataclass(slots=True)
+class Made:
+    """A finished batch, and the errors of the samples that were replaced in it."""
+
+    arrays: Arrays
+    skipped: list[DataError]
 
 
 class BatchMaker:
@@ -61,7 +72,9 @@ class BatchMaker:
         self.pool = pool
         self.context = context
         self.row_seconds: float | None = None
-        self._skip_errors = skip_errors
+        self.names = names
+        self.skip_errors = skip_errors
+        self.order_has_groups = has_groups(order)
         self._spec = {
             name: field
             for name, field in source.spec.items()
@@ -74,7 +87,8 @@ class BatchMaker:
             or field.repeated_axis is not None
             or field.batch_axis
         }
-        row_bytes = sum(field.nbytes for field in self._spec.values())
+        self.variable_fields = {n: f for n, f in self._spec.items() if f.variable_axis is not None}
+        self._row_bytes = row_bytes = sum(field.nbytes for field in self._spec.values())
         self.batch_bytes = max(1, min(schedule.batch_size, len(source)) * row_bytes)
 
     def block_sizes(self) -> list[int]:
@@ -82,13 +96,13 @@ class BatchMaker:
         rows = len(self.schedule.positions(Cursor(0, 0)))
         return [rows * f.nbytes for f in self._spec.values() if f.variable_axis is None]
 
-    def start(self, cursor: Cursor) -> Draft:
-        """Choose the samples and take memory for them."""
+    def start(self, cursor: Cursor, allocate: Allocate | None = None) -> Draft:
+        """Choose the samples and take memory for them, by default from the pool."""
         positions = self.schedule.positions(cursor)
-        indices, keys = self.order.at(cursor.epoch, positions.start, positions.stop)
+        indices, keys = self._at(cursor, positions)
         valid = np.zeros(len(positions), bool)
         valid[: max(0, self.schedule.length - positions.start)] = True
-        allocate = self.pool.empty
+        allocate = allocate or self.pool.empty
         rows = {name: empty_rows(field, len(valid), allocate) for name, field in self._spec.items()}
         request = Request(indices, keys, self.context, lambda: self._global_batch(cursor))
         return Draft(request, cursor, valid, rows, {})
@@ -101,22 +115,36 @@ class BatchMaker:
                 self._fill(draft, start, stop)
         self.row_seconds = (time.perf_counter() - began) / (stop - start)
 
-    def finish(self, draft: Draft) -> Arrays:
-        """The batch as users get it, with variable axes padded."""
+    def fill_rows(self, draft: Draft, rows: Array) -> None:
+        """Read any rows, given as rising int64 positions."""
+        breaks = [0, *(np.flatnonzero(np.diff(rows) > 1) + 1).tolist(), len(rows)]
+        if len(breaks) == 2 or self._row_bytes >= _IN_PLACE_BYTES:
+            for first, stop in itertools.pairwise(breaks):
+                self.fill(draft, int(rows[first]), int(rows[stop - 1]) + 1)
+            return
+        out = {n: empty_rows(f, len(rows), self.context.scratch) for n, f in self._spec.items()}
+        own = Draft(draft.request.rows(rows), draft.cursor, draft.valid[rows], out, {})
+        self.fill(own, 0, len(rows))
+        for name, values in out.items():
+            draft.rows[name][rows] = values
+        draft.request.indices[rows], draft.valid[rows] = own.request.indices, own.valid
+        draft.skipped.update({int(rows[row]): error for row, error in own.skipped.items()})
+
+    def finish(self, draft: Draft, padded: Mapping[str, tuple[Array, Array]] | None = None) -> Made:
+        """The batch as users get it. Variable fields are padded now, unless they are `padded`."""
         batch = dict(draft.rows)
         if self._reshaped:
             with self.context.stage("pad"):
-                self._reshape(batch)
+                self._reshape(batch, padded)
         batch["index"] = draft.request.indices
         batch["valid"] = draft.valid
-        return batch
+        return Made(batch, [draft.skipped[row] for row in sorted(draft.skipped)])
 
-    def _reshape(self, batch: Arrays) -> None:
-        for name, field in self._reshaped.items():
-            if field.variable_axis is not None:
-                batch[name], batch[f"{name}_length"] = padded_rows(
-                    field, batch[name], self.pool.empty
-                )
+    def _reshape(self, batch: Arrays, padded: Mapping[str, tuple[Array, Array]] | None) -> None:
+        for name, field in self.variable_fields.items():
+            batch[name], batch[f"{name}_length"] = (
+                padded[name] if padded else padded_rows(field, batch[name], self.pool.empty)
+            )
         self.batch_bytes = max(self.batch_bytes, sum(rows.nbytes for rows in batch.values()))
         for name, field in self._reshaped.items():
             batch[name] = expanded_rows(field, batch[name]).swapaxes(0, field.batch_axis)
@@ -128,7 +156,7 @@ class BatchMaker:
         except Exception as error:
             if stop - start == 1:
                 name_sample(error, self.source, int(draft.request.indices[start]))
-                if not (self._skip_errors and isinstance(error, DataError)) or is_passing(error):
+                if not (self.skip_errors and isinstance(error, DataError)) or is_passing(error):
                     raise
                 self._substitute(draft, start, error)
                 return
@@ -152,7 +180,7 @@ class BatchMaker:
         request = draft.request
         for attempt in range(_SUBSTITUTES_TRIED):
             position = int(make_key(int(request.keys[row]), attempt)) % self.order.length
-            request.indices[row] = self.order.at(draft.cursor.epoch, position, position + 1)[0][0]
+            request.indices[row] = self._at(draft.cursor, range(position, position + 1))[0][0]
             try:
                 self._read(draft, row, row + 1)
             except DataError as error:
@@ -167,8 +195,11 @@ class BatchMaker:
         raise failure
 
     def _global_batch(self, cursor: Cursor) -> Request:
-        positions = self.schedule.global_positions(cursor)
-        return Request(*self.order.at(cursor.epoch, positions.start, positions.stop), self.context)
+        return Request(*self._at(cursor, self.schedule.global_positions(cursor)), self.context)
+
+    def _at(self, cursor: Cursor, positions: range) -> tuple[Array, Array]:
+        lanes = self.schedule.global_size if cursor.lanes is None else cursor.lanes
+        return order_at(self.order, cursor.epoch, positions.start, positions.stop, lanes)
 
 
 def batch_names(source: Source, wanted: Sequence[str] | None) -> list[str]:

@@ -25,20 +25,24 @@ from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
 from headrace.core.field import Field
 from headrace.core.source import Source
-from headrace.loader.batches import BatchMaker, batch_names
+from headrace.loader.batches import BatchMaker, Made, batch_names
 from headrace.loader.cursor import Progress
 from headrace.loader.delivery.choose import choose_delivery
 from headrace.loader.delivery.normalize import Normalize, choose_normalizer
 from headrace.loader.order_options import choose_order
-from headrace.loader.prefetch import Made, Prefetcher
-from headrace.loader.report import Report
+from headrace.loader.prefetch import Prefetcher
+from headrace.loader.processes import sending
+from headrace.loader.processes.parent import ProcessPrefetcher
+from headrace.loader.report import Report, Tally
 from headrace.loader.schedule import Cursor, Schedule
 from headrace.loader.state import restore_state, save_state
+from headrace.loader.threads import ThreadPrefetcher
 from headrace.loader.trainer import Sampler, TrainerCount
 from headrace.loader.workers import ThreadedContext
 
 # Object stores answer in tens of milliseconds, however many requests are under way.
 _THREADS_FOR_REMOTE_FILES = 32
+_MOST_PROCESSES = 1024
 
 _log = logging.getLogger("headrace")
 
@@ -76,6 +80,9 @@ class Loader:
             channel, or the name of a field. True takes the fields `<field>_mean` and `<field>_std`.
         dtype: The type that the fields in `normalize` become: "float32" (the default), "float16"
             or "bfloat16".
+        processes: Make the batches in this many other processes, each on `threads` threads, so
+            that loading does not share the GIL with the training step. The batches are the same.
+            The source is copied to them as it is now. At least three batches are held.
     """
 
     # Lightning reads this attribute of anything that has a `sampler`.
@@ -101,6 +108,7 @@ class Loader:
         device: Any = None,
         normalize: Normalize = None,
         dtype: Any = None,
+        processes: int = 0,
     ) -> None:
         if not isinstance(source, Source):
             raise ValueError(
@@ -139,7 +147,10 @@ class Loader:
         self._running: Prefetcher | None = None
         self._progress = Progress()
         self._trainer_count = TrainerCount(self._progress)
-        self._tally = _Tally()
+        self._tally = Tally()
+        self._can_block = shuffle is True and weights is None
+        self._processes = check_int("processes", processes, 0, _MOST_PROCESSES)
+        self._packed = sending.pack(source, self._order) if processes else None
 
     def __len__(self) -> int:
         """Steps in a whole epoch, equal on every rank."""
@@ -170,6 +181,7 @@ class Loader:
             if self._delivery.sends_ahead:
                 self._send_ahead()
             cursor, goes_on = self._trainer_count.after(cursor, self._schedule)
+            rests = tally.wants_rest and self._running is not None and self._running.rest()
             now = time.perf_counter()
             tally.waited += now - asked
             tally.seconds += now - counted
@@ -178,6 +190,7 @@ class Loader:
                 self._progress.cursor = cursor
             yield handed.pop()
             asked = time.perf_counter()
+            tally.count_step(asked - now, rests)
         tally.seconds += asked - counted
         self._trainer_count.end_pass()
 
@@ -218,7 +231,10 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Where the consumer is, as plain JSON values. Every rank's is the same."""
-        state = save_state(self._progress.cursor, self._identity)
+        cursor = self._progress.cursor
+        if cursor.position and cursor.lanes is None:  # The rest of the epoch must keep its order.
+            cursor = cursor._replace(lanes=self._known_schedule.global_size)
+        state = save_state(cursor, self._identity)
         return {**state, **self._trainer_count.saved()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -227,23 +243,17 @@ class Loader:
         self._trainer_count.restore(state)
 
     def report(self) -> Report:
-        """Time in each stage, and how long the consumer waited."""
+        """Time in each stage, what loading cost the consumer, and what would help."""
         prefetcher = self._running or self._prefetcher
-        context = prefetcher.maker.context
-        return Report(
-            **vars(self._tally),
-            stages=context.timings.seconds(),
-            threads=prefetcher.threads,
-            pool_bytes=prefetcher.maker.pool.peak_bytes,
-            cache_bytes=context.cache.used_bytes,
-            cache_hits=context.cache.hits,
-            cache_misses=context.cache.misses,
-        )
+        can_block = self._can_block and self.source.groups() is not None
+        pool_bytes = prefetcher.maker.pool.peak_bytes
+        return self._tally.report(prefetcher.figures(), pool_bytes, self._processes, can_block)
 
     def close(self) -> None:
-        """End the threads and free the pool and cache. Batches stay valid; the next one restarts.
+        """End the threads or processes, and free the pool and cache.
 
-        Any thread or signal handler may call it. It does not wait for a read that has stalled.
+        Batches stay valid, and asking for another restarts it. Any thread or signal handler may
+        call this. It does not wait for a read that has stalled.
         """
         if self._running is not None and self._running.process == os.getpid():
             self._running.close()
@@ -256,7 +266,7 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_running": None}
+        return {**vars(self), "_running": None, "_packed": None}
 
     def _set_trainers_epoch(self, epoch: int) -> None:
         self._notice_other_ranks()
@@ -336,30 +346,31 @@ class Loader:
     @property
     def _prefetcher(self) -> Prefetcher:
         with self._lock:
-            return self._usable_prefetcher()
+            running = self._running
+            if running is not None and running.is_torn:
+                self.close()
+            if running is None or running.closed or running.process != os.getpid():
+                running = self._running = self._new_prefetcher()
+            return running
 
-    def _usable_prefetcher(self) -> Prefetcher:
-        running = self._running
-        if running is not None and running.is_torn:
-            self.close()
-        if running is None or running.closed or running.process != os.getpid():
-            context = ThreadedContext(Cache(0), Pool(0))
-            maker = BatchMaker(
-                self.source,
-                self._order,
-                self._schedule,
-                self._read_names,
-                Pool(0),
-                context,
-                self._skip_errors,
-            )
-            threads = machine.default_threads() if self._threads is None else self._threads
-            memory = machine.default_memory() if self._memory is None else self._memory
-            waiting = _THREADS_FOR_REMOTE_FILES if self._threads is None else 0
-            running = Prefetcher(maker, context, threads, memory, waiting)
-            running.stop_with(self)
-            self._delivery.reserve(maker.pool, running.block_sizes())
-            self._running = running
+    def _new_prefetcher(self) -> Prefetcher:
+        context = ThreadedContext(Cache(0), Pool(0))
+        wanted = self.source, self._order, self._schedule, self._read_names
+        maker = BatchMaker(*wanted, Pool(0), context, self._skip_errors)
+        threads, waiting = self._threads, 0
+        if threads is None:
+            threads = machine.default_threads() // max(1, self._processes)
+            waiting = _THREADS_FOR_REMOTE_FILES
+        memory = machine.default_memory() if self._memory is None else self._memory
+        running: Prefetcher
+        if self._processes:
+            packed = self._packed = self._packed or sending.pack(self.source, self._order)
+            running = ProcessPrefetcher(maker, packed, self._processes, threads, memory, waiting)
+            shared = running.arena.new_block
+        else:
+            running, shared = ThreadPrefetcher(maker, context, threads, memory, waiting), None
+        running.stop_with(self)
+        self._delivery.reserve(maker.pool, running.block_sizes(), shared)
         return running
 
     @functools.cached_property
@@ -394,20 +405,6 @@ class _Pass:
     """One loop over a loader, and the thread that began it."""
 
     thread: int
-
-
-class _Tally:
-    """What the consumer has been handed, for the report."""
-
-    def __init__(self) -> None:
-        self.batches = self.samples = self.bytes = self.skipped = 0
-        self.seconds = self.waited = 0.0
-
-    def count(self, made: Made) -> None:
-        self.batches += 1
-        self.samples += len(made.arrays["index"])
-        self.bytes += sum(array.nbytes for array in made.arrays.values())
-        self.skipped += len(made.skipped)
 
 
 def _whole(number: Any) -> Any:

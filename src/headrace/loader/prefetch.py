@@ -1,294 +1,103 @@
-"""Makes the batches after the consumer's cursor ahead of time, within a memory budget."""
+"""What working ahead on threads and in processes have in common: the life and the memory budget."""
 
 from __future__ import annotations
 
-import collections
-import dataclasses
-import functools
-import math
+import abc
 import os
-import threading
-import time
 import weakref
 
-from headrace.base.errors import DataError
-from headrace.base.locks import ForkSafeLock
-from headrace.base.types import Arrays
-from headrace.core.cache import Cache
-from headrace.loader.batches import BatchMaker, Draft
+from headrace.core.request import Context
+from headrace.loader.batches import BatchMaker, Made
+from headrace.loader.report import Figures
 from headrace.loader.schedule import Cursor
-from headrace.loader.workers import ThreadedContext, Work, Workers
 
-# Handing over a range of rows costs tens of microseconds; this keeps that under a few percent.
-_TASK_SECONDS = 0.004
-# Batches that are quicker than a hand-over between threads are made by the consumer itself.
-_INLINE_SECONDS = 0.00015
+# How soon a waiting consumer notices that the loader was closed, or that a process has died.
+POLL_SECONDS = 0.25
+
 # Looking further ahead than this smooths no more stalls, and spills the processor's cache.
 _AHEAD_BYTES = 8 << 20
 _MOST_BATCHES_AHEAD = 16
 _MOST_SCRATCH_BYTES_A_THREAD = 64 << 20
-# Threads that wait on a network take long ranges of rows, which can be fetched together.
-_BATCHES_SHARED_WHEN_WAITING = 4
-# Lock waits can only be interrupted by Ctrl-C on POSIX.
-_POLL_SECONDS = 0.25
 
 
-@dataclasses.dataclass(slots=True)
-class Made:
-    """A finished batch, and the errors of the samples that were replaced in it."""
+class Prefetcher(abc.ABC):
+    """Delivers `maker`'s batches to one consumer, and works ahead within a memory budget.
 
-    arrays: Arrays
-    skipped: list[DataError]
-
-
-class _QueuedBatch:
-    """One batch in the queue. `pending` is held until it is made or has failed."""
-
-    __slots__ = ("claimed", "cursor", "draft", "errors", "filled", "made", "pending")
-
-    def __init__(self, cursor: Cursor) -> None:
-        self.cursor = cursor
-        self.draft: Draft | None = None
-        self.claimed = 0
-        self.filled = 0
-        self.errors: dict[int, BaseException] = {}
-        self.made: Made | None = None
-        self.pending = threading.Lock()
-        self.pending.acquire()
-
-
-class Prefetcher:
-    """Delivers `maker`'s batches to one consumer, working ahead on `threads` threads.
-
-    `memory` is divided among the batches (at least two, the consumer's own included), scratch
-    space and the cache. Batches that the consumer keeps beyond the latest are its own affair.
-    Once a read has waited on a network, there are `waiting_threads` threads, if that is more.
+    The budget is divided among the batches (the consumer's own included), scratch space and the
+    cache. Batches that the consumer keeps beyond the latest are its own affair.
 
     Attributes:
+        process: The id of the process that it belongs to. A forked child needs a new one.
         is_torn: An exception from a signal handler may have left the queue half changed.
     """
 
-    def __init__(
-        self,
-        maker: BatchMaker,
-        context: ThreadedContext,
-        threads: int,
-        memory: int,
-        waiting_threads: int = 0,
-    ) -> None:
+    def __init__(self, maker: BatchMaker, threads: int) -> None:
         self.maker = maker
         self.threads = threads
-        self.memory = memory
         self.process = os.getpid()
         self.closed = self.is_torn = False
-        self._context = context
-        self._lock = ForkSafeLock()
-        self._jobs: collections.deque[_QueuedBatch] = collections.deque()
-        self._next: Cursor | None = None
-        self._abandoned = 0
         self._kept_bytes = self._excused_bytes = 0
-        self._workers = context.workers = Workers(threads, self._claim)
-        self._workers.count_when_waiting = waiting_threads
-        self._is_waiting = False
-        self._row_cpu_seconds = math.inf
-        maker.pool.on_release = self._workers.wake
-        self._divide_memory()
 
+    @abc.abstractmethod
     def take(self, cursor: Cursor) -> Made:
         """The batch at `cursor`. Work then goes on with the batches that follow it."""
-        self.is_torn = True
-        if self._batch_bytes != self.maker.batch_bytes:
-            self._divide_memory()
-        with self._lock:
-            if cursor != (self._jobs[0].cursor if self._jobs else self._next):
-                self._abandon()
-                self._next = cursor
-            inline = not self._jobs and (self.threads == 0 or self._is_trivial())
-            if inline:
-                self._next = None
-            else:
-                queued = (len(self._jobs) + self._abandoned + 1) * self._batch_bytes
-                self._note_kept(max(0, self.maker.pool.used_bytes() - queued))
-                job = self._jobs[0] if self._jobs else self._queue_next()
-        if inline:
-            self.is_torn = False
-            return self.make(cursor)
-        return self._wait_for(job)
 
-    def block_sizes(self) -> list[int]:
-        """The sizes of the blocks that all the batches in use at one time take."""
-        return self.maker.block_sizes() * self._batches
-
+    @abc.abstractmethod
     def upcoming(self) -> Made | None:
         """The batch after the one taken last, if it is ready. It stays in the queue."""
-        with self._lock:
-            return self._jobs[0].made if self._jobs else None
+
+    @abc.abstractmethod
+    def figures(self) -> Figures:
+        """What has been counted so far."""
+
+    def rest(self) -> bool:
+        """Start no work in this process before the next `take`, if that can be afforded."""
+        return False
 
     def make(self, cursor: Cursor) -> Made:
         """The batch at `cursor`, made on the calling thread. The queue is left as it is."""
         draft = self.maker.start(cursor)
         self.maker.fill(draft, 0, len(draft.valid))
-        return self._finish(draft)
+        return self.maker.finish(draft)
+
+    def block_sizes(self) -> list[int]:
+        """The sizes of the blocks that all the batches in use at one time take."""
+        return self.maker.block_sizes() * self._batches
 
     def stop_with(self, owner: object) -> None:
-        """Let the threads end and the memory go once `owner` is garbage."""
+        """Let the work end and the memory go once `owner` is garbage."""
         self._finalizer = weakref.finalize(owner, self._stop)
 
-    def _stop(self) -> None:
-        # The garbage collector can run this on any thread, inside any lock.
-        self.closed = True
-        self._workers.stop()
-        self._jobs = collections.deque()
-        old, self._context.cache = self._context.cache, Cache(0)
-        self._context.cache.hits, self._context.cache.misses = old.hits, old.misses
-        for pool in (self.maker.pool, self._context.scratch_pool):
-            pool.retire()
-
     def close(self) -> None:
-        """End the threads and free all memory that no batch still uses. Any thread may call it."""
+        """End the work and free all memory that no batch still uses. Any thread may call it."""
         self._finalizer()
-        self._workers.join()
 
-    def _note_kept(self, kept: int) -> None:
+    @abc.abstractmethod
+    def _stop(self) -> None:
+        """Set `closed` and let go. The garbage collector can run this inside any lock."""
+
+    def _set_budget(self, batches: int) -> None:
+        self._batches, self._batch_bytes = batches, self.maker.batch_bytes
+        self._batch_budget = self.maker.pool.limit = batches * self._batch_bytes
+
+    def _note_kept(self, counted: int) -> None:
+        """Allow for what the consumer keeps, beyond the `counted` batches that are the loader's."""
+        kept = max(0, self.maker.pool.used_bytes() - counted * self._batch_bytes)
         # A consumer that has just added a batch to those it keeps will probably keep this one too.
         self._excused_bytes = kept + (self._batch_bytes if kept > self._kept_bytes else 0)
         self._kept_bytes = kept
         # Or the pool would be short by what is kept, and drop and allocate a block at every step.
         self.maker.pool.limit = self._batch_budget + kept
 
-    def _wait_for(self, job: _QueuedBatch) -> Made:
-        self._workers.start()
-        while job.filled >= 0:
-            self.is_torn = False
-            job.pending.acquire(timeout=_POLL_SECONDS)
-            self.is_torn = True
-            if self.closed:
-                raise RuntimeError("The loader was closed.")
-            if job.filled >= 0:
-                self._workers.start()
-        with self._lock:
-            self._jobs.popleft()
-            if job.made is None:
-                self._abandon()
-        self.is_torn = False
-        made, job.made = job.made, None
-        if made is None:
-            # The earliest row's, whichever thread failed first.
-            error = job.errors[min(job.errors)]
-            job.errors.clear()
-            raise error
-        self._workers.wake()
-        return made
 
-    def _claim(self) -> Work | None:
-        """The next range of rows for a thread to read, from the oldest batch that has any."""
-        with self._lock:
-            if self.threads < self._workers.count:
-                self.threads, self._is_waiting = self._workers.count, True
-                self._divide_memory()
-            job = self._jobs[-1] if self._jobs else None
-            if job is None or self._unclaimed(job) == 0:
-                if not self._has_room():
-                    return None
-                job = self._queue_next()
-            elif job.draft is None and self._abandoned:
-                return None  # The abandoned batch's memory is about to come back.
-            if job.draft is None:
-                try:
-                    job.draft = self.maker.start(job.cursor)
-                except BaseException as error:
-                    job.errors[0] = error
-                    self._complete(job)
-                    return None
-            start = job.claimed
-            job.claimed += self._task_rows(len(job.draft.valid) - start)
-            self._workers.wake()
-            return functools.partial(self._fill, job, start, job.claimed)
+def batches_ahead(batch_bytes: int, workers: int, memory: int) -> int:
+    """How many batches to hold so that `workers` are kept busy, in at most half of `memory`."""
+    wanted = min(max(workers + 2, _AHEAD_BYTES // batch_bytes), _MOST_BATCHES_AHEAD + workers)
+    return min(wanted, memory // 2 // batch_bytes)
 
-    def _fill(self, job: _QueuedBatch, start: int, stop: int) -> None:
-        assert job.draft is not None
-        began = time.thread_time()
-        try:
-            self.maker.fill(job.draft, start, stop)
-        except BaseException as error:
-            job.errors[start] = error
-        self._row_cpu_seconds = (time.thread_time() - began) / (stop - start)
-        with self._lock:
-            job.filled += stop - start
-            if job.filled < job.claimed:
-                return
-            if job not in self._jobs:
-                job.draft = None
-                self._abandoned -= 1
-                self._workers.wake()
-                return
-            if self._unclaimed(job):
-                return
-        try:
-            job.made = None if job.errors else self._finish(job.draft)
-        except BaseException as error:
-            job.errors[0] = error
-        self._complete(job)
 
-    def _finish(self, draft: Draft) -> Made:
-        return Made(self.maker.finish(draft), [draft.skipped[row] for row in sorted(draft.skipped)])
-
-    @staticmethod
-    def _complete(job: _QueuedBatch) -> None:
-        job.filled = -1
-        job.draft = None
-        job.pending.release()
-
-    @staticmethod
-    def _unclaimed(job: _QueuedBatch) -> int:
-        draft = job.draft
-        if job.errors or job.filled < 0:
-            return 0
-        return 1 if draft is None else len(draft.valid) - job.claimed
-
-    def _queue_next(self) -> _QueuedBatch:
-        assert self._next is not None
-        job = _QueuedBatch(self._next)
-        self._jobs.append(job)
-        self._next = self.maker.schedule.after(job.cursor)
-        return job
-
-    def _has_room(self) -> bool:
-        if self._next is None or len(self._jobs) >= self._batches - 1 or self._is_trivial():
-            return False
-        in_use = self.maker.pool.used_bytes() - self._excused_bytes
-        return not self._abandoned and in_use + self._batch_bytes <= self._batch_budget
-
-    def _abandon(self) -> None:
-        self._abandoned += sum(0 <= job.filled < job.claimed for job in self._jobs)
-        self._jobs.clear()
-        self._next = None
-
-    def _is_trivial(self) -> bool:
-        seconds = self.maker.row_seconds
-        return seconds is not None and seconds * self.maker.schedule.batch_size < _INLINE_SECONDS
-
-    def _task_rows(self, remaining: int) -> int:
-        seconds = self.maker.row_seconds
-        if seconds is None:
-            return 1
-        rows = max(1, int(_TASK_SECONDS / max(seconds, 1e-9)))
-        # Queueing for the GIL looks like work, and would make ranges shorter and hand-overs more.
-        share = -(-self.maker.schedule.batch_size // self.threads)
-        rows = max(rows, min(share, int(_TASK_SECONDS / max(self._row_cpu_seconds, 1e-9))))
-        if self._is_waiting:
-            batches = min(self._batches - 1, _BATCHES_SHARED_WHEN_WAITING)
-            rows = max(rows, batches * self.maker.schedule.batch_size // self.threads)
-        return remaining if remaining < 1.5 * rows else rows
-
-    def _divide_memory(self) -> None:
-        self._batch_bytes = size = self.maker.batch_bytes
-        wanted = min(
-            max(self.threads + 2, _AHEAD_BYTES // size), _MOST_BATCHES_AHEAD + self.threads
-        )
-        self._batches = max(2, min(wanted if self.threads else 2, self.memory // 2 // size))
-        self._batch_budget = self.maker.pool.limit = self._batches * size
-        rest = max(0, self.memory - self._batch_budget)
-        scratch = min(rest // 4, max(1, self.threads) * _MOST_SCRATCH_BYTES_A_THREAD)
-        self._context.scratch_pool.limit = scratch
-        self._context.cache.resize(rest - scratch)
+def divide_rest(context: Context, memory: int, threads: int) -> None:
+    """Share the bytes that the batches leave between scratch space and the cache."""
+    scratch = min(memory // 4, max(1, threads) * _MOST_SCRATCH_BYTES_A_THREAD)
+    context.scratch_pool.limit = scratch
+    context.cache.resize(memory - scratch)

@@ -7,10 +7,16 @@ from typing import NamedTuple
 
 
 class Cursor(NamedTuple):
-    """The start of a global batch. It does not depend on batch size or rank count."""
+    """The start of a global batch. It does not depend on batch size or rank count.
+
+    Attributes:
+        lanes: For an epoch of a block shuffle that was resumed, the global batch size that its
+            order was laid out for. None is the loader's own. See `order_at`.
+    """
 
     epoch: int
     position: int
+    lanes: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +61,7 @@ class Schedule:
 
     def after(self, cursor: Cursor) -> Cursor:
         """The next step, which after the last is the first of the next epoch."""
-        return self.settled(Cursor(cursor.epoch, cursor.position + self.global_size))
+        return self.settled(Cursor(cursor.epoch, cursor.position + self.global_size, cursor.lanes))
 
     def settled(self, cursor: Cursor) -> Cursor:
         """`cursor`, or the start of the next epoch if no step begins there."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from headrace.base import storage
+from headrace.base import inherited, storage
 from headrace.base.checks import check_int, check_number
 from headrace.base.types import PathLike
 
@@ -101,3 +102,8 @@ def inherit(settings: Settings) -> None:
     """Take on another process's settings. This one's own for the same prefix outrank them."""
     if settings.prefix:
         _inherited[settings.prefix] = settings
+
+
+inherited.sources.append(
+    lambda: [functools.partial(inherit, each) for each in {**_inherited, **_configured}.values()]
+)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from headrace.base import machine
 from headrace.base.dtypes import is_bfloat16
-from headrace.base.types import Arrays, DType
+from headrace.base.types import Array, Arrays, DType
 from headrace.core.buffers import Pool
 from headrace.loader.schedule import Schedule
+
+NewBlock = Callable[[int], Array]
 
 
 class Delivery:
@@ -29,8 +31,12 @@ class Delivery:
         """`schedule`, changed if need be so that each of its batches can be delivered."""
         return schedule
 
-    def reserve(self, pool: Pool, sizes: Sequence[int]) -> None:
-        """Before the first batch, give the pool blocks of these sizes, if it needs special ones."""
+    def reserve(self, pool: Pool, sizes: Sequence[int], shared: NewBlock | None) -> None:
+        """Before the first batch, give the pool blocks of these sizes, if it needs special ones.
+
+        Args:
+            shared: Makes a block that other processes can write to, if they must.
+        """
 
     def close(self) -> None:
         """Let go of the device. It is opened again if another batch comes."""

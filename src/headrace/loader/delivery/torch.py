@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +14,7 @@ from headrace.base.dtypes import is_bfloat16
 from headrace.base.errors import import_extra
 from headrace.base.types import Array, Arrays, DType
 from headrace.core.buffers import Pool
-from headrace.loader.delivery.base import Delivery, is_numeric
+from headrace.loader.delivery.base import Delivery, NewBlock, is_numeric
 from headrace.loader.delivery.transfers import Device, Event, Transfers
 
 
@@ -76,11 +78,20 @@ class StreamedDelivery(TorchDelivery):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._open_device,)
 
-    def reserve(self, pool: Pool, sizes: Sequence[int]) -> None:
+    def reserve(self, pool: Pool, sizes: Sequence[int], shared: NewBlock | None) -> None:
         # Pinning memory on a loader's thread would break a CUDA graph that is being captured. So
         # it is all pinned now, and whatever the pool needs later is ordinary memory.
-        self._transfers = Transfers(self._open_device())
-        pool.reserve(sizes, self._transfers.device.pinned_bytes)
+        device = self._open_device()
+        self._transfers = Transfers(device)
+
+        def pinned(size: int) -> Array:
+            if shared is None:
+                return device.pinned_bytes(size)
+            block: Any = shared(size)
+            block.base.before_unmapping.append(device.pin(block))
+            return np.asarray(block)
+
+        pool.reserve(sizes, pinned)
 
     def close(self) -> None:
         self._transfers = None
@@ -111,6 +122,20 @@ class CudaDevice:
                 size, dtype=torch.uint8, device="cpu", pin_memory=True
             ).numpy()
         return memory
+
+    def pin(self, memory: Array) -> Callable[[], None]:
+        cuda, address, process = _torch().cuda, memory.ctypes.data, os.getpid()
+        with self._current():
+            cuda.check_error(cuda.cudart().cudaHostRegister(address, memory.nbytes, 0))
+
+        def unpin() -> None:
+            # A forked child may not use its parent's device, and at exit CUDA may be gone.
+            with contextlib.suppress(Exception):
+                if process == os.getpid():
+                    with self._current():
+                        cuda.cudart().cudaHostUnregister(address)
+
+        return unpin
 
     def start_copy(self, array: Array) -> Any:
         # A repeated axis is sent once; PyTorch would first write it out in pageable memory.

@@ -6,6 +6,7 @@ import collections
 import dataclasses
 import os
 import weakref
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from headrace.base.locks import ForkSafeLock
@@ -31,6 +32,9 @@ class Device(Protocol):
 
     def pinned_bytes(self, size: int) -> Array:
         """Page-locked uint8 (size,)."""
+
+    def pin(self, memory: Array) -> Callable[[], None]:
+        """Page-lock memory that exists already. Returns the call that undoes that."""
 
     def start_copy(self, array: Array) -> Any:
         """Queue a copy on the side stream, and return the tensor that it will fill."""
@@ -60,7 +64,7 @@ class Transfers:
     """
 
     def __init__(self, device: Device) -> None:
-        self.device = device
+        self._device = device
         self._lock = ForkSafeLock()
         self._ahead: _Copy | None = None
         self._in_flight: collections.deque[tuple[Event, Arrays]] = collections.deque()
@@ -79,7 +83,7 @@ class Transfers:
             copy, self._ahead = self._ahead, None
             if copy is None or any(copy.arrays[name] is not arrays[name] for name in arrays):
                 copy = self._start(arrays)
-            self._steps.append(self.device.hand_over(list(copy.tensors.values()), copy.done))
+            self._steps.append(self._device.hand_over(list(copy.tensors.values()), copy.done))
             while len(self._steps) > _STEPS_QUEUED:
                 self._steps.popleft().synchronize()
             while self._in_flight and self._in_flight[0][0].query():
@@ -88,10 +92,10 @@ class Transfers:
 
     def _start(self, arrays: Arrays) -> _Copy:
         try:
-            tensors = {name: self.device.start_copy(array) for name, array in arrays.items()}
+            tensors = {name: self._device.start_copy(array) for name, array in arrays.items()}
         finally:
             # If the device runs out of memory midway, the earlier copies still read theirs.
-            done = self.device.mark_copies()
+            done = self._device.mark_copies()
             self._in_flight.append((done, arrays))
         return _Copy(arrays, tensors, done)
 

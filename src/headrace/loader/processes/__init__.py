@@ -1,0 +1,1 @@
+"""Making batches in other processes, straight into shared memory."""
