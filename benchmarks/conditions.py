@@ -1,4 +1,4 @@
-"""Each domain under the conditions of a real job: its start, a cold disk and a busy training loop.
+"""Each domain under the conditions of a real job: its start and a cold disk.
 
 The loader has its default options, on two cores.
 """
@@ -11,7 +11,6 @@ import functools
 import gc
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -35,7 +34,6 @@ from headrace.weather import generate as weather
 
 ROUNDS = 3
 READ_BYTES = 8 << 20
-SHORT_SWITCH_SECONDS = 0.0001
 JOB = """
 import sys, time, headrace as hr
 source = hr.{job.domain}.open({path!r}, **{job.options!r})
@@ -54,7 +52,6 @@ class Job:
     Attributes:
         write: Generates the data in the folder that it is given.
         opened: The path to open, within that folder.
-        laps: Passes that make an epoch long enough to time a training loop.
     """
 
     title: str
@@ -64,7 +61,6 @@ class Job:
     options: dict[str, object] = dataclasses.field(default_factory=dict)
     opened: str = "."
     shuffle: bool | str = True
-    laps: int = 1
 
     def open(self) -> hr.Source:
         return getattr(hr, self.domain).open(self.opened, **self.options)
@@ -92,7 +88,6 @@ JOBS = {
         2,
         {"stats": "stats"},
         "train",
-        laps=2,
     ),
     "simulation": Job(
         "Shallow water",
@@ -100,7 +95,6 @@ JOBS = {
         lambda folder: simulation.write_run(folder, 2000, 90),
         32,
         {"normalize": "channelwise_train_ds"},
-        laps=8,
     ),
     "motion": Job("Waymo rasters", "motion", write_scenes, 48, shuffle="block"),
     "nmnist": Job(
@@ -116,7 +110,6 @@ JOBS = {
         lambda folder: images.write_cifar(folder, 50_000, 100),
         256,
         {"dataset": "cifar10"},
-        laps=4,
     ),
     "imagenet": Job(
         "ImageNet",
@@ -131,7 +124,6 @@ JOBS = {
         lambda folder: mri.write_skm(folder, [(512, 512, 160)] * 3),
         1,
         {"normalize": "standard_score"},
-        laps=6,
     ),
 }
 
@@ -141,7 +133,6 @@ def conditions(job: Job, folder: Path) -> Iterator[Result]:
     with harness.cores(2), contextlib.chdir(data):
         yield from start(job)
         yield from cold_cache(job)
-        yield from training_loop(job)
 
 
 def start(job: Job) -> Iterator[Cost]:
@@ -204,49 +195,6 @@ def evict(files: list[Path]) -> None:
         with path.open("rb") as file:
             os.fsync(file)
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def training_loop(job: Job) -> Iterator[Cost]:
-    """After each batch, the loop takes a step as long as one thread needs to make a batch.
-
-    So a loader that works wholly in the background keeps the rate of the steps alone, and one that
-    cannot halves it.
-    """
-    source = job.open()
-    if job.laps > 1:
-        source = source.subset(np.tile(np.arange(len(source)), job.laps))
-
-    def rate(step: Callable[[float], None], seconds: float, **options: object) -> float:
-        rounds = [trained_rate(job.loader(source, **options), step, seconds) for _ in range(ROUNDS)]
-        return statistics.median(rounds)
-
-    alone = rate(busy_step, 0, threads=0)
-    measured = {"Steps alone": alone, "Steps that wait": rate(time.sleep, 1 / alone)}
-    measured["Steps of busy Python"] = rate(busy_step, 1 / alone)
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(SHORT_SWITCH_SECONDS)
-    measured["The same, short switch interval"] = rate(busy_step, 1 / alone)
-    sys.setswitchinterval(usual)
-    for measure, value in measured.items():
-        yield Cost(f"{job.title}, training loop", value, "samples/s", measure=measure)
-
-
-def busy_step(seconds: float) -> None:
-    # This thread's own time, so that waiting for the GIL does not count as its work.
-    done = time.thread_time() + seconds
-    while time.thread_time() < done:
-        sum(range(200))
-
-
-def trained_rate(loader: hr.Loader, step: Callable[[float], None], sample_seconds: float) -> float:
-    """Samples a second over the last three quarters of an epoch, when the pool is in use."""
-    marks = []
-    with loader:
-        for batch in loader:
-            step(sample_seconds * len(batch["index"]))
-            marks.append((time.perf_counter(), len(batch["index"])))
-    times, sizes = zip(*marks[len(marks) // 4 :], strict=True)
-    return sum(sizes[1:]) / (times[-1] - times[0])
 
 
 WORKLOADS = {name: functools.partial(conditions, job) for name, job in JOBS.items()}

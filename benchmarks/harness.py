@@ -91,6 +91,11 @@ def epoch_samples(loader: Iterable[Mapping[str, object]]) -> int:
     return sum(len(batch["index"]) for batch in loader)
 
 
+def bytes_read() -> int:
+    """How many bytes this process has asked the system for so far."""
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
 def memcpy(size: int, units: float, threads: int = 1) -> Work:
     """Work for `rates`: a copy of `size` bytes, one part a thread, which counts as `units`."""
     import numpy as np

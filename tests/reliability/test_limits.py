@@ -83,27 +83,27 @@ _FIELDS, _RUN = ("weather/hdf5-scaleoffset", "*.h5"), ("simulation/npy", "*.npy"
 LIMITS = {
     "Samples in a mix": ["core.views:_LONGEST_MIX"],
     "One decoded chunk, or a `.nii.gz` file decoded": [
-        "io.arrays:MOST_CHUNK_BYTES",
+        "formats.arrays.base:MOST_CHUNK_BYTES",
         *_FIELDS,
         declared((2, 1, 30_000, 30_000), (1, 1, 30_000, 30_000)),
     ],
     "Chunks of one HDF5 array or volume": [
-        "io.hdf5:MOST_CHUNKS",
+        "formats.arrays.hdf5:MOST_CHUNKS",
         *_FIELDS,
         declared((1024, 1, 512, 512), (1, 1, 1, 1)),
     ],
-    "One read of a stored array": ["io.arrays:MOST_READ_BYTES"],
-    "Depth of HDF5 groups": ["io.hdf5:_DEEPEST_GROUP", *_FIELDS, nested],
+    "One read of a stored array": ["formats.arrays.base:MOST_READ_BYTES"],
+    "Depth of HDF5 groups": ["formats.arrays.hdf5:_DEEPEST_GROUP", *_FIELDS, nested],
     "A NetCDF-3 header": [
-        "io.netcdf3:MOST_HEADER_BYTES",
+        "formats.arrays.netcdf3:MOST_HEADER_BYTES",
         *("weather/netcdf3-era5", "*.nc", changed(at(b"CDF", 16, b"\x08"))),
     ],
-    "Axes of a NetCDF-3 variable": ["io.netcdf3:_MOST_AXES"],
+    "Axes of a NetCDF-3 variable": ["formats.arrays.netcdf3:_MOST_AXES"],
     "A Zarr metadata file": [
-        "io.zarr:_MOST_METADATA_BYTES",
+        "formats.arrays.zarr:_MOST_METADATA_BYTES",
         *("weather/zarr3-zstd", "zarr.json", grown),
     ],
-    "A `.npy` header": ["io.npy:_MOST_HEADER_BYTES"],
+    "A `.npy` header": ["formats.arrays.npy:_MOST_HEADER_BYTES"],
     "Time steps": [
         "weather.index.tracks:MOST_STEPS",
         *_FIELDS,
@@ -114,21 +114,32 @@ LIMITS = {
         *_FIELDS,
         declared((2, 99, 9999, 9999), (1, 1, 99, 99)),
     ],
-    "Values of a coordinate, or cells of a GRIB field": ["weather.cf:MOST_COORDINATES"],
+    "Values of a coordinate, or cells of a GRIB field": [
+        "weather.formats.coordinates:MOST_COORDINATES"
+    ],
     "Channels of an array": [
-        "weather.stacks:MOST_CHANNELS",
+        "weather.formats.single_array:MOST_CHANNELS",
         *_FIELDS,
         declared((2, 1 << 30, 2, 2), (1, 99, 2, 2)),
     ],
-    "Frames": ["io.windows:MOST_STEPS", *_RUN, sparse_npy(1 << 29, 4)],
-    "Values in a frame": ["simulation.runs:MOST_FRAME_VALUES", *_RUN, sparse_npy(3, 1 << 31)],
-    "Channels": ["simulation.runs:MOST_CHANNELS", *_RUN, sparse_npy(3, 1 << 24, 5, 5)],
+    "Frames": ["grids.windows:MOST_STEPS", *_RUN, sparse_npy(1 << 29, 4)],
+    "Values in a frame": [
+        "simulation.formats.runs:MOST_FRAME_VALUES",
+        *_RUN,
+        sparse_npy(3, 1 << 31),
+    ],
+    "Channels": ["simulation.formats.runs:MOST_CHANNELS", *_RUN, sparse_npy(3, 1 << 24, 5, 5)],
     "`input_steps` or `target_steps`": ["simulation.opening:MOST_EXAMPLE_STEPS"],
     "`stride`": ["simulation.opening:_MOST_STRIDE"],
-    "A record": ["io.tfrecord:LARGEST_RECORD_BYTES", "motion/scenario", "*.tfrecord", long_record],
-    "Numbers of one type in the features that are read": ["motion.example:MOST_NUMBERS"],
-    "Top-level fields of a Scenario": ["motion.scenario:MOST_PARTS"],
-    "Bytes in a scenario id": ["motion.scene:LONGEST_ID_BYTES"],
+    "A record": [
+        "formats.records.tfrecord:LARGEST_RECORD_BYTES",
+        "motion/scenario",
+        "*.tfrecord",
+        long_record,
+    ],
+    "Numbers of one type in the features that are read": ["motion.formats.example:MOST_NUMBERS"],
+    "Top-level fields of a Scenario": ["motion.formats.scenario:MOST_PARTS"],
+    "Bytes in a scenario id": ["motion.formats.scene:LONGEST_ID_BYTES"],
     "A side of the raster": ["motion.options:LARGEST_SIZE"],
     "A side of the sensor": ["events.formats.events:LARGEST_SENSOR_SIDE"],
     "A coordinate": ["events.formats.events:LARGEST_COORDINATE"],
@@ -197,10 +208,12 @@ LIMITS = {
         *("prepared/events", "arrays-*", grown),
     ],
     "`statistics.json`": [
-        "io.statistics:_MOST_MANIFEST_BYTES",
+        "formats.statistics:_MOST_MANIFEST_BYTES",
         *("weather/statistics", "*.json", grown),
     ],
-    "A web server's index page": ["io.remote.web:_MOST_PAGE_BYTES"],
+    "A web server's index of a folder, in all of its 10,000 pages at most": [
+        "io.remote.web:_MOST_PAGE_BYTES"
+    ],
 }
 
 

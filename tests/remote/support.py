@@ -2,6 +2,9 @@ import h5py
 import numpy as np
 
 import headrace as hr
+from headrace.core.buffers import Pool
+from headrace.core.cache import Cache
+from headrace.core.request import Context
 
 
 def write_bytes(path, size, seed=0):
@@ -31,3 +34,10 @@ def assert_same_batches(found, expected):
         for name in other:
             assert (one[name].shape, one[name].dtype) == (other[name].shape, other[name].dtype)
             assert one[name].tobytes() == other[name].tobytes(), name
+
+
+def first_rows(count):
+    """A request with a cache of its own."""
+    return hr.Request(
+        np.arange(count), np.zeros(count, np.uint64), Context(Cache(1 << 26), Pool(0))
+    )

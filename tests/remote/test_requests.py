@@ -11,14 +11,19 @@ import headrace as hr
 from headrace.base.machine import default_threads
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
+from headrace.core.fetch import held
+from headrace.core.field import empty_rows
 from headrace.core.request import Context
 from headrace.formats.arrays.hdf5 import open_hdf5
 from headrace.formats.arrays.netcdf3 import open_netcdf3
 from headrace.formats.arrays.npy import open_npy
 from headrace.formats.arrays.zarr import open_zarr
 from headrace.io.files import File
+from headrace.io.remote import file as remote_file
 from headrace.weather.generate import write_era5
-from tests.remote.support import assert_same_batches, batches, write_bytes, write_fields
+from tests.loader.test_read_ahead import PLANNED
+from tests.reliability.formats import DATA_SETS
+from tests.remote.support import assert_same_batches, batches, first_rows, write_bytes, write_fields
 
 SHAPE, CHUNKS = (2, 3, 256, 512), (1, 1, 32, 32)
 CHUNK_BYTES = 32 * 32 * 4
@@ -142,7 +147,8 @@ def test_a_loader_keeps_more_reads_in_flight_than_cores(bucket, web, url):
     web.delay = 0.05
     web.reset_counts()
     assert_same_batches(batches(source, 2, 4, threads=2), expected[:2])
-    assert web.most_active == 2
+    assert web.most_active > 2
+    web.reset_counts()
     assert_same_batches(batches(source, 8, 4), expected)
     assert web.most_active >= 16
 
@@ -162,3 +168,25 @@ def test_threads_that_share_a_chunk_fetch_it_once(bucket, web, url):
     with hr.Loader(source, 4) as loader:
         list(loader)
     assert web.bytes_served < 1.1 * values.nbytes
+
+
+@pytest.mark.parametrize("name", PLANNED)
+def test_what_was_fetched_ahead_is_not_asked_for_again(name, bucket, web, url, monkeypatch):
+    data_set = DATA_SETS[name]
+    data_set.write(bucket)
+    source, request = data_set.open(url), first_rows(1)
+    fetches = {}
+    for fetch in source._plan(request, source.spec):
+        fetch.result()
+        fetches.setdefault(fetch.key, []).append(fetch)
+    monkeypatch.setattr(held, "fetches", fetches)
+    monkeypatch.setattr(remote_file, "_blocks", Cache(0))  # Small files would be whole in there.
+    web.reset_counts()
+    out = {field: empty_rows(source.spec[field], 1) for field in source.spec}
+    source.read(request, out)
+    assert fetches
+    assert web.requests == 0
+    expected = {field: empty_rows(source.spec[field], 1) for field in source.spec}
+    data_set.open(bucket).read(first_rows(1), expected)
+    for field in out:
+        np.testing.assert_array_equal(out[field][0], expected[field][0])

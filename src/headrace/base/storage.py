@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import uuid
 from collections.abc import Iterator
@@ -41,3 +42,27 @@ def write_atomically(path: PathLike, *, durable: bool = False) -> Iterator[Binar
         with contextlib.suppress(OSError):
             partial.unlink()
         raise
+
+
+@contextlib.contextmanager
+def building(path: Path) -> Iterator[None]:
+    """Wait until no other process is building the file `path`, and keep them waiting meanwhile.
+
+    It only saves work, so look for the file again inside. The lock ends with a builder that dies,
+    and where the folder cannot be written or has no locks, nobody waits.
+    """
+    lock = path.with_name(f".{path.name}.lock")
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            file = held.enter_context(lock.open("ab"))
+            fcntl.flock(file, fcntl.LOCK_EX)
+            held.callback(_unlock, file, lock)
+        yield
+
+
+def _unlock(file: BinaryIO, lock: Path) -> None:
+    with contextlib.suppress(OSError):
+        # Closing would not be enough if this process has forked meanwhile.
+        fcntl.flock(file, fcntl.LOCK_UN)
+        lock.unlink()

@@ -71,6 +71,10 @@ class Cache:
             found[key] = making.values[key] if is_made else self.get_many([key], make)[0]
         return [found[key] for key in keys]
 
+    def __contains__(self, key: Hashable) -> bool:
+        """Whether a value is kept or being made. This does not count as a use."""
+        return key in self._entries or key in self._making
+
     def peek(self, key: Hashable) -> Any:
         """The value under `key`, or None. For callers that make missing values in bulk."""
         entry = self._entry(key)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from headrace.base.errors import DataError
 from headrace.base.fingerprint import digest_arrays, spread
 from headrace.base.locks import user_code
 from headrace.base.types import Array, Arrays, DType, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.field import Field, Spec
 from headrace.core.python_samples import first_readable, infer_spec, store_sample
 from headrace.core.recipe import Table
@@ -39,6 +40,10 @@ class LazyArray(abc.ABC):
     @abc.abstractmethod
     def read_rows(self, indices: Array, out: Array, context: Context) -> None:
         """Fill the C-contiguous (n, *shape[1:]) `out` with the rows of int64 (n,) `indices`."""
+
+    @abc.abstractmethod
+    def fetches(self, indices: Array, context: Context) -> Iterable[Fetch]:
+        """What `read_rows` will fetch from storage."""
 
     @abc.abstractmethod
     def inputs(self) -> Iterable[object]:
@@ -73,6 +78,7 @@ class ArraySource(Source):
         if len(set(lengths.values())) > 1:
             raise ValueError(f"The arrays must have equal lengths; got {lengths}.")
         self._length = max(lengths.values())
+        self._reads_files = any(isinstance(each, LazyArray) for each in self._arrays.values())
 
     def __len__(self) -> int:
         return self._length
@@ -90,6 +96,11 @@ class ArraySource(Source):
 
     def fingerprint(self) -> Fingerprint:
         return {"arrays": {name: self._digest(name) for name in self._arrays}}
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
+        for name, array in self._arrays.items():
+            if name in names and isinstance(array, LazyArray):
+                yield from array.fetches(request.indices, request.context)
 
     def _recipe(self) -> Table:
         return Table(self, self._inputs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from headrace.base.fingerprint import callable_name
 from headrace.base.kinds import stored_as
 from headrace.base.locks import user_code
 from headrace.base.types import Arrays, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.field import Spec, empty_rows, expanded_rows
 from headrace.core.python_samples import first_readable, infer_spec, store_sample
 from headrace.core.random import generator
@@ -68,6 +69,9 @@ class Mapped(Wrapper):
 
     def fingerprint(self) -> Fingerprint:
         return {"map": callable_name(self.function), "source": self.source.fingerprint()}
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
+        return self.source._plan(request, self.source.spec)
 
     def _recipe(self) -> Recipe:
         arguments = {"source": self.source, "function": self.function, "spec": self.spec}

@@ -6,7 +6,7 @@ import abc
 import dataclasses
 import html
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from headrace.base.fingerprint import spread
 from headrace.base.kinds import maker
 from headrace.base.text import printable
 from headrace.base.types import Array, Arrays, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.field import Spec, empty_rows, expanded_rows, padded_rows
 from headrace.core.order import Groups, sample_keys
 from headrace.core.recipe import Recipe, Table
@@ -49,6 +50,8 @@ class Source(abc.ABC):
     _channel_names: Mapping[str, tuple[str, ...]] = {}
     # Whether it keeps each sample in the reader's cache, so that one process should always read it.
     _caches_samples = False
+    # Whether it reads files itself, and so has a `_plan` that a loader should ask for.
+    _reads_files = False
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -210,6 +213,14 @@ class Source(abc.ABC):
                 return []
         return [(parent, indices)]
 
+    def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
+        """What `read` will fetch from storage for these fields. By default, nothing is known.
+
+        A loader asks long before it reads, from another thread. Values that the context's cache
+        has are left out.
+        """
+        return ()
+
     def _recipe(self) -> Recipe | Table:
         """What `headrace.prepare` stores, and how it makes this source again. By default, all."""
         return Table(self)
@@ -250,6 +261,9 @@ class Wrapper(Derived):
 
     def summary(self) -> dict[str, str]:
         return self.source.summary()
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
+        return self.source._plan(request, names)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -296,6 +310,16 @@ def random_stages(source: Source) -> int:
 def caches_samples(source: Source) -> bool:
     """Whether a source, or one beneath it, keeps single samples in the reader's cache."""
     return any(each._caches_samples for each in lineage(source))
+
+
+def plan_of(source: Source, request: Request, names: Collection[str]) -> Iterable[Fetch]:
+    """What reading some fields of these samples will fetch from storage, as far as is known."""
+    return source._plan(request, names)
+
+
+def plans_reads(source: Source) -> bool:
+    """Whether a source beneath any views reads files, and can tell what it will fetch."""
+    return any(each._reads_files for each in lineage(source))
 
 
 def recipe_of(source: Source) -> Recipe | Table:

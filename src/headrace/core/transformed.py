@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
+
 import numpy as np
 
 from headrace.base.kinds import kind_of, stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.field import Spec, empty_rows, expanded_rows
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Request
@@ -73,6 +76,10 @@ class Transformed(Wrapper):
 
     def _origins(self, indices: Array | None, field: str) -> list[tuple[Source, Array | None]]:
         return [] if field in self.outputs else [(self.source, indices)]
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
+        is_applied = not self.outputs.keys().isdisjoint(names)
+        return self.source._plan(request, {*names, *self.inputs} if is_applied else names)
 
     def _recipe(self) -> Recipe | Table:
         inner = recipe_of(self.source)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 import numpy.typing as npt
@@ -13,6 +13,7 @@ from headrace.base.checks import check_int
 from headrace.base.fingerprint import digest_arrays
 from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.field import Spec, empty_rows
 from headrace.core.order import Groups
 from headrace.core.recipe import Recipe, Table
@@ -62,6 +63,10 @@ class Subset(Derived):
 
     def _origins(self, indices: Array | None, field: str) -> list[tuple[Source, Array | None]]:
         return [(self.source, self._inner(np.arange(len(self)) if indices is None else indices))]
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
+        inner = request.mapped(lambda indices, keys: (self._inner(indices), keys))
+        return self.source._plan(inner, names)
 
     def _recipe(self) -> Recipe | Table:
         if isinstance(inner := recipe_of(self.source), Table):
@@ -132,6 +137,11 @@ class Concat(Source):
     def _origins(self, indices: Array | None, field: str) -> list[tuple[Source, Array | None]]:
         owners, inner = self._locate(np.arange(len(self)) if indices is None else indices)
         return [(self.sources[owner], inner[owners == owner]) for owner in np.unique(owners)]
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
+        for owner in np.unique(self._locate(request.indices)[0]).tolist():
+            inner = request.mapped(functools.partial(self._share_of, owner))
+            yield from self.sources[owner]._plan(inner, names)
 
     def _recipe(self) -> Recipe:
         return Recipe("core.concat", sources=self.sources)

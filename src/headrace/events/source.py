@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,13 @@ from headrace.base.fingerprint import callable_name, digest_repr, plain
 from headrace.base.kinds import options_of, stored_as
 from headrace.base.locks import user_code
 from headrace.base.types import Array, Arrays, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.field import Field, empty_rows, field_in_layout
 from headrace.core.python_samples import first_readable
 from headrace.core.random import fold_keys
 from headrace.core.recipe import Recipe
 from headrace.core.request import Context, Request, shared_context
-from headrace.core.source import Source
+from headrace.core.source import Source, plan_of
 from headrace.datasets.classes import class_facts
 from headrace.events.datasets.layouts import Listing
 from headrace.events.datasets.named import DATASETS
@@ -128,6 +129,9 @@ class EventSource(Source):
             "sensor": "each file's own" if sensor is None else f"{sensor.width} × {sensor.height}",
             "augmentation": listing(self._output.augmentation.steps),
         }
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
+        return plan_of(self._raw, request, self._raw.spec) if set(names) - {"label"} else ()
 
     def _recipe(self) -> Recipe:
         pipeline, recordings = self._pipeline, self._recordings

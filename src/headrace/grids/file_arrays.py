@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from headrace.base.checks import check_switches
 from headrace.base.errors import MismatchError, listing, no_such
 from headrace.base.types import Array, PathLike
+from headrace.core.fetch import Fetch
 from headrace.core.from_python import LazyArray
 from headrace.core.request import Context
 from headrace.formats.arrays.base import Container
@@ -31,6 +32,9 @@ class FileArray(LazyArray):
 
     def read_rows(self, indices: Array, out: Array, context: Context) -> None:
         self._rows.fill([indices], out, context)
+
+    def fetches(self, indices: Array, context: Context) -> Iterable[Fetch]:
+        return self._rows.fetches([indices], context)
 
     def inputs(self) -> Iterator[object]:
         array = self._rows.array

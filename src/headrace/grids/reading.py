@@ -6,6 +6,7 @@ are mapped, cached, inflated in bulk or copied is decided here.
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import itertools
 import math
@@ -14,7 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from headrace.base.errors import DataError
 from headrace.base.types import Array
+from headrace.core.fetch import Fetch
 from headrace.core.request import Context
 from headrace.formats.arrays.base import (
     Box,
@@ -25,6 +28,8 @@ from headrace.formats.arrays.base import (
     c_strides,
     relative,
 )
+from headrace.io.ahead import announce, range_fetches
+from headrace.io.files import File
 from headrace.io.remote.addresses import is_remote
 from headrace.ops.gather import gather_rows
 
@@ -32,6 +37,8 @@ from headrace.ops.gather import gather_rows
 _SMALLEST_KEPT_BYTES = 1 << 19
 # A box whose bytes are spread more thinly than this is a crop, which no other sample shares.
 _DENSE_SPAN = 1.1
+# Asking whether bytes are in the page cache takes as long as reading a small box from there.
+_MOST_UNCHECKED = 256
 
 
 class Keep(enum.IntEnum):
@@ -84,6 +91,11 @@ class Plan:
         self.array = array
         self.parts = [Part(own, n, box) for n, box in enumerate(boxes) for own in array.parts(box)]
         self._keep = keep
+        self._is_announced = False
+
+    def fetches(self, context: Context) -> Iterable[Fetch]:
+        """What reading the parts will fetch from storage, for a source's `_plan`."""
+        return self.array.fetches([part.box for part in self.parts], context)
 
     def fill(
         self,
@@ -98,6 +110,7 @@ class Plan:
     def views(self, context: Context) -> Iterator[Array]:
         """`view` for each of the parts in turn."""
         array = self.array
+        self._announce(context)
         is_bulk = self._keep == Keep.NOTHING and len(self.parts) > 1 and not is_remote(array.path)
         if not (is_bulk and isinstance(array, ChunkedArray)):
             yield from (self.view(part, context) for part in self.parts)
@@ -114,6 +127,7 @@ class Plan:
     def view(self, part: Part, context: Context) -> Array:
         """A part's stored values, with any strides. Only read them, and use them at once."""
         array, keep = self.array, self._keep
+        self._announce(context)
         if isinstance(array, ChunkedArray):
             return array.view(part.box, context, keep=keep != Keep.NOTHING)
         if keep == Keep.ARRAY and (whole := mapped_whole(array, context)) is not None:
@@ -121,6 +135,11 @@ class Plan:
         if keep == Keep.BOXES and (kept := _kept_mapping(array, part.box, context)) is not None:
             return kept
         return array.view(part.box, context)
+
+    def _announce(self, context: Context) -> None:
+        if not self._is_announced:
+            self._is_announced = True
+            _announce(self.array, lambda: self.array.spans([p.box for p in self.parts], context))
 
 
 class Rows:
@@ -160,10 +179,8 @@ class Rows:
         if not (self.are_contiguous and isinstance(array, ContiguousArray)):
             self._fill_boxes(positions, out, context)
             return
-        starts: list[Any] = [int(span.start) for span in self._box]
-        for axis, own in zip(self._axes, positions, strict=True):
-            starts[axis] = own
-        offsets = sum(map(np.multiply, starts, array.strides), np.zeros(len(out), np.int64))
+        offsets = self._offsets(array, positions, len(out))
+        _announce(array, lambda: self._spans(array, offsets))
         stored = out if out.dtype == array.dtype else context.scratch(out.shape, array.dtype)
         if (whole := mapped_whole(array, context)) is None:
             array.file.read_many(offsets + array.offset, stored)
@@ -172,19 +189,44 @@ class Rows:
         if stored is not out:
             out[...] = stored
 
-    def _fill_boxes(self, positions: Sequence[Array], out: Array, context: Context) -> None:
-        # Rows that follow one another are read as one box, since they often share chunks.
-        apart = np.full(len(out) - 1, not positions)
+    def fetches(self, positions: Sequence[Array], context: Context) -> Iterable[Fetch]:
+        """What `fill` will fetch from storage, for a source's `_plan`."""
+        array, count = self.array, len(positions[0]) if positions else 1
+        if self.are_contiguous and isinstance(array, ContiguousArray):
+            offsets = self._offsets(array, positions, count)
+            return range_fetches(array.file, self._spans(array, offsets))
+        return Plan(array, (box for _, box in self._boxes(positions, count))).fetches(context)
+
+    def _offsets(self, array: ContiguousArray, positions: Sequence[Array], count: int) -> Array:
+        """int64 (n,): the bytes from the array's first value to each row's."""
+        starts: list[Any] = [int(span.start) for span in self._box]
+        for axis, own in zip(self._axes, positions, strict=True):
+            starts[axis] = own
+        offsets: Array = sum(map(np.multiply, starts, array.strides), np.zeros(count, np.int64))
+        return offsets
+
+    def _spans(self, array: ContiguousArray, offsets: Array) -> Array:
+        size = math.prod(self.shape) * array.dtype.itemsize
+        spans: Array = np.add.outer(offsets + array.offset, [0, size])
+        return spans
+
+    def _boxes(self, positions: Sequence[Array], count: int) -> Iterator[tuple[slice, Box]]:
+        """Rows that follow one another are one box, since they often share chunks."""
+        apart = np.full(count - 1, not positions)
         for order, own in enumerate(positions, 1):
             apart |= np.diff(own) != (order == len(positions))
-        boxes, targets = [], []
         for rows in stretches(apart):
             box = list(self._box)
             for axis, own in zip(self._axes, positions, strict=True):
                 box[axis] = slice(int(own[rows.start]), int(own[rows.stop - 1]) + 1)
+            yield rows, tuple(box)
+
+    def _fill_boxes(self, positions: Sequence[Array], out: Array, context: Context) -> None:
+        boxes, targets = [], []
+        for rows, box in self._boxes(positions, len(out)):
             sizes = [box[axis].stop - box[axis].start for axis in self._axes]
             target = out[rows].reshape((*sizes, *self.shape))
-            boxes.append(tuple(box))
+            boxes.append(box)
             targets.append(np.moveaxis(target, range(len(sizes)), self._axes))
         Plan(self.array, boxes).fill(targets, context)
 
@@ -204,6 +246,19 @@ def stretches(breaks: Array) -> Iterator[slice]:
     """The ranges of n items between the bool (n - 1,) breaks."""
     edges = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(breaks) + 1]
     return itertools.starmap(slice, itertools.pairwise(edges))
+
+
+def _announce(array: StoredArray, spans: Callable[[], Array]) -> None:
+    """Have the bytes of a read that is about to be made come all at once, if they are cold."""
+    array.warm_reads = count = array.warm_reads + 1
+    # The longer that an array has been found warm, the more rarely it is checked.
+    if count & (count - 1) and count % _MOST_UNCHECKED:
+        return
+    file = getattr(array, "file", None)
+    if isinstance(file, File) and not file.is_remote:
+        with contextlib.suppress(OSError, DataError):  # The read itself reports it.
+            if announce(file, spans(), is_likely_cold=count == 0):
+                array.warm_reads = -1
 
 
 def _kept_mapping(

@@ -7,20 +7,23 @@ import copy
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from typing import BinaryIO, cast
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import BinaryIO, TypeVar, cast
 
 import numpy as np
 
 from headrace.base.errors import damaged, ignoring_damage
 from headrace.base.fingerprint import spread
 from headrace.base.types import Array, Fingerprint, PathLike
+from headrace.core.fetch import held
 from headrace.io.errors import MissingFileError as MissingFileError
 from headrace.io.local import LocalFile, probe_spans, read_local_file
 from headrace.io.remote.addresses import is_remote
 from headrace.io.remote.file import BYTES_AT_ONCE, RemoteFile, read_remote_file
 from headrace.io.remote.ranges import split
 from headrace.io.stream import BufferedStream, Stream
+
+T = TypeVar("T")
 
 SMALL_FILE_BYTES = 1 << 19
 
@@ -148,6 +151,15 @@ class File:
         data.flags.writeable = False
         return data
 
+    def with_descriptor(self, function: Callable[[int, int], T]) -> T:
+        """`function(descriptor, offset of this file's first byte)`, for a local file."""
+        whole = cast("LocalFile", self._whole)
+        return whole.use(0, lambda descriptor: function(descriptor, self._start))
+
+    def origin(self) -> tuple[Hashable, int]:
+        """The stamp of the whole file, and the offset in it of this one's first byte."""
+        return self._whole.stamp, self._start
+
     def verify(self, end: int) -> None:
         """Check that the bytes up to `end` are still there, before a mapping is used again."""
         if isinstance(self._whole, LocalFile):
@@ -193,6 +205,9 @@ class File:
 
 def read_file(path: PathLike, most: int) -> bytes:
     """All of a file that is read in one go, such as an image; refused above `most` bytes."""
+    for fetch in held.fetches.get(os.fspath(path), ()):
+        if isinstance(data := fetch.result().data, bytes) and len(data) <= most:
+            return data
     if is_remote(path):
         return read_remote_file(path, most)
     return read_local_file(path, most)
@@ -201,11 +216,12 @@ def read_file(path: PathLike, most: int) -> bytes:
 def read_small_files(paths: Sequence[str]) -> Iterator[bytes | None]:
     """Each file's bytes, read many at a time, so as not to queue for the GIL again and again.
 
-    One that is remote, unreadable or over `SMALL_FILE_BYTES` gives None: `read_file` it.
+    One that is remote, fetched ahead, unreadable or over `SMALL_FILE_BYTES` gives None:
+    `read_file` it.
     """
     from headrace.io.pread import read_whole  # Numba is slow to import.
 
-    while paths and not is_remote(paths[0]):
+    while paths and not (is_remote(paths[0]) or paths[0] in held.fetches):
         names = np.frombuffer(os.fsencode("\0".join(paths) + "\0"), np.uint8)
         memory, sizes = np.empty(_SMALL_FILES_BYTES, np.uint8), np.empty(len(paths), np.int64)
         count, start = read_whole(names, SMALL_FILE_BYTES, memory, sizes), 0

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from headrace.base.errors import DataError, warn
+from headrace.base.mapping import map_again, map_range
 from headrace.base.types import Array, PathLike
 from headrace.io.errors import changed, reading, too_large, unreadable
-from headrace.base.mapping import map_again, map_range
 
 T = TypeVar("T")
 
@@ -54,14 +54,14 @@ class LocalFile:
                     raise changed(self.path, "has been cut short")
                 done += count
 
-        self._use(offset + len(out), read)
+        self.use(offset + len(out), read)
 
     def read_many(self, offsets: Array, rows: Array, positions: Array) -> None:
         """Fill the uint8 (n, size) `rows[positions]` with the bytes from the int64 `offsets` on."""
         from headrace.io.pread import read_rows  # Numba is slow to import.
 
         end = int(offsets.max()) + rows.shape[1]
-        done = self._use(end, lambda descriptor: read_rows(descriptor, offsets, rows, positions))
+        done = self.use(end, lambda descriptor: read_rows(descriptor, offsets, rows, positions))
         # A read that failed or came short is made again, which finishes it or words the error.
         for row in range(done, len(offsets)):
             self.read_into(int(offsets[row]), rows[positions[row]])
@@ -74,7 +74,7 @@ class LocalFile:
                 return map_range(descriptor, offset, size, owner=self.stamp)
             return None
 
-        return self._use(offset + size, attempt)
+        return self.use(offset + size, attempt)
 
     def probes(self) -> list[bytes]:
         """The bytes at `probe_spans`, as they were at the first read."""
@@ -84,7 +84,7 @@ class LocalFile:
 
     def verify(self, end: int) -> None:
         """Check that the bytes up to `end` are still the same."""
-        self._use(end, int)
+        self.use(end, int)
 
     def verify_path(self, end: int) -> None:
         """`verify` what is at the path now, which may not be what a descriptor still shows."""
@@ -92,7 +92,7 @@ class LocalFile:
             handle = _Handle(self.path)
             self._check(handle.descriptor, end)
 
-    def _use(self, end: int, function: Callable[[int], T]) -> T:
+    def use(self, end: int, function: Callable[[int], T]) -> T:
         """Call `function` with a checked descriptor. One that NFS calls stale is opened again."""
         try:
             try:

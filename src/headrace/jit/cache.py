@@ -8,6 +8,7 @@ fault only means compiling again.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import inspect
@@ -15,16 +16,17 @@ import logging
 import pickle
 import pkgutil
 import sys
+import threading
 import types
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 
-from headrace.base.storage import cache_folder, write_atomically
+from headrace.base.storage import building, cache_folder, write_atomically
 
 _log = logging.getLogger("headrace")
 _CHECKSUM_BYTES = 32
@@ -65,6 +67,7 @@ def keep_on_disk(kernel: Any) -> None:
     if not _missing:
         cache = KernelCache(kernel.py_func)
         hooks.load_overload, hooks.save_overload = cache.load_overload, cache.save_overload
+        kernel.compile = functools.partial(cache.compile, kernel.compile)
 
 
 class KernelCache:
@@ -72,8 +75,23 @@ class KernelCache:
 
     def __init__(self, function: Any) -> None:
         self._function = function
+        self._turns = threading.local()
+
+    def compile(self, compile_or_load: Callable[[Any], Any], sig: Any) -> Any:
+        """Run Numba's `compile`, and end this process's turn at it, however that call ends."""
+        with contextlib.ExitStack() as self._turns.held:
+            return compile_or_load(sig)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        found = self._load(sig, target_context)
+        if found is None and hasattr(self._turns, "held"):
+            # Ranks that start together compile each kernel once.
+            with contextlib.suppress(Exception):
+                self._turns.held.enter_context(building(self._path(sig, target_context.codegen())))
+            found = self._load(sig, target_context)
+        return found
+
+    def _load(self, sig: Any, target_context: Any) -> Any:
         try:
             stored = self._path(sig, target_context.codegen()).read_bytes()
             checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]

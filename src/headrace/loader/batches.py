@@ -98,14 +98,17 @@ class BatchMaker:
 
     def start(self, cursor: Cursor, allocate: Allocate | None = None) -> Draft:
         """Choose the samples and take memory for them, by default from the pool."""
-        positions = self.schedule.positions(cursor)
-        indices, keys = self._at(cursor, positions)
+        positions, request = self.schedule.positions(cursor), self.request_at(cursor)
         valid = np.zeros(len(positions), bool)
         valid[: max(0, self.schedule.length - positions.start)] = True
         allocate = allocate or self.pool.empty
         rows = {name: empty_rows(field, len(valid), allocate) for name, field in self._spec.items()}
-        request = Request(indices, keys, self.context, lambda: self._global_batch(cursor))
         return Draft(request, cursor, valid, rows, {})
+
+    def request_at(self, cursor: Cursor) -> Request:
+        """This rank's samples of a batch, with no memory taken for them."""
+        indices, keys = self._at(cursor, self.schedule.positions(cursor))
+        return Request(indices, keys, self.context, lambda: self._global_batch(cursor))
 
     def fill(self, draft: Draft, start: int, stop: int) -> None:
         """Read the rows from `start` up to `stop`."""

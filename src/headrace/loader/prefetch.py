@@ -7,6 +7,8 @@ import os
 import weakref
 
 from headrace.core.request import Context
+from headrace.core.source import Source, plans_reads
+from headrace.loader.ahead import ReadAhead
 from headrace.loader.batches import BatchMaker, Made
 from headrace.loader.report import Figures
 from headrace.loader.schedule import Cursor
@@ -96,8 +98,10 @@ def batches_ahead(batch_bytes: int, workers: int, memory: int) -> int:
     return min(wanted, memory // 2 // batch_bytes)
 
 
-def divide_rest(context: Context, memory: int, threads: int) -> None:
-    """Share the bytes that the batches leave between scratch space and the cache."""
+def divide_rest(source: Source, context: Context, memory: int, threads: int) -> None:
+    """Share the bytes that the batches leave among fetches, scratch space and the cache."""
+    if plans_reads(source):
+        memory -= ReadAhead.held_bytes(memory)
     scratch = min(memory // 4, max(1, threads) * _MOST_SCRATCH_BYTES_A_THREAD)
     context.scratch_pool.limit = scratch
     context.cache.resize(memory - scratch)

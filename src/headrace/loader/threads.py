@@ -11,11 +11,12 @@ import time
 from headrace.base.locks import ForkSafeLock
 from headrace.core.buffers import SMALLEST_POOLED_BYTES
 from headrace.core.cache import Cache
+from headrace.loader.ahead import ReadAhead
 from headrace.loader.batches import BatchMaker, Draft, Made
 from headrace.loader.prefetch import POLL_SECONDS, Prefetcher, batches_ahead, divide_rest
 from headrace.loader.report import Figures
 from headrace.loader.schedule import Cursor
-from headrace.loader.workers import ThreadedContext, Work, Workers
+from headrace.loader.workers import JOIN_SECONDS, ThreadedContext, Work, Workers
 
 # Handing over a range of rows costs tens of microseconds; this keeps that under a few percent.
 _TASK_SECONDS = 0.004
@@ -23,6 +24,8 @@ _TASK_SECONDS = 0.004
 _INLINE_SECONDS = 0.00015
 # Threads that wait on a network take long ranges of rows, which can be fetched together.
 _BATCHES_SHARED_WHEN_WAITING = 4
+# How far reads are planned, if the memory for what they fetch allows it.
+_FEWEST_PLANNED, _SAMPLES_PLANNED = 3, 64
 
 
 class _QueuedBatch:
@@ -69,6 +72,9 @@ class ThreadPrefetcher(Prefetcher):
         self._row_cpu_seconds = math.inf
         maker.pool.on_release = self._workers.wake
         self._divide_memory()
+        rest = max(0, memory - self._batch_budget)
+        self._ahead = ReadAhead(maker, rest, remote=not waiting_threads)
+        self._workers.fetches = self._ahead.held
 
     def take(self, cursor: Cursor) -> Made:
         self.is_torn, self._is_resting = True, False
@@ -106,6 +112,7 @@ class ThreadPrefetcher(Prefetcher):
     def _stop(self) -> None:
         self.closed = True
         self._workers.stop()
+        self._ahead.stop()
         self._jobs = collections.deque()
         old, self._context.cache = self._context.cache, Cache(0)
         self._context.cache.hits, self._context.cache.misses = old.hits, old.misses
@@ -113,8 +120,12 @@ class ThreadPrefetcher(Prefetcher):
             pool.retire()
 
     def close(self) -> None:
-        super().close()
-        self._workers.join()
+        self.closed, deadline = True, time.monotonic() + JOIN_SECONDS
+        try:  # The reads under way end sooner while they still have the cache.
+            self._workers.join(deadline)
+        finally:
+            super().close()
+        self._ahead.join(deadline)
 
     def _wait_for(self, job: _QueuedBatch) -> Made:
         self._workers.start()
@@ -158,6 +169,7 @@ class ThreadPrefetcher(Prefetcher):
             if job.draft is None:
                 try:
                     job.draft = self.maker.start(job.cursor)
+                    self._read_ahead(job.cursor)
                 except BaseException as error:
                     job.errors[0] = error
                     self._complete(job)
@@ -190,7 +202,22 @@ class ThreadPrefetcher(Prefetcher):
             job.made = None if job.errors else self.maker.finish(job.draft)
         except BaseException as error:
             job.errors[0] = error
+        self._ahead.drop(job.cursor)
         self._complete(job)
+
+    def _read_ahead(self, cursor: Cursor) -> None:
+        """Tell of this batch and, while storage is slow, of those that follow it."""
+        ahead, schedule, later = self._ahead, self.maker.schedule, cursor
+        if ahead.wants_batches:
+            count = min(
+                max(_FEWEST_PLANNED, _SAMPLES_PLANNED // schedule.batch_size), schedule.steps
+            )
+            for _ in range(count):
+                ahead.expect(later, functools.partial(self.maker.request_at, later))
+                later = schedule.after(later)
+                if not ahead.is_cold:
+                    break
+        ahead.begin(cursor)
 
     @staticmethod
     def _complete(job: _QueuedBatch) -> None:
@@ -221,6 +248,7 @@ class ThreadPrefetcher(Prefetcher):
     def _abandon(self) -> None:
         self._abandoned += sum(0 <= job.filled < job.claimed for job in self._jobs)
         self._jobs.clear()
+        self._ahead.clear()
         self._next = None
 
     def _is_trivial(self) -> bool:
@@ -243,4 +271,5 @@ class ThreadPrefetcher(Prefetcher):
     def _divide_memory(self) -> None:
         ahead = batches_ahead(self.maker.batch_bytes, self.threads, self._memory)
         self._set_budget(max(2, ahead) if self.threads else 2)
-        divide_rest(self._context, max(0, self._memory - self._batch_budget), self.threads)
+        rest = max(0, self._memory - self._batch_budget)
+        divide_rest(self.maker.source, self._context, rest, self.threads)

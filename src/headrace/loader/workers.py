@@ -10,13 +10,14 @@ import queue
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from headrace.base.locks import user_code
 from headrace.base.waiting import on_waiting
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
+from headrace.core.fetch import Fetch, held
 from headrace.core.request import Context
 
 T = TypeVar("T")
@@ -27,7 +28,7 @@ Work = Callable[[], None]
 # An idle thread ends itself, so that an abandoned loader leaves none behind.
 _IDLE_SECONDS = 2.0
 # A read can stall for minutes. Its thread is then left to end by itself, or with the process.
-_JOIN_SECONDS = 1.5
+JOIN_SECONDS = 1.5
 
 
 class Workers:
@@ -37,9 +38,11 @@ class Workers:
 
     Attributes:
         count_when_waiting: What `count` rises to once some work calls `expect_waiting`.
+        fetches: What the threads find in `held`.
     """
 
     def __init__(self, count: int, feed: Callable[[], Work | None]) -> None:
+        self.fetches: Mapping[Hashable, Sequence[Fetch]] = {}
         self.count = self.count_when_waiting = count
         self._feed = feed
         self._threads: set[threading.Thread] = set()
@@ -71,10 +74,9 @@ class Workers:
         for _ in range(self.count):
             self.wake()
 
-    def join(self, deadline: float | None = None) -> None:
-        """Stop, and wait a moment, or until a `time.monotonic`, for the threads to end."""
+    def join(self, deadline: float) -> None:
+        """Stop, and wait for the threads to end, at most until that `time.monotonic`."""
         self.stop()
-        deadline = deadline or time.monotonic() + _JOIN_SECONDS
         for thread in list(self._threads):
             if thread is not threading.current_thread():
                 thread.join(max(0, deadline - time.monotonic()))
@@ -90,6 +92,7 @@ class Workers:
 
     def _run(self) -> None:
         on_waiting(self._grow)
+        held.fetches = self.fetches
         while not self._stopped:
             loop = next((loop for loop in self._shared.copy() if loop.has_unclaimed_items()), None)
             work = self._feed() if loop is None else loop.help
@@ -185,7 +188,7 @@ _running: weakref.WeakSet[Workers] = weakref.WeakSet()
 def _join_all() -> None:
     # A kernel that is still running would write into memory that the interpreter has freed.
     own = [workers for workers in list(_running) if workers._process == os.getpid()]
-    deadline = time.monotonic() + _JOIN_SECONDS
+    deadline = time.monotonic() + JOIN_SECONDS
     for workers in own:
         workers.stop()
     for workers in own:

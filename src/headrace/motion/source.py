@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 
 import numpy as np
 
 from headrace.base.fingerprint import plain
 from headrace.base.kinds import options_of
-from headrace.base.progress import progress_bar
 from headrace.base.types import Array, Arrays, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.order import Groups
 from headrace.core.recipe import Table
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
 from headrace.formats.records.tfrecord import RecordFile
 from headrace.io.files import fingerprint_files
-from headrace.io.paths import open_each
+from headrace.io.index import build_each
 from headrace.motion.formats.records import Targets, read_scene, report_faults
 from headrace.motion.formats.scene import AGENT_TYPES, Scene
 from headrace.motion.options import MotionOptions
@@ -36,6 +36,8 @@ class MotionSource(Source):
         classes: The names of the values of `self_type`.
     """
 
+    _reads_files = True
+
     def __init__(self, paths: Sequence[str], options: MotionOptions, skip_damaged: bool) -> None:
         self.classes = list(AGENT_TYPES)
         self._options = options
@@ -46,12 +48,10 @@ class MotionSource(Source):
             file = RecordFile(path)
             return file, Targets(file, options)
 
-        with progress_bar("Indexing", len(paths)) as advance:
-            for file, own in open_each(index, paths):
-                self._files.append(file)
-                targets.append(own)
-                report_faults(file.file.path, own.faults, skip_damaged, "on_error='skip'")
-                advance(1)
+        for file, own in build_each(index, paths, "Indexing"):
+            self._files.append(file)
+            targets.append(own)
+            report_faults(file.file.path, own.faults, skip_damaged, "on_error='skip'")
         self._first_records = np.cumsum([0, *map(len, self._files)])
         self._first_samples = np.cumsum(np.concatenate([[0], *(one.counts for one in targets)]))
         self._rows = np.concatenate([one.rows for one in targets])
@@ -68,7 +68,7 @@ class MotionSource(Source):
             return
         context, fixes = request.context, self._options.fixes
         places = self._locate(request.indices)
-        keys = [("motion scene", file.file.stamp, record, fixes) for file, record in places]
+        keys = [self._key(*place) for place in places]
         scenes = {
             key: context.cache.get(key, functools.partial(_load, *place, fixes, context))
             for key, place in dict(zip(keys, places, strict=True)).items()
@@ -107,6 +107,15 @@ class MotionSource(Source):
         if self._faults:
             facts["left out"] = f"{self._faults:,} damaged records or files"
         return facts
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterator[Fetch]:
+        for file, record in dict.fromkeys(self._locate(request.indices)):
+            if self._key(file, record) not in request.context.cache:
+                yield from file.fetches(record)
+
+    def _key(self, file: RecordFile, record: int) -> Hashable:
+        """What a parsed scene is kept under in the reader's cache."""
+        return "motion scene", file.file.stamp, record, self._options.fixes
 
     def _recipe(self) -> Table:
         return Table(self, lambda: [file.file for file in self._files])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from headrace.base.errors import DataError, MismatchError, listing
 from headrace.base.fingerprint import digest_arrays, digest_repr, plain
 from headrace.base.kinds import options_of
 from headrace.base.types import Array, Arrays, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.field import Field, field_in_layout
 from headrace.core.order import Groups
 from headrace.core.random import uniforms
@@ -52,6 +53,8 @@ class MriSource(Source):
         classes: The name of each label from 0, if the format names them.
         categories: The name of each `box_category`.
     """
+
+    _reads_files = True
 
     def __init__(
         self,
@@ -120,6 +123,14 @@ class MriSource(Source):
         if repaired := [scan.lesions["box_repaired"] for scan in scans if scan.lesions]:
             facts["boxes"] = f"{sum(map(len, repaired))}, {sum(map(sum, repaired))} repaired"
         return facts
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterator[Fetch]:
+        for excerpt in self._excerpts(request):
+            scan = excerpt.placed.scan
+            volumes = list(scan.channels) if "image" in names else []
+            volumes += [scan.labels] if "mask" in names and scan.labels else []
+            for volume in volumes:
+                yield from volume.fetches(excerpt.stored_box, request.context)
 
     def _recipe(self) -> Recipe:
         axes = self._placed[0].axes.tolist()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -12,11 +12,12 @@ from headrace.base.errors import DataError, ignoring_damage
 from headrace.base.fingerprint import plain
 from headrace.base.kinds import options_of, stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.field import Field, stored_shape
 from headrace.core.order import Groups
 from headrace.core.recipe import Recipe
 from headrace.core.request import Context, Request
-from headrace.core.source import Measured, Source, recipe_of
+from headrace.core.source import Measured, Source, plan_of, recipe_of
 from headrace.formats.statistics import Statistics
 from headrace.grids import symmetries
 from headrace.ops import moments
@@ -185,6 +186,13 @@ class SimulationSource(Source):
 
     def summary(self) -> dict[str, str]:
         return dict(self._summary)
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
+        if "x" not in names and "y" not in names:
+            return ()
+        steps = np.unique(self._windows.steps(request.indices))
+        frames = Request(steps, np.zeros(len(steps), np.uint64), request.context)
+        return plan_of(self._frames, frames, ["values"])
 
     def _measured(self, indices: Array | None) -> Measured:
         ticks = self._numbering.ticks()

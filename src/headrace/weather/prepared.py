@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.recipe import Table
 from headrace.core.request import Context
 from headrace.formats.arrays.base import MemoryArray
@@ -39,6 +40,9 @@ class TableSteps:
 
     def jobs(self, step: int, target: Target) -> Iterator[Job]:
         yield lambda: write_decoded(self._row("values", step, target.context), target)
+
+    def fetches(self, step: int, area: Area, context: Context) -> Iterable[Fetch]:
+        return self._table.fetches(self._steps.searchsorted([step]), ["values"], context)
 
     def packed_mean_std(self, step: int, context: Context) -> Array:
         return self._row("scores", step, context)

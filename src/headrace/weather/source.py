@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from headrace.base.errors import listing
 from headrace.base.fingerprint import digest_arrays, plain
 from headrace.base.kinds import options_of, stored_as
 from headrace.base.types import Array, Arrays, DType, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.field import Field
 from headrace.core.order import Groups
 from headrace.core.recipe import Recipe
@@ -58,6 +59,8 @@ class WeatherSource(Source):
         calendar: The calendar of `time`, or None if that is a step number.
         left_out: How many samples do not exist because a step that they need is missing.
     """
+
+    _reads_files = True
 
     def __init__(
         self,
@@ -170,6 +173,14 @@ class WeatherSource(Source):
 
     def summary(self) -> dict[str, str]:
         return dict(self._summary)
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterator[Fetch]:
+        stacks = [stack for name, stack in self._stacks.items() if name in names]
+        steps = self._windows.steps(request.indices).tolist()
+        for own, area in zip(steps, self._areas(request), strict=True):
+            for stack in stacks:
+                for step in own[stack.frames]:
+                    yield from stack.raw.fetches(step, area, request.context)
 
     def _measured(self, indices: Array | None) -> Measured:
         everything = np.arange(len(self._time_axis.times))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from headrace.base.errors import warn
 from headrace.base.kinds import options_of
 from headrace.base.types import Array, Arrays, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.field import Field
 from headrace.core.recipe import Table
 from headrace.core.request import Context, Request
@@ -38,6 +39,7 @@ from headrace.events.formats.reading import (
 from headrace.events.sample import frames
 from headrace.events.sample.augmentation import CachedFrames
 from headrace.events.sample.pipeline import Decoded, EventPipeline
+from headrace.io.ahead import file_fetches
 from headrace.io.files import read_small_files
 from headrace.io.paths import listed_file
 from headrace.jit.decorators import holds_gil_when_brief, lean_jit
@@ -56,6 +58,8 @@ class RawRecordings(Source):
     wanted, it is the `events` and their `sensor` after the transforms before the first random one.
     """
 
+    _reads_files = True
+
     def __init__(
         self, recordings: Sequence[Recording], pipeline: EventPipeline, channels: int
     ) -> None:
@@ -69,6 +73,7 @@ class RawRecordings(Source):
         else:
             shape = (pipeline.slicing.fixed_number, channels, *pipeline.size)
             self.spec = {"frames": Field(shape, np.float32, ("time", "channel", "y", "x"))}
+            self._caches_samples = True
 
     def __len__(self) -> int:
         return len(self._recordings)
@@ -111,6 +116,11 @@ class RawRecordings(Source):
 
     def describe(self, index: int) -> str:
         return self._recordings[index].path
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
+        cache, indices = request.context.cache, request.indices.tolist()
+        recordings = [self._recordings[i] for i in indices if (self._identity, i) not in cache]
+        return file_fetches(recording.path for recording in recordings if recording.span is None)
 
     def _recipe(self) -> Table:
         is_fixed_size = all(field.variable_axis is None for field in self.spec.values())

@@ -6,14 +6,16 @@ import abc
 import dataclasses
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from headrace.base.errors import DataError, damaged
 from headrace.base.types import Array, DType
+from headrace.core.fetch import Fetch
 from headrace.core.request import Context, shared_context
+from headrace.io.ahead import range_fetches
 from headrace.io.files import File
 from headrace.io.remote.addresses import is_remote
 from headrace.io.remote.client import concurrently
@@ -28,6 +30,7 @@ MOST_READ_BYTES = 1 << 34
 _TILE_BYTES = 1 << 19
 # Reading through a gap smaller than this is cheaper than another system call.
 _GAP_BYTES = 1 << 14
+_PAGE_BYTES = 1 << 12
 # Remote chunks are fetched this many decoded bytes at a time, which bounds each thread's memory.
 _FETCH_BYTES = 32 << 20
 
@@ -56,6 +59,9 @@ class StoredArray(abc.ABC):
     default_fill: float | None = None
     behind: tuple[File, ...] = ()
 
+    # How many reads in a row are taken to have found its bytes in the page cache.
+    warm_reads = 0
+
     def __post_init__(self) -> None:
         self.dims = self.dims or ("",) * len(self.shape)
 
@@ -71,6 +77,15 @@ class StoredArray(abc.ABC):
     @abc.abstractmethod
     def view(self, part: Box, context: Context) -> Array:
         """The stored values of one of `parts`: read-only, with any strides. Use it at once."""
+
+    def spans(self, parts: Sequence[Box], context: Context) -> Array:
+        """int64 (n, 2): the starts and stops in its `file` of what viewing `parts` will read."""
+        return np.empty((0, 2), np.int64)
+
+    def fetches(self, parts: Sequence[Box], context: Context) -> Iterable[Fetch]:
+        """What viewing `parts` will fetch from storage, as far as is known."""
+        spans = self.spans(parts, context)
+        return range_fetches(self.file, spans) if len(spans) else ()  # type: ignore[attr-defined]
 
     def box(self, *leading: int | slice) -> Box:
         """The box for NumPy-style leading indices. An integer keeps its axis, one long."""
@@ -135,21 +150,34 @@ class ContiguousArray(StoredArray):
         steps = zip(part, self.strides, strict=True)
         return self.offset + sum(int(span.start) * stride for span, stride in steps)
 
+    def spans(self, parts: Sequence[Box], context: Context) -> Array:
+        gap = _GAP_BYTES if self.file.is_remote else _PAGE_BYTES
+        runs = (self._runs(self.start_of(part), box_shape(part), gap) for part in parts)
+        spans = [np.add.outer(offsets, [0, size]) for offsets, size, _ in runs]
+        return np.concatenate([super().spans(parts, context), *spans])
+
     def _fetched(self, start: int, shape: tuple[int, ...]) -> Array:
-        """A box, read as runs of bytes that leave out the wide gaps between its rows or planes."""
+        offsets, size, strides = self._runs(start, shape, _GAP_BYTES)
+        data = np.empty((len(offsets), size), np.uint8)
+        self.file.read_many(offsets, data)
+        data.flags.writeable = False
+        return np.ndarray(shape, self.dtype, data, 0, strides)
+
+    def _runs(self, start: int, shape: tuple[int, ...], gap: int) -> tuple[Array, int, list[int]]:
+        """A box as runs of bytes that leave out the wide gaps between its rows or planes.
+
+        Returns their int64 (n,) offsets, their size, and the box's strides once they are joined.
+        """
         run, strides = self.dtype.itemsize, list(self.strides)
         offsets = np.array([start])
         for axis in sorted(range(len(shape)), key=lambda axis: self.strides[axis]):
             stride = self.strides[axis]
-            if len(offsets) == 1 and stride - run <= _GAP_BYTES:
+            if len(offsets) == 1 and stride - run <= gap:
                 run += (shape[axis] - 1) * stride
             else:
                 strides[axis] = len(offsets) * run
                 offsets = np.add.outer(np.arange(shape[axis]) * stride, offsets).ravel()
-        data = np.empty((len(offsets), run), np.uint8)
-        self.file.read_many(offsets, data)
-        data.flags.writeable = False
-        return np.ndarray(shape, self.dtype, data, 0, strides)
+        return offsets, run, strides
 
     def span_of(self, shape: tuple[int, ...]) -> int:
         """Bytes from the first value of a box of this shape to the end of its last."""
@@ -224,6 +252,11 @@ class ChunkedArray(StoredArray):
         if is_remote(self.path) and 0 not in box_shape(box):
             return [box]
         return self._chunk_parts(box)
+
+    def uncached(self, parts: Sequence[Box], context: Context) -> list[tuple[int, ...]]:
+        """The positions of the chunks beneath `parts` that the reader's cache lacks."""
+        positions = {self.position_of(p): None for part in parts for p in self._chunk_parts(part)}
+        return [at for at in positions if (self.identity, at) not in context.cache]
 
     def _chunk_parts(self, box: Box) -> list[Box]:
         pieces = [

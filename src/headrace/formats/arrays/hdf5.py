@@ -119,8 +119,24 @@ class _Hdf5Chunks(ChunkedArray):
         offset = 0 if self.filters or is_remote(self.path) else int(self._places()[position][0])
         if not offset:
             return super().view(part, context, keep=keep)
-        # With nothing to decode, the page cache is all the cache that is needed.
-        chunk = ContiguousArray(
+        return self._in_place(offset).view(relative(part, self.chunk_box(position)), context)
+
+    def spans(self, parts: Sequence[Box], context: Context) -> Array:
+        places, spans = self._places(), [super().spans(parts, context)]
+        if self.filters or is_remote(self.path):
+            for position in self.uncached(parts, context):
+                if (place := places[position])[0]:
+                    spans.append(place[None, :2].cumsum(axis=1))
+        else:
+            for part in parts:
+                if offset := int(places[position := self.position_of(part)][0]):
+                    own = relative(part, self.chunk_box(position))
+                    spans.append(self._in_place(offset).spans([own], context))
+        return np.concatenate(spans)
+
+    def _in_place(self, offset: int) -> ContiguousArray:
+        """A chunk with nothing to decode, for which the page cache is all the cache needed."""
+        return ContiguousArray(
             path=self.path,
             name=self.name,
             shape=self.chunks,
@@ -129,7 +145,6 @@ class _Hdf5Chunks(ChunkedArray):
             offset=offset,
             mapped=self.mapped,
         )
-        return chunk.view(relative(part, self.chunk_box(position)), context)
 
     def load(self, position: tuple[int, ...], context: Context) -> Array | None:
         offset, size, skipped = self._places()[position].tolist()

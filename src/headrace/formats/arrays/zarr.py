@@ -13,19 +13,21 @@ import operator
 import re
 import struct
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from headrace.base.errors import DataError, import_extra
 from headrace.base.types import Array, DType
+from headrace.core.fetch import Fetch
 from headrace.core.request import Context
-from headrace.formats.arrays.base import ChunkedArray, Container, StoredArray
+from headrace.formats.arrays.base import Box, ChunkedArray, Container, StoredArray
 from headrace.formats.arrays.zarr_codecs import CodecChain, UnknownLayoutError
 from headrace.formats.arrays.zarr_fallback import text_array, through_zarr_python
 from headrace.formats.codecs.chunks import CodecError
 from headrace.io import paths
+from headrace.io.ahead import file_fetches, range_fetches
 from headrace.io.files import File, MissingFileError, read_file
 from headrace.io.remote.client import concurrently
 
@@ -86,11 +88,19 @@ class _ZarrArray(ChunkedArray):
     def load(self, position: tuple[int, ...], context: Context) -> Array | None:
         path = self._path_of(position)
         try:
-            data = read_file(path, 2 * self.chunk_bytes + (1 << 20))
+            data = read_file(path, self._most_stored_bytes)
         except MissingFileError:
             self._require_store()
             return None
         return self._decode(np.frombuffer(data, np.uint8), path, position, context)
+
+    def fetches(self, parts: Sequence[Box], context: Context) -> Iterable[Fetch]:
+        files = map(self._path_of, self.uncached(parts, context))
+        return file_fetches(files, self._most_stored_bytes)
+
+    @property
+    def _most_stored_bytes(self) -> int:
+        return 2 * self.chunk_bytes + (1 << 20)
 
     def _require_store(self) -> None:
         """If the whole store is gone, its chunks are not just absent."""
@@ -136,6 +146,12 @@ class _ShardedArray(_ZarrArray):
             found |= chunks
         return [found.get(position) for position in positions]
 
+    def fetches(self, parts: Sequence[Box], context: Context) -> Iterator[Fetch]:
+        for position in self.uncached(parts, context):
+            file, spans = self._locate([position], context)
+            if file is not None and spans:
+                yield from range_fetches(file, np.array([spans[position]]))
+
     def _shard_of(self, position: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(map(operator.floordiv, position, self.per_shard))
 
@@ -143,6 +159,18 @@ class _ShardedArray(_ZarrArray):
         self, positions: Sequence[tuple[int, ...]], context: Context
     ) -> dict[tuple[int, ...], Array]:
         """Those of one shard's chunks that were written."""
+        file, spans = self._locate(positions, context)
+        if file is None:
+            return {}
+        return {
+            position: self._decode(data, file.path, position, context)
+            for position, data in zip(spans, file.read_ranges(list(spans.values())), strict=True)
+        }
+
+    def _locate(
+        self, positions: Sequence[tuple[int, ...]], context: Context
+    ) -> tuple[File | None, dict[tuple[int, ...], tuple[int, int]]]:
+        """A shard, if it was written, and the starts and stops of its chunks that were."""
         shard = self._shard_of(positions[0])
         key = (self.identity, "shard", shard)
         spans = {}
@@ -154,11 +182,8 @@ class _ShardedArray(_ZarrArray):
                     spans[position] = (offset, offset + size)
         except MissingFileError:
             self._require_store()
-            return {}
-        return {
-            position: self._decode(data, file.path, position, context)
-            for position, data in zip(spans, file.read_ranges(list(spans.values())), strict=True)
-        }
+            return None, {}
+        return file, spans
 
     def _read_index(self, shard: tuple[int, ...], position: tuple[int, ...]) -> tuple[File, Array]:
         file = File(self._path_of(shard))

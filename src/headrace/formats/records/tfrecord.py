@@ -10,7 +10,7 @@ import contextlib
 import io
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,7 +20,9 @@ from headrace.base.errors import COPY_AGAIN, DataError, import_extra
 from headrace.base.fingerprint import digest_repr
 from headrace.base.storage import cache_folder, write_atomically
 from headrace.base.types import Array, Arrays
+from headrace.core.fetch import Fetch
 from headrace.formats.codecs import gzipped
+from headrace.io.ahead import range_fetches
 from headrace.io.files import File
 from headrace.io.index import saved_index
 
@@ -76,6 +78,11 @@ class RecordFile:
             return _verified_payload(frame)
         except (_FrameError, gzipped.GzipError) as error:
             raise self.error(record, f"{error}. {COPY_AGAIN}") from None
+
+    def fetches(self, record: int) -> Iterable[Fetch]:
+        """What `read` will fetch from storage. In a gzipped file that is not known."""
+        span = self._frames[None, record : record + 2, 0]
+        return () if self.is_gzipped else range_fetches(self.file, span)
 
     def place(self, record: int) -> str:
         """Say where a record lies, for a message."""

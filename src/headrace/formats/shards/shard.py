@@ -216,12 +216,12 @@ class Shard:
 
     def blocks(self, name: str, numbers: Sequence[int]) -> list[Array]:
         """Some blocks, each read-only (rows, *shape). Remote ones are fetched together."""
-        contents = self.file.read_ranges([self._span(name, number) for number in numbers])
+        contents = self.file.read_ranges([self.span(name, number) for number in numbers])
         return [self._values(name, *pair) for pair in zip(numbers, contents, strict=True)]
 
     def mapped_block(self, name: str, number: int, mapping: Array) -> Array:
         """One block as a view of `mapping`, which is all the bytes of the file."""
-        return self._values(name, number, mapping[slice(*self._span(name, number))])
+        return self._values(name, number, mapping[slice(*self.span(name, number))])
 
     def read_rows(self, name: str, rows: Array, out: Array, positions: Array) -> None:
         """Set `out[positions]`, in a C-contiguous array, to uncompressed rows of a fixed shape."""
@@ -253,7 +253,15 @@ class Shard:
                 for number in blocks.tolist():
                     self.mapped_block(name, number, mapping)
 
-    def _span(self, name: str, number: int) -> tuple[int, int]:
+    def row_spans(self, name: str, rows: Array) -> Array:
+        """int64 (n, 2): the starts and stops in the file of uncompressed rows of a fixed shape."""
+        *_, block_rows, row_bytes = self._sizes[name]
+        blocks, within = np.divmod(rows, block_rows)
+        spans: Array = np.add.outer(self._starts[name][blocks] + within * row_bytes, [0, row_bytes])
+        return spans
+
+    def span(self, name: str, number: int) -> tuple[int, int]:
+        """The start and stop in the file of what is read for a block."""
         offset, size, header = self._index[name][number, : HEADER_BYTES + 1].tolist()
         return offset + (0 if self._layout.compressed else header), offset + size
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,13 @@ import numpy as np
 from headrace.base.errors import DataError
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.cache import Cache
+from headrace.core.fetch import Fetch
 from headrace.core.field import stored_shape
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
 from headrace.formats.shards.shard import Shard, TableLayout
 from headrace.io import paths
+from headrace.io.ahead import range_fetches
 from headrace.io.files import File, MissingFileError
 from headrace.io.remote.addresses import is_remote
 from headrace.ops.gather import gather_rows
@@ -33,6 +35,8 @@ class StoredTable(Source):
         path: The folder of its shards.
         lease: Kept for as long as this is in use; it stops `prepare` from deleting the shards.
     """
+
+    _reads_files = True
 
     def __init__(
         self,
@@ -105,6 +109,20 @@ class StoredTable(Source):
                 return out[0, ...]
         return self._blocks(shard, name, [block], context)[0][within, ...]
 
+    def fetches(self, indices: Array, names: Iterable[str], context: Context) -> Iterator[Fetch]:
+        """What reading some fields of these rows will fetch from storage."""
+        numbers, rows = np.divmod(indices, self._layout.shard_rows)
+        for number, positions in _grouped(numbers):
+            shard = self._shard(number, context)
+            for name in names:
+                own, block_rows = rows[positions], self._layout.block_rows[name]
+                if name in self._read_in_place and self.spec[name].variable_axis is None:
+                    spans = shard.row_spans(name, own)
+                else:
+                    keys = [(shard.file.stamp, name, b) for b in set((own // block_rows).tolist())]
+                    spans = np.array([shard.span(*k[1:]) for k in keys if k not in context.cache])
+                yield from range_fetches(shard.file, spans.reshape(-1, 2))
+
     def fingerprint(self) -> Fingerprint:
         return {"table": self._layout.key}
 
@@ -117,6 +135,9 @@ class StoredTable(Source):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "lease": None, "_shards": Cache(_INDEX_CACHE_BYTES)}
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
+        return self.fetches(request.indices, [n for n in self.spec if n in names], request.context)
 
     def _is_one_block(self, name: str) -> bool:
         return self._layout.block_rows[name] == self._layout.shard_rows > 1

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,12 +14,14 @@ from headrace.base.errors import DataError, listing, warn
 from headrace.base.fingerprint import digest_arrays
 from headrace.base.progress import progress_bar
 from headrace.base.types import Array, Arrays, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.recipe import Table
-from headrace.core.request import Context
+from headrace.core.request import Context, Request
 from headrace.datasets.classes import class_files
 from headrace.images.formats.decode import SUFFIXES, LazyImage
 from headrace.images.formats.raw import RawImages
 from headrace.io import paths
+from headrace.io.ahead import file_fetches
 from headrace.io.files import probe_files, read_small_files
 from headrace.io.index import saved_index
 
@@ -41,6 +43,8 @@ class ImageFiles(RawImages):
         reduce_to: Decode JPEG files at a reduced scale that leaves both sides this long.
     """
 
+    _reads_files = True
+
     def __init__(
         self,
         folder: str,
@@ -56,6 +60,7 @@ class ImageFiles(RawImages):
         self._reduce_to = reduce_to
         # Each opening has its own entries, so that a replaced file is not served from a cache.
         self._cache_key = uuid.uuid4().int if cache else None
+        self._caches_samples = cache
         index = saved_index(
             "pictures-2",
             folder,
@@ -118,6 +123,11 @@ class ImageFiles(RawImages):
             "probed": probe_files(len(self), self.describe),
             "reduce_to": self._reduce_to,
         }
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
+        cache = request.context.cache
+        indices = [i for i in request.indices.tolist() if (self._cache_key, i) not in cache]
+        return file_fetches(map(self.describe, indices))
 
     def _recipe(self) -> Table:
         return Table(self, lambda: map(paths.listed_file, map(self.describe, range(len(self)))))

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from headrace.base.types import Array, Arrays, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.field import Field
 from headrace.core.request import Context, Request
-from headrace.core.source import Source
+from headrace.core.source import Source, plan_of
 from headrace.formats.shards.table import StoredTable
 from headrace.images.formats.decode import LazyImage
 
@@ -67,3 +68,6 @@ class ImagesFrom(RawImages):
 
     def labels(self) -> Array:
         return self._rows.labels()
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
+        return plan_of(self._rows, request, self._rows.spec)

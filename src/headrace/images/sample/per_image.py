@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,12 +15,13 @@ from headrace.base.errors import DataError, import_extra
 from headrace.base.fingerprint import callable_name
 from headrace.base.locks import user_code
 from headrace.base.types import Array, Arrays, DType, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.field import Field, Spec
 from headrace.core.python_samples import first_readable
 from headrace.core.random import fold_keys
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request, shared_context
-from headrace.core.source import Source
+from headrace.core.source import Source, plan_of
 from headrace.core.transform import Fixed, Transform
 from headrace.images.formats.decode import LazyImage, pixels_of
 from headrace.images.formats.raw import ImagesFrom, RawImages
@@ -106,6 +107,9 @@ class PerImage(Source):
 
     def labels(self) -> Array:
         return self.images.labels()
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
+        return plan_of(self.images, request, self.images.spec) if "image" in names else ()
 
     def _recipe(self) -> Recipe | Table:
         """Store the result of the steps before the first random one, and run the rest on top."""

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from headrace.base.locks import ForkSafeLock
 from headrace.base.waiting import expect_waiting
+from headrace.core.fetch import held
 from headrace.io.errors import missing_file
 from headrace.io.remote.addresses import Url
 from headrace.io.remote.buckets import GoogleStore, S3Store
@@ -73,8 +74,14 @@ def concurrently(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     if len(items) < 2:
         return [function(item) for item in items]
     expect_waiting()
+    fetches = held.fetches
+
+    def call(item: T) -> R:
+        held.fetches = fetches
+        return function(item)
+
     with DaemonPool(_MOST_THREADS, "headrace-remote") as threads:
-        return list(threads.map(function, items))
+        return list(threads.map(call, items))
 
 
 class _Client:

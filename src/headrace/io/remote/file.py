@@ -13,6 +13,7 @@ from typing import cast
 
 from headrace.base.types import Array
 from headrace.core.cache import Cache
+from headrace.core.fetch import held
 from headrace.io.errors import changed, too_large
 from headrace.io.remote import client, ranges
 from headrace.io.remote.addresses import Url, opened_at, to_url
@@ -65,6 +66,9 @@ class RemoteFile:
 
     def read_into(self, offset: int, out: Array) -> None:
         """Fill the uint8 (size,) `out` with the bytes from `offset` on."""
+        if (fetched := self._fetched_ahead((offset, offset + len(out)))) is not None:
+            out[:] = fetched
+            return
         if 0 < len(out) < REQUEST_BYTES:
             out[:] = self._read_through_blocks((offset, offset + len(out)))
             return
@@ -73,6 +77,22 @@ class RemoteFile:
 
     def read_ranges(self, spans: Sequence[Span]) -> list[Array]:
         """A new uint8 array for each (start, stop), all fetched at the same time."""
+        if self.stamp not in held.fetches:
+            return self._read_ranges(spans)
+        found = [self._fetched_ahead(span) for span in spans]
+        rest = iter(self._read_ranges([s for s, f in zip(spans, found, strict=True) if f is None]))
+        return [next(rest) if data is None else data.copy() for data in found]
+
+    def _fetched_ahead(self, span: Span) -> Array | None:
+        start, stop = span
+        for fetch in held.fetches.get(self.stamp, ()):
+            at = fetch.find(start, stop)
+            if at is not None and (runs := fetch.result().data) is not None:
+                first = fetch.spans[at][0]
+                return cast("Array", runs[at][start - first : stop - first])
+        return None
+
+    def _read_ranges(self, spans: Sequence[Span]) -> list[Array]:
         disk = _disk_cache(self.path)
         if disk is None or not self._version.tag:
             return self._fetch(spans)

@@ -22,6 +22,7 @@ from headrace.base.types import Array, DType
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
 from headrace.core.field import empty_padded, pad_rows
+from headrace.loader.ahead import ReadAhead
 from headrace.loader.batches import BatchMaker, Draft
 from headrace.loader.prefetch import divide_rest
 from headrace.loader.processes import sending
@@ -97,12 +98,14 @@ class _RowReader:
         if "torch" in sys.modules:
             sys.modules["torch"].set_num_threads(1)  # It would start one for each core.
         context = ThreadedContext(Cache(0), Pool(0))
-        divide_rest(context, setup.memory, setup.threads)
+        divide_rest(source, context, setup.memory, setup.threads)
         self._workers = context.workers = Workers(setup.threads, self._claim)
         self._workers.count_when_waiting = setup.waiting_threads
         self._maker = BatchMaker(
             source, order, setup.schedule, setup.names, Pool(0), context, setup.skip_errors
         )
+        self._ahead = ReadAhead(self._maker, setup.memory, remote=not setup.waiting_threads)
+        self._workers.fetches = self._ahead.held
         self._show_warning, warnings.showwarning = warnings.showwarning, self._note_warning
 
     def accept(self, message: Fill | Pad) -> None:
@@ -111,6 +114,8 @@ class _RowReader:
             return
         draft = self._maker.start(message.cursor, self._allocator(iter(message.extents)))
         rows = np.asarray(message.rows)
+        if self._ahead.wants_batches:
+            self._ahead.expect(message.ticket, functools.partial(draft.request.rows, rows))
         pieces = np.array_split(rows, min(len(rows), self._workers.count))
         share = _Share(message.ticket, draft, rows, len(pieces))
         self._work.extend(functools.partial(self._fill, share, piece) for piece in pieces)
@@ -124,6 +129,7 @@ class _RowReader:
         return work
 
     def _fill(self, share: _Share, rows: Array) -> None:
+        self._ahead.begin(share.ticket)
         try:
             self._maker.fill_rows(share.draft, rows)
         except BaseException as error:
@@ -132,6 +138,7 @@ class _RowReader:
             share.unfinished -= 1
             if share.unfinished:
                 return
+        self._ahead.drop(share.ticket)
         draft, lengths = share.draft, {}
         if not share.failures:
             for name, field in self._maker.variable_fields.items():

@@ -6,14 +6,14 @@ import contextlib
 import dataclasses
 import gzip
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from headrace.base.errors import DataError, damaged
 from headrace.base.types import Array
 from headrace.core.request import Context
-from headrace.formats.arrays.base import ChunkedArray
+from headrace.formats.arrays.base import Box, ChunkedArray
 from headrace.formats.codecs import chunks
 from headrace.io.files import File
 
@@ -44,6 +44,9 @@ class Gzipped(ChunkedArray):
     file: File
     offset: int
     mapped: bool
+
+    def spans(self, parts: Sequence[Box], context: Context) -> Array:
+        return np.full((len(self.uncached(parts, context)), 2), (0, self.file.size))
 
     def load(self, position: tuple[int, ...], context: Context) -> Array:
         size = self.offset + self.chunk_bytes

@@ -6,11 +6,13 @@ import dataclasses
 import functools
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
 
 from headrace.base.types import Array, DType
+from headrace.core.fetch import Fetch
 from headrace.core.request import Context
 from headrace.formats.arrays.base import (
     Box,
@@ -106,6 +108,11 @@ class Volume:
 
         context.parallel(copy_tile, volume.tiles(box))
 
+    def fetches(self, box: Box, context: Context) -> Iterator[Fetch]:
+        """What `copy` will fetch from storage."""
+        channel = () if self.channel is None else (self.channel,)
+        yield from Plan(self.array, [self.array.box(*box, *channel)]).fetches(context)
+
     def decoded(self, context: Context) -> Self:
         """This volume in memory if it is one compressed block, so that its tiles share that."""
         array = self.array
@@ -169,6 +176,10 @@ class RootSumOfSquares(Volume):
     @property
     def name(self) -> str:
         return f"{super().name} and {self.other.name}"
+
+    def fetches(self, box: Box, context: Context) -> Iterator[Fetch]:
+        yield from super().fetches(box, context)
+        yield from self.other.fetches(box, context)
 
     def decoded(self, context: Context) -> Self:
         return dataclasses.replace(super().decoded(context), other=self.other.decoded(context))

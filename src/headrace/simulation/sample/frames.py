@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from headrace.base.fingerprint import digest_arrays
 from headrace.base.types import Array, Arrays, DType, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.field import Field, stored_shape
 from headrace.core.recipe import Table
 from headrace.core.request import Context, Request
@@ -43,6 +44,8 @@ class SimulationFrames(Source):
         runs: The run behind each of the numbering's segments.
         files: Every file that the frames depend on.
     """
+
+    _reads_files = True
 
     def __init__(
         self, spans: Sequence[Span], channels: Sequence[int], dtype: DType, *, mmap: bool = False
@@ -96,6 +99,12 @@ class SimulationFrames(Source):
             "frames": len(self),
             "ranges": digest_arrays(ranges + [run.drops for run in self.runs]),
         }
+
+    def _plan(self, request: Request, names: Collection[str]) -> Iterator[Fetch]:
+        segments, trajectories, frames = self.numbering.locate(request.indices)
+        for rows in stretches(segments[1:] != segments[:-1]):
+            for reader in self._readers[segments[rows.start]]:
+                yield from reader.fetches(trajectories[rows], frames[rows], request.context)
 
     def _recipe(self) -> Table:
         behind = [f for run in self.runs for v in run.variables for f in v.array.behind]
@@ -188,6 +197,11 @@ class _VariableReader:
         is_packed = array.strides == c_strides(array.shape, array.dtype.itemsize)
         is_usable = self._is_by_time and self._is_in_order and is_whole and is_native and is_packed
         return dataclasses.replace(array, mapped=True) if is_usable else None
+
+    def fetches(self, trajectories: Array, frames: Array, context: Context) -> Iterable[Fetch]:
+        """What `read` will fetch from storage."""
+        positions = [frames if role == TIME else trajectories for role in self._outer]
+        return self._rows.fetches(positions, context)
 
     def read(self, trajectories: Array, frames: Array, out: Array, context: Context) -> None:
         """Fill its channels of the C-contiguous (n, channels, *grid) `out`."""

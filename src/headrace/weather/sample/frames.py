@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from headrace.base.types import Array
+from headrace.core.fetch import Fetch
 from headrace.core.request import Context
 from headrace.grids.reading import Keep, Part, Plan
 from headrace.ops.convert import FLOAT32, has_nan, unpack_into
@@ -76,6 +77,14 @@ def part_jobs(run: ChannelRun, target: Target, *, preliminary: bool = False) -> 
     plan = Plan(variable.array, boxes, Keep.BOXES)
     for part in plan.parts:
         yield functools.partial(_write_part, variable, plan, part, outs[part.number], target)
+
+
+def run_fetches(run: ChannelRun, area: Area, context: Context) -> Iterable[Fetch]:
+    """What writing an area of a run will fetch from storage."""
+    variable, channels = run.variable, slice(run.start, run.stop)
+    area = Area.whole(variable.grid.shape) if _is_indirect(run, area) else area
+    boxes = [variable.box(run.row, channels, area.row_span, c, False) for c, _ in area.column_runs]
+    return Plan(variable.array, boxes).fetches(context)
 
 
 def write_decoded(planes: Array, target: Target) -> None:

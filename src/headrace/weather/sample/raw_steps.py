@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
 
 from headrace.base.fingerprint import digest_arrays
 from headrace.base.types import Array, Arrays, Fingerprint
+from headrace.core.fetch import Fetch
 from headrace.core.field import Field
 from headrace.core.recipe import Table
 from headrace.core.request import Context, Request
@@ -19,7 +20,14 @@ from headrace.weather.formats.variable import Channel
 from headrace.weather.index.channels import full_label
 from headrace.weather.index.tracks import Track
 from headrace.weather.sample.area import Area
-from headrace.weather.sample.frames import ChannelRun, Job, Target, run_jobs, write_filled
+from headrace.weather.sample.frames import (
+    ChannelRun,
+    Job,
+    Target,
+    run_fetches,
+    run_jobs,
+    write_filled,
+)
 from headrace.weather.sample.packed import packed_mean_std, write_packed
 
 
@@ -37,6 +45,9 @@ class RawSteps(Protocol):
 
     def jobs(self, step: int, target: Target) -> Iterator[Job]:
         """Calls that together write one step. They may be made in any order."""
+
+    def fetches(self, step: int, area: Area, context: Context) -> Iterable[Fetch]:
+        """What writing an area of one step will fetch from storage."""
 
     def packed_mean_std(self, step: int, context: Context) -> Array:
         """float64 (channels, 2) such that `(packed - mean) / std` is what float32 would give."""
@@ -124,6 +135,10 @@ class FileSteps(Source):
                 yield functools.partial(write_filled, run, part, self._lowest_holes)
             else:
                 yield from run_jobs(run, part)
+
+    def fetches(self, step: int, area: Area, context: Context) -> Iterator[Fetch]:
+        for run, _ in self._runs(step, self.channels):
+            yield from run_fetches(run, area, context)
 
     def packed_mean_std(self, step: int, context: Context) -> Array:
         given = (
