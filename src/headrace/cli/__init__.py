@@ -8,5 +8,6 @@ COMMANDS = {
     "bench": "measure how fast your files load, and what limits that",
     "prepare": "store decoded samples as shards that load at memory speed",
     "prerender": "write driving scenes as MotionCNN's .npz files",
+    "compile": "build the kernels in advance, as for a container image",
     "download": "fetch a public data set",
 }
