@@ -31,6 +31,14 @@ _Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 _SKIP_FLAG = "--on-error skip"
 _QUEUED_A_PROCESS = 4
 _SET_BY_THE_COMMAND = ("agents", "vectors", "layout", "dtype", "on_error")
+_FOR_POLYLINES = (
+    "representation",
+    "max_agents",
+    "max_polylines",
+    "polyline_points",
+    "map_offset",
+    "augment",
+)
 
 
 def main(argv: Sequence[str]) -> None:
@@ -91,7 +99,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--n-shards", type=int, default=1, help="deal the records into this many shards")
     add("--each", type=int, default=0, help="the shard to write, from 0")
     add("--on-error", choices=("raise", "skip"), default="raise", help="for damaged or stray files")
-    add_open_flags(parser, "motion", without=_SET_BY_THE_COMMAND)
+    add_open_flags(parser, "motion", without=(*_SET_BY_THE_COMMAND, *_FOR_POLYLINES))
     add_cluster_flags(parser)
     return parser
 

@@ -1,4 +1,4 @@
-"""Waymo Open Motion records as agent-centred rasters, drawn while training."""
+"""Driving scenes as agent-centred rasters or polylines, made while training."""
 
 from headrace.motion.opening import open
 from headrace.motion.sample.geometry import to_world

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy.typing as npt
 
-from headrace.base.checks import check_choice
+from headrace.base.checks import check_choice, refuse_given
+from headrace.base.errors import DataError, MismatchError
 from headrace.io.paths import Paths, find_files
 from headrace.motion.options import METRES_PER_PIXEL, SIZE, MotionOptions
+from headrace.motion.polylines.argoverse import ArgoverseScenes, find_scenarios, scenario_id
+from headrace.motion.polylines.options import AGENTS, MAP_OFFSET, POINTS, POLYLINES, PolylineOptions
+from headrace.motion.polylines.samples import PolylineSamples
+from headrace.motion.polylines.source import PolylineSource, check_augment
+from headrace.motion.polylines.waymo import WaymoScenes
 from headrace.motion.source import MotionSource
+
+REPRESENTATIONS = ("raster", "polylines")
 
 
 def open(
@@ -27,17 +37,25 @@ def open(
     draw_agent_zero: bool = True,
     fixes: Sequence[str] = (),
     on_error: str = "raise",
-) -> MotionSource:
-    """Open Waymo Open Motion records: one sample for each target agent of each scene.
+    representation: str = "raster",
+    max_agents: int = AGENTS,
+    max_polylines: int = POLYLINES,
+    polyline_points: int = POINTS,
+    map_offset: tuple[float, float] = MAP_OFFSET,
+    augment: bool | Sequence[str] | None = False,
+) -> MotionSource | PolylineSource:
+    """Open Waymo Open Motion or Argoverse 2: one sample for each target agent of each scene.
 
-    The first call reads every record and saves an index in the cache folder.
+    The first call reads every Waymo record and saves an index in the cache folder.
 
     Args:
         path: A TFRecord file, a folder of them, a glob or a list. Plain or gzipped, holding
-            tf.Example or Scenario records.
+            tf.Example or Scenario records. Or a folder of Argoverse 2 scenarios.
         agents: "predict" takes the agents marked for prediction, and "all" takes every agent
-            with a valid future step. Either must be valid now.
-        agent_types: Take only targets of these types: vehicle, pedestrian, cyclist, other, unset.
+            with a valid future step. Polylines also have "interest", and "scene" for the recording
+            car. A target must be valid now.
+        agent_types: Take only targets of these types. Waymo's are vehicle, pedestrian, cyclist,
+            other and unset.
         vectors: Add `vector_data`, the table of agents' steps and road points.
         layout: The raster's axes: "HWC", "CHW", or "CWH", which MotionCNN's weights need.
         dtype: The raster's: uint8, or float32, float16 or bfloat16 scaled to 0..1.
@@ -49,19 +67,71 @@ def open(
         fixes: Quirks of MotionCNN to mend: last_size, stop_signs, driveways, float32_vectors,
             invalid_future, wrap_angles, light_columns, past_only, or all.
         on_error: "skip" leaves out damaged records and stray files, with a warning for each.
+        representation: "raster", or "polylines", which needs Scenario records or Argoverse 2.
+        max_agents: With polylines, the agents in a sample: the target and those nearest to it.
+        max_polylines: With polylines, the pieces of map features in a sample.
+        polyline_points: With polylines, the points in a piece.
+        map_offset: With polylines, the pieces nearest to this (x, y) in the target's frame are kept.
+        augment: With polylines, "flip" mirrors half of the samples and "rotate" turns each by up
+            to 15 degrees.
     """
-    options = MotionOptions(
-        agents=agents,
-        agent_types=agent_types,
-        vectors=vectors,
-        layout=layout,
-        dtype=dtype,
-        size=size,
-        metres_per_pixel=metres_per_pixel,
-        agent_position=agent_position,
-        road_rule=road_rule,
-        draw_agent_zero=draw_agent_zero,
-        fixes=fixes,
-    )
     skip = check_choice("on_error", on_error, ("raise", "skip")) == "skip"
-    return MotionSource(find_files(path, recursive=False), options, skip)
+    drawing: dict[str, Any] = {
+        "vectors": vectors,
+        "layout": layout,
+        "dtype": dtype,
+        "size": size,
+        "metres_per_pixel": metres_per_pixel,
+        "agent_position": agent_position,
+        "road_rule": road_rule,
+        "draw_agent_zero": draw_agent_zero,
+        "fixes": fixes,
+    }
+    shapes = PolylineOptions(
+        max_agents=max_agents,
+        max_polylines=max_polylines,
+        polyline_points=polyline_points,
+        map_offset=map_offset,
+    )
+    steps = check_augment(augment)
+    path = list(path) if isinstance(path, Iterator) else path
+    if check_choice("representation", representation, REPRESENTATIONS) == "polylines":
+        _refuse_changed(MotionOptions(**drawing), representation)
+        chosen = dataclasses.replace(shapes, agents=agents, agent_types=agent_types)
+        listings = find_scenarios(path)
+        scenes = (
+            ArgoverseScenes(listings)
+            if listings
+            else WaymoScenes(find_files(path, recursive=False))
+        )
+        return PolylineSource(PolylineSamples(scenes, chosen, skip), steps)
+    _refuse_changed(shapes, representation)
+    if steps or agents in ("interest", "scene"):
+        option = "augment" if steps else f"agents={agents!r}"
+        raise ValueError(f"{option} needs representation='polylines'.")
+    options = MotionOptions(agents=agents, agent_types=agent_types, **drawing)
+    return MotionSource(_record_files(path), options, skip)
+
+
+def _refuse_changed(options: Any, representation: str) -> None:
+    """Refuse the other representation's options, unless they have their defaults."""
+    defaults = vars(type(options)())
+    changed = {name: True for name, value in vars(options).items() if value != defaults[name]}
+    refuse_given(f"with representation={representation!r}", **changed)
+
+
+def _record_files(path: Paths) -> list[str]:
+    """The files to draw rasters from, which Argoverse 2's cannot be."""
+    try:
+        files = find_files(path, recursive=False)
+    except DataError:
+        if not (listings := find_scenarios(path)):
+            raise
+        found = listings[0].folder
+    else:
+        if not all(map(scenario_id, files)):
+            return files
+        found = files[0]
+    raise MismatchError(
+        "This is Argoverse 2, which has no rasters. Pass representation='polylines'.", found
+    )

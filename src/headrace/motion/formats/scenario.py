@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -30,20 +31,21 @@ MOST_PARTS = 1 << 16
 
 _MOST_REQUESTS = 8
 _STEPS = HISTORY_STEPS + FUTURE_STEPS
-_MALFORMED = "The Scenario is not well-formed protobuf."
+MALFORMED = "The Scenario is not well-formed protobuf."
 
-_TRACK, _ID, _LIGHTS, _MAP_FEATURE, _REQUEST = (tag(n, SIZED) for n in (2, 5, 7, 8, 11))
-_RECORDING_CAR, _CURRENT_STEP = tag(6, VARINT), tag(10, VARINT)
+TRACK_TAG, ID_TAG, LIGHTS_TAG = (tag(n, SIZED) for n in (2, 5, 7))
+MAP_FEATURE_TAG, REQUEST_TAG = tag(8, SIZED), tag(11, SIZED)
+RECORDING_CAR_TAG, CURRENT_STEP_TAG = tag(6, VARINT), tag(10, VARINT)
 _FIRST_NUMBER, _SECOND_NUMBER = tag(1, VARINT), tag(2, VARINT)
-_LIGHT, _STATE = tag(1, SIZED), tag(3, SIZED)
+LIGHT_TAG, STATE_TAG = tag(1, SIZED), tag(3, SIZED)
 _X, _Y, _Z = (tag(n, FIXED64) for n in (2, 3, 4))
 _LENGTH, _WIDTH, _HEIGHT, _HEADING, _VX, _VY = (tag(n, FIXED32) for n in range(5, 11))
-_VALID = tag(11, VARINT)
+VALID_TAG = tag(11, VARINT)
 
 # A valid state usually has every field, in order. Then each value lies at a known offset.
-_USUAL_TAGS = np.array([_X, _Y, _Z, _LENGTH, _WIDTH, _HEIGHT, _HEADING, _VX, _VY, _VALID])
-_USUAL_OFFSETS = np.cumsum([1, 9, 9, 9, 5, 5, 5, 5, 5, 5])
-_X_AT, _Y_AT, _, _LENGTH_AT, _WIDTH_AT, _, _HEADING_AT, _VX_AT, _VY_AT, _VALID_AT = _USUAL_OFFSETS
+USUAL_TAGS = np.array([_X, _Y, _Z, _LENGTH, _WIDTH, _HEIGHT, _HEADING, _VX, _VY, VALID_TAG])
+USUAL_OFFSETS = np.cumsum([1, 9, 9, 9, 5, 5, 5, 5, 5, 5])
+_X_AT, _Y_AT, _, _LENGTH_AT, _WIDTH_AT, _, _HEADING_AT, _VX_AT, _VY_AT, _VALID_AT = USUAL_OFFSETS
 
 # The columns of the table of tracks.
 _TRACK_ID, _TYPE, _VALID_NOW, _VALID_STEPS, _X_NOW, _Y_NOW = range(6)
@@ -55,35 +57,33 @@ def is_scenario(data: Array) -> bool:
     position = 0
     while position < len(data):
         field, _, position = next_field(data, position, len(data))
-        if field == _TRACK or field == _ID:  # noqa: SIM109
+        if field == TRACK_TAG or field == ID_TAG:  # noqa: SIM109
             return True
     return False
 
 
 def parse_scenario(payload: Array, past_only: bool = False) -> Scene:
     """The scene in a uint8 payload. With `past_only`, no future step bears on its rows."""
-    parts = _Parts(payload)
-    if (now := parts.number(_CURRENT_STEP, NOW)) != NOW:
-        raise SceneError(f"The Scenario's current step is {now}; only {NOW} can be read.")
-    ranges = parts.ranges(_TRACK)
+    parts = Parts(payload)
+    ranges = parts.ranges(TRACK_TAG)
     tracks = np.zeros((len(ranges), _Y_NOW + 1))
     # There is one more than there are tracks: the last stays absent, and pads the rows.
     history = np.empty((scene.QUANTITIES, len(ranges) + 1, HISTORY_STEPS), np.float32)
     future = np.empty((len(ranges) + 1, FUTURE_STEPS, FUTURE_VALID + 1), np.float32)
-    requests = np.zeros((len(parts.ranges(_REQUEST)), 2), np.int64)
+    requests = np.zeros((len(parts.ranges(REQUEST_TAG)), 2), np.int64)
     lights = np.zeros((3, LIGHTS), np.int64)
-    light_steps = parts.ranges(_LIGHTS)
-    xyz, ids, types, is_sound = read_map(payload, parts.ranges(_MAP_FEATURE))
+    light_steps = parts.ranges(LIGHTS_TAG)
+    xyz, ids, types, is_sound = read_map(payload, parts.ranges(MAP_FEATURE_TAG))
     if not (
         is_sound
         and _read_tracks(payload, ranges, tracks, history, future)
-        and _read_pairs(payload, parts.ranges(_REQUEST), requests)
+        and read_pairs(payload, parts.ranges(REQUEST_TAG), requests)
         and (len(light_steps) <= NOW or _read_lights(payload, light_steps[NOW], lights))
     ):
-        raise SceneError(_MALFORMED)
+        raise SceneError(MALFORMED)
     if past_only:
         tracks[:, _VALID_STEPS] = history[scene.VALID, :-1].sum(axis=1)
-    order, requested = _row_order(tracks, requests[:, 0].tolist(), parts.number(_RECORDING_CAR, 0))
+    order, requested = _row_order(tracks, requests[:, 0].tolist(), parts.number(RECORDING_CAR_TAG, 0))
     if past_only:
         order = order[tracks[order, _VALID_STEPS] > 0]
     rows = np.full(AGENTS, len(tracks))
@@ -92,9 +92,8 @@ def parse_scenario(payload: Array, past_only: bool = False) -> Scene:
     labels[:, : len(order)] = tracks[order, : _TYPE + 1].T
     to_predict = np.full(AGENTS, ABSENT)
     to_predict[: len(order)] = np.arange(len(order)) < requested
-    text = parts.ranges(_ID)
     return Scene(
-        scenario_id=scene.decode_id(payload[slice(*text[-1])]) if len(text) else "",
+        scenario_id=parts.scenario_id(),
         ids=labels[_TRACK_ID],
         types=labels[_TYPE],
         to_predict=to_predict,
@@ -104,15 +103,17 @@ def parse_scenario(payload: Array, past_only: bool = False) -> Scene:
     )
 
 
-class _Parts:
+class Parts:
     """The top-level fields of a Scenario."""
 
     def __init__(self, payload: Array) -> None:
         table = np.empty((min(len(payload) // 2, MOST_PARTS), 3), np.int64)
         count = _list_fields(payload, table)
         if count < 0:
-            raise SceneError(f"{_MALFORMED[:-1]}, or has more than {MOST_PARTS:,} parts.")
-        self._table = table[:count]
+            raise SceneError(f"{MALFORMED[:-1]}, or has more than {MOST_PARTS:,} parts.")
+        self._table, self._payload = table[:count], payload
+        if (now := self.number(CURRENT_STEP_TAG, NOW)) != NOW:
+            raise SceneError(f"The Scenario's current step is {now}; only {NOW} can be read.")
 
     def ranges(self, field: int) -> Array:
         """Where each message with this tag starts and stops, as int64 (n, 2)."""
@@ -123,14 +124,23 @@ class _Parts:
         values = self.ranges(field)
         return int(values[-1, 0]) if len(values) else default
 
+    def scenario_id(self) -> str:
+        text = self.ranges(ID_TAG)
+        return scene.decode_id(self._payload[slice(*text[-1])]) if len(text) else ""
+
+
+def check_tracks(named: Iterable[int], count: int) -> None:
+    """Refuse positions that are not among a Scenario's `count` tracks."""
+    for track in named:
+        if not 0 <= track < count:
+            raise SceneError(f"The Scenario refers to track {track}, but has {count}.")
+
 
 def _row_order(tracks: Array, requests: list[int], recording_car: int) -> tuple[Array, int]:
     """The tracks that become rows, in order, and how many of the first are to be predicted."""
     if len(tracks) == 0:
         return np.zeros(0, np.int64), 0
-    for track in (*requests, recording_car):
-        if not 0 <= track < len(tracks):
-            raise SceneError(f"The Scenario refers to track {track}, but has {len(tracks)}.")
+    check_tracks((*requests, recording_car), len(tracks))
     is_present = tracks[:, _VALID_NOW] > 0
     requested = [track for track in dict.fromkeys(requests) if is_present[track]][:_MOST_REQUESTS]
     with np.errstate(all="ignore"):
@@ -166,7 +176,7 @@ def _list_fields(data: Array, table: Array) -> int:
 
 
 @lean_jit
-def _first_two_numbers(data: Array, position: int, end: int) -> Any:
+def first_two_numbers(data: Array, position: int, end: int) -> Any:
     """Fields 1 and 2 of a message, and whether it is well-formed."""
     first = second = 0
     while position < end:
@@ -179,9 +189,9 @@ def _first_two_numbers(data: Array, position: int, end: int) -> Any:
 
 
 @lean_jit(hold_gil=True)
-def _read_pairs(data: Array, ranges: Array, out: Array) -> bool:
+def read_pairs(data: Array, ranges: Array, out: Array) -> bool:
     for row in range(len(ranges)):
-        out[row, 0], out[row, 1], is_sound = _first_two_numbers(
+        out[row, 0], out[row, 1], is_sound = first_two_numbers(
             data, ranges[row, 0], ranges[row, 1]
         )
         if not is_sound:
@@ -194,8 +204,8 @@ def _read_lights(data: Array, extent: Array, out: Array) -> bool:
     position, end, count = extent[0], extent[1], 0
     while position < end:
         field, start, position = next_field(data, position, end)
-        if field == _LIGHT and count < LIGHTS:
-            out[0, count], out[1, count], is_sound = _first_two_numbers(data, start, position)
+        if field == LIGHT_TAG and count < LIGHTS:
+            out[0, count], out[1, count], is_sound = first_two_numbers(data, start, position)
             if not is_sound:
                 return False
             out[2, count] = 1
@@ -208,14 +218,14 @@ def _read_tracks(data: Array, ranges: Array, tracks: Array, history: Array, futu
     _make_absent(history, future)
     for track in range(len(ranges)):
         position, end = ranges[track, 0], ranges[track, 1]
-        tracks[track, _TRACK_ID], agent_type, is_sound = _first_two_numbers(data, position, end)
+        tracks[track, _TRACK_ID], agent_type, is_sound = first_two_numbers(data, position, end)
         tracks[track, _TYPE] = agent_type
         if not is_sound:
             return False
         step = -1
         while position < end and step < _STEPS - 1:
             field, start, position = next_field(data, position, end)
-            if field != _STATE:
+            if field != STATE_TAG:
                 continue
             step += 1
             x, y, length, width, heading, vx, vy, valid, is_sound = _state(data, start, position)
@@ -256,7 +266,7 @@ def _make_absent(history: Array, future: Array) -> None:
 
 @lean_jit(inline=True)
 def _state(data: Array, position: int, end: int) -> Any:
-    if _is_usual_state(data, position, end):
+    if is_usual_state(data, position, end):
         x, y = float64_at(data, position + _X_AT), float64_at(data, position + _Y_AT)
         length = float32_at(data, position + _LENGTH_AT)
         width = float32_at(data, position + _WIDTH_AT)
@@ -282,16 +292,16 @@ def _state(data: Array, position: int, end: int) -> Any:
             vx = float32_at(data, value)
         elif field == _VY:
             vy = float32_at(data, value)
-        elif field == _VALID:
+        elif field == VALID_TAG:
             valid = value != 0
     return x, y, length, width, heading, vx, vy, valid, position == end
 
 
 @lean_jit(inline=True)
-def _is_usual_state(data: Array, position: int, end: int) -> Any:
+def is_usual_state(data: Array, position: int, end: int) -> Any:
     if end - position != _VALID_AT + 1:
         return False
     is_usual = data[unsigned(position + _VALID_AT)] <= 1
-    for field in range(len(_USUAL_TAGS)):
-        is_usual &= data[unsigned(position + _USUAL_OFFSETS[field] - 1)] == _USUAL_TAGS[field]
+    for field in range(len(USUAL_TAGS)):
+        is_usual &= data[unsigned(position + USUAL_OFFSETS[field] - 1)] == USUAL_TAGS[field]
     return is_usual

@@ -20,12 +20,12 @@ _FEATURE_ID = tag(1, VARINT)
 _X, _Y, _Z = (tag(number, FIXED64) for number in (1, 2, 3))
 # A double takes this much with its tag. The usual point is a tag, a size and three doubles.
 _DOUBLE_BYTES = 9
-_USUAL_POINT_BYTES = 2 + 3 * _DOUBLE_BYTES
+USUAL_POINT_BYTES = 2 + 3 * _DOUBLE_BYTES
 _NO_FIELD = -1
 # Each kind of feature, in the order of the points: its tag, the tags of its subtype and its
 # points, its first road type, and whether it is a polygon.
-_TAG, _SUBTYPE_TAG, _POINT_TAG, _FIRST_TYPE, _IS_POLYGON = range(5)
-_KINDS = np.array(
+KIND_TAG, SUBTYPE_TAG, POINT_TAG, FIRST_TYPE, _IS_POLYGON = range(5)
+KINDS = np.array(
     [
         [tag(3, SIZED), tag(2, VARINT), tag(8, SIZED), 0, False],  # Lane.
         [tag(4, SIZED), tag(1, VARINT), tag(2, SIZED), 5, False],  # Road line.
@@ -56,7 +56,7 @@ def _read_features(
     data: Array, ranges: Array, corners: Array, xyz: Array, ids: Array, types: Array
 ) -> Any:
     count: Any = np.int64(0)
-    for kind in _KINDS:
+    for kind in KINDS:
         for feature in range(len(ranges)):
             position, end = ranges[feature, 0], ranges[feature, 1]
             feature_id = start = stop = 0
@@ -64,10 +64,10 @@ def _read_features(
                 field, value, position = next_field(data, position, end)
                 if field == _FEATURE_ID:
                     feature_id = value
-                elif field == kind[_TAG]:
+                elif field == kind[KIND_TAG]:
                     start, stop = value, position
-            found, subtype = _read_corners(
-                data, start, stop, kind[_POINT_TAG], kind[_SUBTYPE_TAG], corners
+            found, subtype = read_corners(
+                data, start, stop, kind[POINT_TAG], kind[SUBTYPE_TAG], corners
             )
             if position != end or found == BROKEN:
                 return BROKEN
@@ -79,13 +79,13 @@ def _read_features(
                 reached = _thin_line(corners[:found], xyz, count)
             for point in range(count, reached):
                 ids[unsigned(point)] = feature_id
-                types[unsigned(point)] = kind[_FIRST_TYPE] + subtype
+                types[unsigned(point)] = kind[FIRST_TYPE] + subtype
             count = reached
     return count
 
 
 @lean_jit
-def _read_corners(
+def read_corners(
     data: Array, position: int, end: int, point_tag: int, subtype_tag: int, corners: Array
 ) -> Any:
     """Fill rows of `corners` with a feature's points. Returns how many, and its subtype."""
@@ -96,7 +96,7 @@ def _read_corners(
                 corners[unsigned(count), axis] = float64_at(
                     data, position + 3 + _DOUBLE_BYTES * axis
                 )
-            position += _USUAL_POINT_BYTES
+            position += USUAL_POINT_BYTES
             count += 1
             continue
         field, at, position = next_field(data, position, end)
@@ -125,9 +125,9 @@ def _read_corners(
 def _is_usual_point(data: Array, position: int, end: int, point_tag: int) -> Any:
     """Whether x, y and z lie in order, so that no time need go on finding them."""
     return (
-        position + _USUAL_POINT_BYTES <= end
+        position + USUAL_POINT_BYTES <= end
         and data[unsigned(position)] == point_tag
-        and data[unsigned(position + 1)] == _USUAL_POINT_BYTES - 2
+        and data[unsigned(position + 1)] == USUAL_POINT_BYTES - 2
         and data[unsigned(position + 2)] == _X
         and data[unsigned(position + 2 + _DOUBLE_BYTES)] == _Y
         and data[unsigned(position + 2 + 2 * _DOUBLE_BYTES)] == _Z

@@ -21,6 +21,8 @@ ABSENT = -1
 AGENT_TYPES = ("unset", "vehicle", "pedestrian", "cyclist", "other")
 STOP_SIGN, CROSSWALK, SPEED_BUMP, DRIVEWAY = 17, 18, 19, 20
 LONGEST_ID_BYTES = 128
+# Waymo's ids have up to 16 characters. A common width lets sources be joined.
+USUAL_ID_LENGTH = 16
 
 # The first axis of `Scene.history`.
 X, Y, YAW, VELOCITY_YAW, SPEED, LENGTH, WIDTH, VALID = range(8)

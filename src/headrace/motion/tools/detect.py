@@ -1,4 +1,4 @@
-"""Recognising Waymo motion records."""
+"""Recognising Waymo motion records and Argoverse 2 folders."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from headrace.io import paths
 from headrace.io.files import File
 from headrace.motion.formats.records import parse_scene
 from headrace.motion.formats.scene import SceneError
+from headrace.motion.polylines.argoverse import find_scenarios
 
 _FILES_TRIED = 4
 
@@ -17,6 +18,8 @@ _FILES_TRIED = 4
 def recognise(path: str) -> dict[str, Any] | None:
     """The keywords with which `open` opens `path`, or None if it holds no driving scenes."""
     try:
+        if find_scenarios(path):
+            return {"representation": "polylines"}
         files = paths.find_files(path, recursive=False)
         # Files named as Waymo names them come first, and any notes beside them last.
         files.sort(key=lambda file: "tfrecord" not in file.rpartition("/")[2])

@@ -1,4 +1,4 @@
-"""Plots of samples: the raster as the network gets it, with the future path on top."""
+"""Plots of samples: the raster or polylines as the network gets them, with futures on top."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from headrace.core.source import Source
 from headrace.motion.formats.scene import AGENT_TYPES, HISTORY_STEPS
 from headrace.motion.options import MotionOptions
 from headrace.motion.sample.paint import ROAD_CHANNELS
+from headrace.motion.tools import plot_polylines
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,12 +30,16 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
     """Draw a panel for each sample, from above in the target's frame. Older boxes are fainter."""
     from matplotlib.lines import Line2D
 
-    options: MotionOptions = source.base._options  # type: ignore[attr-defined]
+    base: Any = source.base
     columns = min(len(indices), _MOST_COLUMNS)
     rows = math.ceil(len(indices) / columns)
     figure.set_size_inches(_PANEL_INCHES * columns, _PANEL_INCHES * rows + 0.5)
     for panel, index in enumerate(indices):
-        _draw_sample(figure.add_subplot(rows, columns, panel + 1), source[index], options)
+        axes, sample = figure.add_subplot(rows, columns, panel + 1), source[index]
+        if "polylines" in sample:
+            plot_polylines.draw_sample(axes, sample, base.classes, (_TARGET, _OTHERS, _FUTURE))
+        else:
+            _draw_sample(axes, sample, base._options)
     names = {"target": _TARGET, "other agents": _OTHERS, "future path": _FUTURE}
     keys = [Line2D([], [], color=colour, linewidth=4, label=name) for name, colour in names.items()]
     figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False)
