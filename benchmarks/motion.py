@@ -1,4 +1,4 @@
-"""Waymo motion: python -m benchmarks.motion
+"""Driving scenes: python -m benchmarks.motion
 
 Scenes are generated. To measure on your own, name a plain file of tf.Example records in
 MOTION_EXAMPLES and one of Scenarios in MOTION_SCENARIOS; their first records are repeated.
@@ -17,6 +17,7 @@ import numpy as np
 from isal import isal_zlib
 
 import headrace as hr
+from benchmarks import motion_polylines
 from benchmarks.peers import motion_opencv as peer
 from benchmarks.results import Comparison, Cost, Role
 from headrace.cli.main import main as command
@@ -34,6 +35,9 @@ BLOCK_CACHE_BYTES = 128 << 20
 TRAINING_FIELDS = ("raster", "gt_marginal", "future_val_marginal")
 RASTER_BYTES = 224 * 224 * 25
 OPENCV = "NumPy and OpenCV"
+# MotionCNN trains on deflated files, in a full shuffle. They cost the same in any order.
+NPZ = "prerendered .npz, full shuffle"
+PLAIN_NPZ = "prerendered .npz, not deflated"
 MEMCPY = "memcpy"
 
 
@@ -84,6 +88,26 @@ def check_equal(found, expected):
     np.testing.assert_array_equal(found["future_val_marginal"], expected["future_val_marginal"])
 
 
+def load_batch(files, rasters):
+    """MotionCNN's training fields, with the rasters in a uint8 HWC or float32 CWH batch."""
+    batch = {"raster": rasters, "gt_marginal": [], "future_val_marginal": []}
+    for row, file in enumerate(files):
+        with np.load(file) as saved:
+            if rasters.dtype == np.uint8:
+                rasters[row] = saved["raster"]
+            else:
+                np.divide(saved["raster"].transpose(2, 1, 0), np.float32(255), out=rasters[row])
+            for name in TRAINING_FIELDS[1:]:
+                batch[name].append(saved[name])
+    return {name: np.asarray(rows) for name, rows in batch.items()}
+
+
+def loading(files, rasters):
+    """Work for `rates`: a batch of prerendered files, in a new order each time."""
+    rng = np.random.default_rng(0)
+    return lambda: len(load_batch(rng.permutation(files), rasters)["raster"])
+
+
 def inflating(path):
     """Work for `rates`: libdeflate on records that are held in memory, each on its own."""
     payloads = list(itertools.islice(peer.payloads(path), DISTINCT_SCENES))
@@ -100,8 +124,13 @@ def uint8(folder):
         "Scenario": laps(records(folder, "scenarios.tfrecord", scenario=True)),
         "gzip": laps(zipped),
     }
-    for kind in ("uint8", "gzip"):
-        check_equal(hr.Loader(sources[kind], BATCH, threads=0).batch(0, 0), peer_batch(path))
+    rasters = np.empty((BATCH, 224, 224, 25), np.uint8)
+    files = write_with_peer(path, folder / "npz", BATCH)
+    plain_files = write_with_peer(path, folder / "plain", BATCH, np.savez)
+    for kind, own in (("uint8", files), ("gzip", plain_files)):
+        check_equal(
+            hr.Loader(sources[kind], BATCH, threads=0).batch(0, 0), load_batch(own, rasters)
+        )
     orders = {"block": ("block", BLOCK_BATCHES), "full": (True, FULL_BATCHES)}
     works = {
         (kind, order): ours(source, *orders[order])
@@ -111,6 +140,8 @@ def uint8(folder):
     works |= {
         "peer": lambda: len(peer_batch(path)["raster"]),
         "peer on gzip": lambda: len(peer_batch(zipped)["raster"]),
+        NPZ: loading(files, rasters),
+        PLAIN_NPZ: loading(plain_files, rasters),
         MEMCPY: harness.memcpy(4 * BATCH * RASTER_BYTES, 4 * BATCH),
         "inflate": inflating(path),
     }
@@ -118,56 +149,59 @@ def uint8(folder):
     for kind, order in itertools.product(sources, orders):
         name, rate = f"Motion {kind}, {order} shuffle", rates[kind, order]
         row = functools.partial(Comparison, name, ours=rate)
+        yield row(NPZ, theirs=rates[NPZ])
+        if kind == "uint8":
+            yield row(PLAIN_NPZ, theirs=rates[PLAIN_NPZ], role=Role.OTHER)
         if kind == "gzip":
             inflated = rates["inflate"] * (TARGETS if order == "block" else 1)
-            yield row(OPENCV, theirs=rates["peer on gzip"])
+            yield row(OPENCV, theirs=rates["peer on gzip"], role=Role.OTHER)
             yield row("libdeflate", theirs=inflated, role=Role.LIMIT)
         else:
             target = 60 if (kind, order) == ("uint8", "block") else None
-            yield row(OPENCV, theirs=rates["peer"], target=target)
+            yield row(OPENCV, theirs=rates["peer"], target=target, role=Role.OTHER)
             yield row(MEMCPY, theirs=rates[MEMCPY], role=Role.LIMIT)
         if kind == "Scenario":
             plain = rates["uint8", order]
             yield row("headrace on tf.Example", theirs=plain, target=0.5, role=Role.OTHER)
     yield Cost("Motion sample, full shuffle", 1000 / rates["uint8", "full"], "ms", most=2)
+    for name, own in (("Motion .npz, deflated", files), ("Motion .npz, not deflated", plain_files)):
+        size = np.mean([file.stat().st_size for file in own])
+        yield Cost(name, size / 1000, "kB", measure="Disk a sample")
+    yield Cost(
+        "Motion tf.Example",
+        path.stat().st_size / RECORDS / TARGETS / 1000,
+        "kB",
+        measure="Disk a sample",
+    )
 
 
 def float32(folder):
     """MotionCNN's training batches, beside loading them from files that it prerendered."""
     path = records(folder, "examples.tfrecord")
     files = write_with_peer(path, folder / "npz", BATCH)
-    shape = (BATCH, 25, 224, 224)
-    rasters = np.empty(shape, np.float32)
-
-    def load():
-        batch = {"raster": rasters, "gt_marginal": [], "future_val_marginal": []}
-        for row, file in enumerate(files):
-            with np.load(file) as saved:
-                np.divide(saved["raster"].transpose(2, 1, 0), np.float32(255), out=rasters[row])
-                for name in TRAINING_FIELDS[1:]:
-                    batch[name].append(saved[name])
-        return {name: np.asarray(rows) for name, rows in batch.items()}
-
+    rasters = np.empty((BATCH, 25, 224, 224), np.float32)
     source = laps(path, layout="CWH", dtype="float32")
-    check_equal(hr.Loader(source, BATCH, threads=0).batch(0, 0), load())
+    check_equal(hr.Loader(source, BATCH, threads=0).batch(0, 0), load_batch(files, rasters))
     rates = harness.rates(
         {
-            "ours": ours(source, "block", BLOCK_BATCHES, TRAINING_FIELDS),
-            "npz": lambda: len(load()["raster"]),
+            "block": ours(source, "block", BLOCK_BATCHES, TRAINING_FIELDS),
+            "full": ours(source, True, FULL_BATCHES, TRAINING_FIELDS),
+            NPZ: loading(files, rasters),
             MEMCPY: harness.memcpy(rasters.nbytes, BATCH),
         },
         ROUNDS,
     )
-    name = "Motion float32, block shuffle"
-    yield Comparison(name, "NumPy on prerendered .npz", rates["ours"], rates["npz"], 2.5)
-    yield Comparison(name, MEMCPY, rates["ours"], rates[MEMCPY], role=Role.LIMIT)
+    for order, target in (("block", 2.5), ("full", None)):
+        name = f"Motion float32, {order} shuffle"
+        yield Comparison(name, NPZ, rates[order], rates[NPZ], target)
+        yield Comparison(name, MEMCPY, rates[order], rates[MEMCPY], role=Role.LIMIT)
 
 
-def write_with_peer(path, out, count):
+def write_with_peer(path, out, count, save=np.savez_compressed):
     out.mkdir(exist_ok=True)
     files = [out / f"{number}.npz" for number in range(count)]
     for file, sample in zip(files, peer_samples(path), strict=False):
-        np.savez_compressed(file, **sample)
+        save(file, **sample)
     return files
 
 
@@ -200,6 +234,9 @@ def prerender(folder):
     name = "Motion prerender"
     yield Comparison(name, OPENCV, rates["ours"], rates["peer"], 12)
     yield Comparison(name, "ISA-L's deflate", rates["ours"], rates["deflate"], role=Role.LIMIT)
+    for program, key in ((OPENCV, "peer"), ("headrace", "ours")):
+        hours = 1e6 / rates[key] / 3600
+        yield Cost(f"Prerendering with {program}", hours, "core hours", measure="A million samples")
 
 
 def two_cores(folder):
@@ -215,7 +252,20 @@ def two_cores(folder):
             for sample in itertools.islice(samples, 2 * BATCH):
                 yield tuple(sample[name] for name in TRAINING_FIELDS)
 
+    files = 8 * write_with_peer(path, folder / "npz", BATCH)
+
+    class Prerendered(torch.utils.data.Dataset):
+        def __len__(self):
+            return len(files)
+
+        def __getitem__(self, index):
+            with np.load(files[index]) as saved:
+                return tuple(saved[name] for name in TRAINING_FIELDS)
+
     with harness.cores(2):
+        loaded = torch.utils.data.DataLoader(
+            Prerendered(), BATCH, shuffle=True, num_workers=2, persistent_workers=True
+        )
         theirs = torch.utils.data.DataLoader(Drawn(), BATCH, num_workers=2, persistent_workers=True)
         source = laps(path)
 
@@ -227,12 +277,14 @@ def two_cores(folder):
 
         works = {
             "peer": lambda: sum(len(batch[0]) for batch in theirs),
+            NPZ: lambda: sum(len(batch[0]) for batch in loaded),
             "ours": threaded,
             MEMCPY: harness.memcpy(4 * BATCH * RASTER_BYTES, 4 * BATCH, threads=2),
         }
         rates = harness.rates(works, ROUNDS)
     row = functools.partial(Comparison, "Motion uint8, block shuffle", ours=rates["ours"], cores=2)
-    yield row(f"{OPENCV} in DataLoader", theirs=rates["peer"])
+    yield row(f"{NPZ}, in DataLoader", theirs=rates[NPZ])
+    yield row(f"{OPENCV} in DataLoader", theirs=rates["peer"], role=Role.OTHER)
     yield row(MEMCPY, theirs=rates[MEMCPY], role=Role.LIMIT)
 
 
@@ -241,6 +293,7 @@ WORKLOADS = {
     "float32": float32,
     "prerender": prerender,
     "two-cores": two_cores,
+    **motion_polylines.WORKLOADS,
 }
 
 if __name__ == "__main__":

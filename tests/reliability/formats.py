@@ -11,6 +11,7 @@ import headrace as hr
 from headrace.events import generate as events
 from headrace.events.tools import encode
 from headrace.images import generate as images
+from headrace.motion.generate_argoverse import write_argoverse
 from headrace.mri import generate as mri
 from headrace.simulation import generate as simulation
 from headrace.weather import generate as weather
@@ -99,6 +100,10 @@ def _motion():
         write = partial(writers.scenes, name="a.tfrecord", scenario=scenario)
         yield name, one(write, {"vectors": True})
     yield "gzip", one(partial(writers.scenes, name="a.tfrecord.gz", scenario=True))
+    polylines = {"representation": "polylines", "max_agents": 4, "max_polylines": 16}
+    yield "scenario-polylines", one(write, polylines | {"augment": True})
+    scenarios = partial(write_argoverse, count=2, roads=1, agents=3)
+    yield "argoverse", DataSet("motion", scenarios, polylines)
 
 
 _AEDAT_4 = partial(encode.aedat_4, sensor_size=SENSOR, packet_events=20)

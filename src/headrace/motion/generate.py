@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import gzip
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +44,8 @@ class Traffic:
         states: (agents, 91) arrays: x, y, bbox_yaw, length, width, velocity_x and _y, and valid.
         roads: Each map feature's id, road type and float64 (n, 3) points.
         lights: int (n, 2): each light's lane id and state.
+        stops: float64 (n, 3): each light's stop point, if they have any.
+        interest: The ids of the agents of interest.
     """
 
     scenario_id: str
@@ -53,6 +55,8 @@ class Traffic:
     states: dict[str, Array]
     roads: list[tuple[int, int, Array]]
     lights: Array
+    stops: Array | None = None
+    interest: Sequence[int] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,6 +108,13 @@ def traffic(seed: int, *, roads: int = 6, agents: int = AGENTS) -> Traffic:
         roads=features,
         lights=np.stack([lit, rng.integers(scene.LIGHT_STATES, size=len(lit))], axis=1),
     )
+
+
+def detailed(world: Traffic) -> Traffic:
+    """The scene with what only polylines use: stop points, and two agents of interest."""
+    starts = {road: xyz[0] for road, _, xyz in world.roads}
+    stops = np.array([starts[lane] for lane in world.lights[:, 0]])
+    return dataclasses.replace(world, stops=stops, interest=world.ids[1:3].tolist())
 
 
 def _road_shapes(arc: _Arc) -> list[tuple[int, Array]]:
@@ -184,13 +195,17 @@ def _padded(values: Array, rows: int) -> Array:
 
 def scenario_payload(world: Traffic) -> bytes:
     """A Scenario message."""
-    lights = (message(1, number(1, lane), number(2, state)) for lane, state in world.lights)
+    lights = [number(1, lane) + number(2, state) for lane, state in world.lights]
+    if world.stops is not None:
+        stops = (message(3, *map(double, (1, 2, 3), stop)) for stop in world.stops.tolist())
+        lights = [light + stop for light, stop in zip(lights, stops, strict=True)]
     parts = [
         *(double(1, step * _STEP_SECONDS) for step in range(_STEPS)),
         *(_track_message(world, agent) for agent in range(len(world.ids))),
+        *(number(4, track_id) for track_id in world.interest),
         message(5, world.scenario_id.encode()),
         number(6, 0),
-        message(7, *lights) * _STEPS,
+        message(7, *(message(1, light) for light in lights)) * _STEPS,
         *(
             message(8, number(1, road), _shape_message(kind, xyz))
             for road, kind, xyz in world.roads

@@ -71,7 +71,7 @@ def open(
         max_agents: With polylines, the agents in a sample: the target and those nearest to it.
         max_polylines: With polylines, the pieces of map features in a sample.
         polyline_points: With polylines, the points in a piece.
-        map_offset: With polylines, the pieces nearest to this (x, y) in the target's frame are kept.
+        map_offset: With polylines, keep the pieces nearest to this (x, y) in the target's frame.
         augment: With polylines, "flip" mirrors half of the samples and "rotate" turns each by up
             to 15 degrees.
     """

@@ -19,12 +19,10 @@ from headrace.formats.records.tfrecord import RecordFile
 from headrace.io.files import fingerprint_files
 from headrace.io.index import build_each
 from headrace.motion.formats.records import Targets, read_scene, report_faults
-from headrace.motion.formats.scene import AGENT_TYPES, Scene
+from headrace.motion.formats.scene import AGENT_TYPES, USUAL_ID_LENGTH, Scene
 from headrace.motion.options import MotionOptions
 from headrace.motion.sample.fields import SampleMaker
 
-# Waymo's ids have up to 16 characters. A common width lets sources be joined.
-_USUAL_ID_LENGTH = 16
 # A parsed scene takes about 0.4 MB, and a batch should seldom hold two agents of one.
 _SCENES_MIXED = 64
 
@@ -58,7 +56,7 @@ class MotionSource(Source):
         self._types = np.concatenate([one.types for one in targets])
         self._faults = sum(len(one.faults) for one in targets)
         self._maker = SampleMaker(options)
-        self.spec = self._maker.spec(max(_USUAL_ID_LENGTH, *(one.id_length for one in targets)))
+        self.spec = self._maker.spec(max(USUAL_ID_LENGTH, *(one.id_length for one in targets)))
 
     def __len__(self) -> int:
         return len(self._rows)

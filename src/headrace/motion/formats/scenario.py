@@ -83,7 +83,9 @@ def parse_scenario(payload: Array, past_only: bool = False) -> Scene:
         raise SceneError(MALFORMED)
     if past_only:
         tracks[:, _VALID_STEPS] = history[scene.VALID, :-1].sum(axis=1)
-    order, requested = _row_order(tracks, requests[:, 0].tolist(), parts.number(RECORDING_CAR_TAG, 0))
+    order, requested = _row_order(
+        tracks, requests[:, 0].tolist(), parts.number(RECORDING_CAR_TAG, 0)
+    )
     if past_only:
         order = order[tracks[order, _VALID_STEPS] > 0]
     rows = np.full(AGENTS, len(tracks))
@@ -191,9 +193,7 @@ def first_two_numbers(data: Array, position: int, end: int) -> Any:
 @lean_jit(hold_gil=True)
 def read_pairs(data: Array, ranges: Array, out: Array) -> bool:
     for row in range(len(ranges)):
-        out[row, 0], out[row, 1], is_sound = first_two_numbers(
-            data, ranges[row, 0], ranges[row, 1]
-        )
+        out[row, 0], out[row, 1], is_sound = first_two_numbers(data, ranges[row, 0], ranges[row, 1])
         if not is_sound:
             return False
     return True

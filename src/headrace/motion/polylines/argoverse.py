@@ -81,7 +81,9 @@ def _list(folder: str) -> Listing | None:
             folder,
             digest_arrays([ids]),
             lambda: {"others": _other_folders(folder, names)},
-            is_current=lambda saved: not any(_is_scenario(folder, names[n]) for n in saved["others"]),
+            is_current=lambda saved: (
+                not any(_is_scenario(folder, names[n]) for n in saved["others"])
+            ),
         )
         return Listing(folder, np.delete(ids, left_out["others"]), True)
     own = {scenario_id(entry.name) for entry in entries if not entry.is_folder}

@@ -114,7 +114,7 @@ def _tracks(columns: dict[str, Any]) -> Tracks:
 
 
 def read_map(path: str) -> tuple[Array, Array, Array]:
-    """A `FullScene`'s `points`, `point_edges` and `road_types`, from `log_map_archive_<id>.json`."""
+    """A `FullScene`'s `points`, `point_edges` and `road_types`, from a scenario's map file."""
     decoder, text = _map_decoder(), read_file(path, LARGEST_FILE_BYTES)
     try:
         found = decoder.decode(text.removeprefix(codecs.BOM_UTF8))

@@ -73,7 +73,7 @@ def write_sample(
     states, valid = tracks[3], tracks[4]
     own = states[target, now]
     frame = own[X], own[Y], own[Z], math.cos(own[HEADING]), math.sin(own[HEADING]), own[HEADING]
-    rows = _rank_agents(states, valid, target, now, work)
+    rows = work[1][0][: _rank_agents(states, valid, target, now, work)]
     if len(labels_out[0]):
         for label in range(3):
             values = tracks[0] if label == 0 else tracks[1] if label == 1 else tracks[2]
@@ -118,8 +118,8 @@ def _rank_key(x: float, y: float) -> float:
 
 
 @lean_jit
-def _sorted(count: int, work: Any) -> Array:
-    """The first `count` entries of `order[0]`, by their `keys`; a stable merge sort."""
+def _sort(count: int, work: Any) -> None:
+    """Sort the first `count` entries of `order[0]` by their `keys`, stably, by merging."""
     keys, order = work
     source, merged, width = order[0], order[1], 1
     while width < count:
@@ -136,12 +136,13 @@ def _sorted(count: int, work: Any) -> Array:
             for step in range(stop - done):
                 merged[unsigned(done + step)] = source[unsigned(rest + step)]
         source, merged, width = merged, source, 2 * width
-    ranked: Array = source[:count]
-    return ranked
+    for position in range(count):
+        order[0, position] = source[position]
 
 
 @lean_jit
-def _rank_agents(states: Array, valid: Array, target: int, now: int, work: Any) -> Array:
+def _rank_agents(states: Array, valid: Array, target: int, now: int, work: Any) -> int:
+    """Sort the tracks that have a history into `order[0]`. Returns how many."""
     keys, order = work
     count = 0
     for track in range(len(states)):
@@ -154,7 +155,8 @@ def _rank_agents(states: Array, valid: Array, target: int, now: int, work: Any) 
             keys[track] = -1.0 if track == target else _rank_key(x, y)
             order[0, count] = track
             count += 1
-    return _sorted(count, work)
+    _sort(count, work)
+    return count
 
 
 @lean_jit(inline=True)
@@ -210,12 +212,12 @@ def _write_polylines(
     for piece in range(len(pieces)):
         x, y = _moved(means[piece, X], means[piece, Y], frame)
         keys[piece], order[0, piece] = _rank_key(x - offset_x, y - offset_y), piece
-    ranked = _sorted(len(pieces), work)
+    _sort(len(pieces), work)
     _clear(out)
     _clear(out_valid)
     _clear(out_types)
-    for row in range(min(len(ranked), len(out))):
-        piece = pieces[ranked[row]]
+    for row in range(min(len(pieces), len(out))):
+        piece = pieces[order[0, row]]
         start, first, last = piece[_START], piece[_FEATURE_START], piece[_FEATURE_STOP] - 1
         out_types[row] = piece[_TYPE]
         for step in range(piece[_STOP] - start):
@@ -244,9 +246,10 @@ def _write_lights(lights: Any, frame: Any, work: Any, out: Array, out_valid: Arr
         for light in range(edges[step], edges[step + 1]):
             keys[light] = _rank_key(table[light, X] - frame[X], table[light, Y] - frame[Y])
             order[0, light - edges[step]] = light
-        ranked = _sorted(edges[step + 1] - edges[step], work)
-        for row in range(min(len(ranked), out.shape[1])):
-            values, cell = table[ranked[row]], out[step, row]
+        count = edges[step + 1] - edges[step]
+        _sort(count, work)
+        for row in range(min(count, out.shape[1])):
+            values, cell = table[order[0, row]], out[step, row]
             cell[X], cell[Y] = _moved(values[X], values[Y], frame)
             cell[2] = values[2]
             out_valid[step, row] = True

@@ -12,7 +12,6 @@ from headrace.base.checks import check_names
 from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import empty_rows
-from headrace.core.random import uniforms
 from headrace.core.recipe import Recipe
 from headrace.core.request import Request
 from headrace.core.source import Source, Wrapper
@@ -20,7 +19,7 @@ from headrace.jit.decorators import lean_jit
 from headrace.jit.words import unsigned
 from headrace.motion.polylines.kernels import wrapped
 from headrace.motion.polylines.scene import HEADING, ROAD_TYPES, VX
-from headrace.ops.geometry import draw_flips
+from headrace.ops.geometry import draw_angles, draw_flips
 
 AUGMENTATIONS = ("flip", "rotate")
 
@@ -76,7 +75,7 @@ class PolylineSource(Wrapper):
             if "flip" in self._augment:
                 flips = draw_flips(request.keys, _FLIP_SLOT)
             if "rotate" in self._augment:
-                degrees = uniforms(request.keys, _ANGLE_SLOT, -_MOST_DEGREES, _MOST_DEGREES)
+                degrees = draw_angles(request.keys, _ANGLE_SLOT, _MOST_DEGREES)
             context.record({"flip": flips, "angle": degrees})
             for name in moved:
                 _mirror_and_turn(out[name], out[f"{name}_valid"], *_COLUMNS[name], flips, degrees)
