@@ -25,6 +25,8 @@ PLANNED = [
     "weather/zarr3-sharded",
     "simulation/hdf5-well",
     "motion/scenario",
+    "motion/scenario-polylines",
+    "motion/argoverse",
     "events/atis",
     "images/jpeg",
     "mri/nifti-2",

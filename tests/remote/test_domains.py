@@ -14,6 +14,7 @@ from headrace.cli.main import main
 from headrace.events import generate as events
 from headrace.images import generate as images
 from headrace.motion import generate as motion
+from headrace.motion.generate_argoverse import write_argoverse
 from headrace.mri import generate as mri
 from headrace.simulation import generate as simulation
 from headrace.testing import check_source
@@ -36,6 +37,13 @@ def fourcastnet(folder):
     weather.write_fourcastnet(folder, {2016: 5, 2017: 5}, channels=3, shape=(60, 120))
     options = {"crop": (20, 30), "roll": True, "augment": True}
     return lambda root: hr.weather.open(f"{root}/train", stats=f"{root}/stats", **options)
+
+
+@layout
+def argoverse(folder):
+    write_argoverse(folder / "train", 4, roads=1, agents=6)
+    options = {"representation": "polylines", "agents": "interest", "max_polylines": 16}
+    return lambda root: hr.motion.open(f"{root}/train", augment=True, **options)
 
 
 @layout

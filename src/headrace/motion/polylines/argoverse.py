@@ -30,7 +30,7 @@ _FOLDERS_TRIED = 16
 _SCENES_AN_INDEX = 256
 
 
-class Listing(NamedTuple):
+class ScenarioFolder(NamedTuple):
     """The scenarios in one folder.
 
     Attributes:
@@ -49,14 +49,16 @@ def scenario_id(path: str) -> str | None:
     return match and (match[1] or match[2])
 
 
-def find_scenarios(given: paths.Paths) -> list[Listing]:
+def find_scenarios(given: paths.Paths) -> list[ScenarioFolder]:
     """The scenarios in splits' folders, scenarios' folders or their files; none in other data."""
     listings, others, tables = [], [], set()
     for path in paths.find_files(given, is_item=paths.is_folder):
         if paths.is_folder(path):
             listing = _list(path)
         elif (name := scenario_id(path)) is not None:
-            listing = Listing(type(path)(path.rpartition("/")[0] or "/"), _encoded([name]), False)
+            listing = ScenarioFolder(
+                type(path)(path.rpartition("/")[0] or "/"), _encoded([name]), False
+            )
             if (listing.folder, name) in tables:  # A glob matches both of its files.
                 continue
             tables.add((listing.folder, name))
@@ -71,7 +73,7 @@ def find_scenarios(given: paths.Paths) -> list[Listing]:
     return listings
 
 
-def _list(folder: str) -> Listing | None:
+def _list(folder: str) -> ScenarioFolder | None:
     entries = paths.list_folder(folder)
     names = [entry.name for entry in entries if entry.is_folder]
     if any(_is_scenario(folder, names[at]) for at in spread(len(names), _FOLDERS_TRIED)):
@@ -85,9 +87,11 @@ def _list(folder: str) -> Listing | None:
                 not any(_is_scenario(folder, names[n]) for n in saved["others"])
             ),
         )
-        return Listing(folder, np.delete(ids, left_out["others"]), True)
+        return ScenarioFolder(folder, np.delete(ids, left_out["others"]), True)
     own = {scenario_id(entry.name) for entry in entries if not entry.is_folder}
-    return Listing(folder, _encoded(sorted(filter(None, own))), False) if own - {None} else None
+    return (
+        ScenarioFolder(folder, _encoded(sorted(filter(None, own))), False) if own - {None} else None
+    )
 
 
 def _other_folders(folder: str, names: Sequence[str]) -> Array:
@@ -121,7 +125,7 @@ class ArgoverseScenes(Scenes):
     classes = argoverse_files.OBJECT_TYPES
     has_focal_tracks = True
 
-    def __init__(self, listings: Sequence[Listing]) -> None:
+    def __init__(self, listings: Sequence[ScenarioFolder]) -> None:
         self._folders = [(listing.folder, listing.is_nested) for listing in listings]
         self._firsts = np.cumsum([0, *(len(listing.ids) for listing in listings)])
         self._ids = np.concatenate([listing.ids for listing in listings])
@@ -135,14 +139,16 @@ class ArgoverseScenes(Scenes):
     def index(self, skip_damaged: bool) -> Iterator[Arrays]:
         starts = {start: self._paths(start)[0] for start in range(0, len(self), _SCENES_AN_INDEX)}
 
-        def saved(run: _Run) -> Arrays:
+        def saved(run: _IndexedScenes) -> Arrays:
             files = [self._paths(number)[: 1 + skip_damaged] for number in run.numbers]
             stamps = [_stamp(path) for own in files for path in own]
             kind = "argoverse-checked-1" if skip_damaged else "argoverse-1"
             return saved_index(kind, str(run), (files, stamps), lambda: _index(files))
 
         numbers = range(len(self))
-        runs = [_Run(path, numbers[at : at + _SCENES_AN_INDEX]) for at, path in starts.items()]
+        runs = [
+            _IndexedScenes(path, numbers[at : at + _SCENES_AN_INDEX]) for at, path in starts.items()
+        ]
         for index in build_each(saved, runs, "Indexing"):
             for path, cause in index["faults"].tolist():
                 report_faults(path, [cause], skip_damaged, "on_error='skip'")
@@ -183,7 +189,7 @@ class ArgoverseScenes(Scenes):
         return _files(paths.join(folder, name) if is_nested else folder, name)
 
 
-class _Run(NamedTuple):
+class _IndexedScenes(NamedTuple):
     """Scenes that share a saved index. As text it is a path, which tells whether it is remote."""
 
     first_table: str

@@ -129,7 +129,7 @@ def _sort(count: int, work: Any) -> None:
             while left < middle and right < stop:
                 first, second = source[unsigned(left)], source[unsigned(right)]
                 # Arithmetic, because a branch here is mispredicted half of the time.
-                is_second = np.int64(keys[unsigned(second)] < keys[unsigned(first)])
+                is_second: Any = np.int64(keys[unsigned(second)] < keys[unsigned(first)])
                 merged[unsigned(done)] = first + (second - first) * is_second
                 left, right, done = left + 1 - is_second, right + is_second, done + 1
             rest = left if left < middle else right
