@@ -1,5 +1,6 @@
 import pytest
 
+from headrace.mri.sample import cutting
 from headrace.mri.voxels import volume
 
 
@@ -7,4 +8,5 @@ from headrace.mri.voxels import volume
 def small_tiles(monkeypatch):
     """Small volumes take the paths of large ones: many tiles, and streaming stores."""
     monkeypatch.setattr(volume, "_TILE_VOXELS", 1500)
+    monkeypatch.setattr(cutting, "_TILE_VOXELS", 1500)
     monkeypatch.setattr(volume, "STREAMING_BYTES", 0)

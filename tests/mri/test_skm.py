@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import headrace as hr
 from headrace.core.source import recipe_of
-from headrace.mri.sample import survey
+from headrace.mri.sample import figures
 from headrace.mri.voxels import volume
 from tests.mri.reference import (
     SHAPE,
@@ -42,7 +42,7 @@ def test_every_echo_and_normalisation(tmp_path, small_tiles, storage, mmap):
     arrays = random_scan()
     write_folder(tmp_path, [arrays], **storage)
     for echo in ("echo1", "echo2", "echo1-echo2-mc", "rss"):
-        for method in (None, *survey.NORMALIZATIONS):
+        for method in (None, "zero_centered", "zero_one", "standard_score", "min_max"):
             sample = hr.mri.open(tmp_path, echo=echo, normalize=method, mmap=mmap)[0]
             assert_close(sample["image"], image_of(arrays, echo, method))
             assert np.array_equal(sample["mask"], mask_of(arrays))
@@ -153,7 +153,7 @@ def test_figures_are_found_once_and_again_when_the_file_changes(tmp_path, monkey
     write_folder(tmp_path, [random_scan()])
     first = hr.mri.open(tmp_path, normalize="standard_score")[0]["image"]
     with monkeypatch.context() as patch:
-        patch.setattr(survey, "_measure", None)
+        patch.setattr(figures, "merged", None)
         source = hr.mri.open(tmp_path, normalize="standard_score")
         assert np.array_equal(hr.Loader(source, 1, threads=0).batch(0, 0)["image"][0], first)
     arrays = random_scan()

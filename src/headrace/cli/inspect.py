@@ -25,6 +25,7 @@ from headrace.core.source import Source, Wrapper
 from headrace.events.tools.detect import describe_recording
 from headrace.io import paths
 from headrace.loader.loader import Loader
+from headrace.mri.tools.detect import facts as mri_facts
 from headrace.preparation.manifest import is_prepared
 
 _MOST_UNOPENED_FILES = 1000
@@ -53,7 +54,7 @@ def main(argv: Sequence[str]) -> int:
         values |= {
             "samples": len(source),
             "fields": {name: str(field) for name, field in source.spec.items()},
-            "summary": source.summary(),
+            "summary": source.summary() | (mri_facts(source) if data.domain == "mri" else {}),
             "python": _python_line(data),
         }
     if arguments.check:

@@ -81,7 +81,9 @@ def resample(
         (layout(source), source.shape, np.empty(0, source.dtype)),
         (layout(target), target.shape, filler),
         full,
-        _NO_OFFSETS if offsets is None else np.require(offsets, np.float32, "CAW").reshape(-1),
+        _NO_OFFSETS
+        if offsets is None
+        else np.require(offsets, np.float32, ["C", "A", "W"]).reshape(-1),
     )
     if result is not out:
         out[...] = result if nearest or out.dtype.kind not in "iub" else np.rint(result)

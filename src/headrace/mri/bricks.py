@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.fingerprint import plain
 from headrace.base.types import Array, Arrays, DType, Fingerprint
 from headrace.core.field import Field
 from headrace.core.recipe import Table
@@ -17,14 +18,17 @@ from headrace.core.source import Source
 from headrace.formats.arrays.base import Box, StoredArray, box_shape, relative
 from headrace.formats.shards.table import StoredTable
 from headrace.mri.formats.scan import MriScan
+from headrace.mri.sample.figures import ChannelFigures, Gauge
 from headrace.mri.sample.survey import Survey
-from headrace.mri.voxels.volume import Flags, Volume
+from headrace.mri.voxels.volume import Volume
 
 _BRICK_SIDE = 32
+# The attributes of a scan that are stored only if they are set.
+_NEWER = ("margins", "label")
 
 
 def store_scans(
-    scans: Sequence[MriScan], axes: list[int], normalize: str | None
+    scans: Sequence[MriScan], axes: list[int], gauge: Gauge
 ) -> tuple[list[Table], list[dict[str, Any]]]:
     """Tables of bricks, and each scan's attributes with its volumes replaced by their places.
 
@@ -37,14 +41,14 @@ def store_scans(
     tables: list[Table] = []
     places = {}
     for (is_labels, _), volumes in kinds.items():
-        bricks = Bricks(volumes, axes, None if is_labels else normalize)
+        bricks = Bricks(volumes, axes, Gauge() if is_labels else gauge)
         for volume, first in zip(volumes, bricks.starts.tolist(), strict=False):
             place = {"table": len(tables), "first": first, "shape": volume.shape}
             places[volume] = {**place, "slope": volume.slope, "intercept": volume.intercept}
         tables.append(Table(bricks, bricks.inputs))
     return tables, [
         {
-            **vars(scan),
+            **{n: v for n, v in vars(scan).items() if v is not None or n not in _NEWER},
             "channels": [places[volume] for volume in scan.channels],
             "labels": scan.labels and places[scan.labels],
         }
@@ -60,24 +64,27 @@ def _counts(shape: Sequence[int], brick: Sequence[int]) -> list[int]:
 class Bricks(Source):
     """The bricks of each volume in C order, on the mask's axes and padded with zeros.
 
-    The field `normalization` holds the shift and the divisor of the brick's whole volume. Summed
-    again over bricks, not over the file's tiles, they would differ in their last bits.
+    The field `normalization` holds the `ChannelFigures` of the brick's whole volume, or only the
+    shift and the divisor. Summed again over bricks, not over the file's tiles, they would differ in
+    their last bits.
 
     Attributes:
         starts: int64 (volumes + 1,), the first row of each volume and then the number of rows.
     """
 
-    def __init__(self, volumes: list[Volume], axes: list[int], normalize: str | None) -> None:
+    def __init__(self, volumes: list[Volume], axes: list[int], gauge: Gauge) -> None:
         self._volumes = volumes
         self._axes = axes
-        self._survey = Survey(normalize)
+        self._gauge = gauge
+        self._survey = Survey()
+        self._figure_count = 2 if gauge.is_plain else len(ChannelFigures._fields)
         shapes = np.array([volume.shape for volume in volumes])[:, axes]
         self._brick = np.minimum(shapes.max(axis=0), _BRICK_SIDE).tolist()
         self._counts = [_counts(shape, self._brick) for shape in shapes.tolist()]
         self.starts = np.cumsum([0, *map(math.prod, self._counts)])
         self.spec = {
             "values": Field(self._brick, volumes[0].dtype),
-            "normalization": Field((2,), np.float64),
+            "normalization": Field((self._figure_count,), np.float64),
         }
 
     def __len__(self) -> int:
@@ -89,7 +96,8 @@ class Bricks(Source):
             number = self._number(index)
             volume = self._volumes[number]
             if "normalization" in out:
-                out["normalization"][row] = self._survey.normalization(volume, context)
+                figures = self._gauge.figures(self._survey, volume, context)
+                out["normalization"][row] = figures[: self._figure_count]
             if "values" in out:
                 place = np.unravel_index(index - self.starts[number], self._counts[number])
                 spans = [slice(n * s, (n + 1) * s) for n, s in zip(place, self._brick, strict=True)]
@@ -99,7 +107,9 @@ class Bricks(Source):
                 out["values"][row][tuple(map(slice, values.shape))] = values
 
     def fingerprint(self) -> Fingerprint:
-        return {"axes": self._axes, "normalize": self._survey.method}
+        gauge = self._gauge
+        options = {"normalize": gauge.normalize} if gauge.is_plain else plain(vars(gauge))
+        return {"axes": self._axes, **options}
 
     def describe(self, index: int) -> str:
         return self._volumes[self._number(index)].name
@@ -108,7 +118,7 @@ class Bricks(Source):
         """Each volume's files, and which of their values it is."""
         for volume in self._volumes:
             yield volume.files
-            yield volume.labels if isinstance(volume, Flags) else None
+            yield volume.flag_labels
             name = volume.name.replace(volume.array.path, "")
             yield f"{type(volume).__name__} {name} {volume.shape}".encode()
 

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from headrace.base.checks import check_choice, check_int, check_switches, refuse_given
-from headrace.base.errors import MismatchError, no_such, warn
 from headrace.base.types import Array, PathLike
+from headrace.core.transform import Transform
 from headrace.io import paths
-from headrace.mri.folders.finding import find_pairs
-from headrace.mri.folders.pairs import Channels, open_pair
+from headrace.mri.folders import catalogue, choosing
+from headrace.mri.folders.pairs import Channels
 from headrace.mri.formats import skm
-from headrace.mri.formats.annotations import read_annotations
-from headrace.mri.formats.volumes import holds_dicom, open_volume
+from headrace.mri.formats.volumes import open_volume
 from headrace.mri.options import checked_options
 from headrace.mri.source import MriSource
 
@@ -26,7 +27,7 @@ def open(
     *,
     split: str = "train",
     echo: str = "echo1",
-    normalize: str | None = None,
+    normalize: str | Sequence[float | Sequence[float]] | None = None,
     aggregate_cartilage: bool = True,
     patch: int | Sequence[int] | None = None,
     shape: int | Sequence[int] | None = None,
@@ -45,12 +46,24 @@ def open(
     mmap: bool = True,
     channels: str | int | Sequence[str] | Sequence[int] | None = None,
     series: str | int | None = None,
+    orientation: str | None = None,
+    crop: str | None = None,
+    clip: Sequence[float] | None = None,
+    clip_percentiles: Sequence[float] | None = None,
+    spacing: float | Sequence[float] | str | None = None,
+    pad_value: float | str = 0,
+    foreground_by: str = "voxel",
+    fold: Sequence[int] | None = None,
+    transform: Sequence[Transform] | Transform | None = None,
 ) -> MriSource:
     """Open MRI scans and their labels, whole or as patches.
 
     A sample has `image` (C, Z, X, Y), `mask` (Z, X, Y), `scan_id`, `spacing` in millimetres and
     `orientation`. Patches add `corner`; SKM-TEA adds `boxes` and the `box_` fields; other
     formats add `affine`. Every size, position and spacing is in the order of the mask's axes.
+
+    Values are as if these ran in order: orient, crop, clip, normalise, resample, cut the patch
+    under its spatial draws, intensity steps, mirror, cast.
 
     Args:
         path: An SKM-TEA folder; NIfTI, DICOM, NRRD, MetaImage or Analyze volumes as a folder, a
@@ -59,11 +72,13 @@ def open(
         echo: SKM-TEA's image: "echo1", "echo2", "echo1-echo2-mc" for both as channels, or
             "root_sum_of_squares" ("rss").
         normalize: "standard_score" (the z-score) or "min_max", over each channel of the whole
-            scan; or "zero_one" (v / 255) or "zero_centered" (v / 127.5 - 1).
+            scan; "nonzero_score", the z-score of the voxels that are not 0; (mean, std); or
+            "zero_one" (v / 255) or "zero_centered" (v / 127.5 - 1).
         aggregate_cartilage: Merge SKM-TEA's medial and lateral labels.
         patch: Deliver patches of this size.
         shape: Pad or crop every scan to this size, at the end of each axis.
-        augment: Mirror each axis half of the time; or only the axes named, such as "XY".
+        augment: Mirror each axis half of the time; or only the axes named, such as "XY"; or
+            "nnunet" for nnU-Net's default chain.
         patches_per_scan: Random patches of each scan in an epoch.
         foreground: The chance that a random patch is centred on a labelled voxel.
         grid: Cover each scan with a regular grid of patches, for validation.
@@ -73,13 +88,23 @@ def open(
         mask_dtype: int32, uint8 or int64.
         layout: The image's axes, with C first or last. The mask's are the same without C.
         version: The version of SKM-TEA's annotations.
-        labels: Label volumes for the images of `path`. Folders and globs are
-            paired by name, and lists by position.
+        labels: Label volumes for the images of `path`. Folders and globs are paired by name, and
+            lists by position. Or a CSV table with a class for each scan id, which gives `label`.
         scans: Take only the scans with these ids, or nnU-Net case names.
         mmap: Map uncompressed files into memory. Turn it off if they may shrink while in use.
         channels: The channels to deliver, in order: modalities such as ["t1", "t2"], or numbers.
         series: The number, description or UID of the DICOM series to take from each folder.
+        orientation: Flip and transpose so that X, Y and Z run towards these, such as "RAS".
+        crop: "nonzero" keeps the box around the voxels that are not 0 in some channel.
+        clip: The lowest and the highest value, after slope and intercept.
+        clip_percentiles: The same as percentiles of each channel of each scan.
+        spacing: Resample to these millimetres: one number, three, or the training "median".
+        pad_value: What lies outside the scan, as delivered; "min" is each channel's lowest value.
+        foreground_by: "voxel", or "class" to draw one of the scan's classes first.
+        fold: (k, n) makes every n-th training scan from the k-th "val", and the others "train".
+        transform: Random steps from this module, such as `RandomAffine`.
     """
+    is_median = isinstance(spacing, str) and spacing == "median"
     check_switches(aggregate_cartilage=aggregate_cartilage, grid=grid, flip_rl=flip_rl, mmap=mmap)
     options = checked_options(
         normalize=normalize,
@@ -94,11 +119,23 @@ def open(
         dtype=dtype,
         mask_dtype=mask_dtype,
         layout=layout,
+        orientation=orientation,
+        crop=crop,
+        clip=clip,
+        clip_percentiles=clip_percentiles,
+        spacing=None if is_median else spacing,
+        pad_value=pad_value,
+        foreground_by=foreground_by,
+        transform=transform,
     )
     check_choice("echo", echo, (*skm.ECHOES, "rss"))
     echo = "root_sum_of_squares" if echo == "rss" else echo
+    folds = choosing.checked_fold(fold, split)
+    table = choosing.table_path(labels)
+    masks = None if table else labels
     is_list = isinstance(path, Iterable) and not isinstance(path, str)
     root = None if is_list else paths.resolve(path)  # type: ignore[arg-type]
+    find: Callable[[str], catalogue.ScanList]
     if root is None or not skm.is_skm_folder(root):
         if (echo, aggregate_cartilage, version) != ("echo1", True, skm.DEFAULT_VERSION):
             raise ValueError(
@@ -106,33 +143,25 @@ def open(
                 "annotations/ and image_files/. This path is not one."
             )
         wanted, series = _checked_channels(channels), _checked_series(series)
-        found, classes = find_pairs(path, labels, split, wanted)
-        ids = {name: name for name in found}
-        ids |= {pair.case: n for n, pair in found.items() if pair.case and pair.case not in ids}
-        pairs = {name: found[name] for name in _chosen(ids, scans)}
-        _check_series_applies(series, (path for pair in pairs.values() for path in pair.images))
-        opened = [open_pair(name, pair, mapped=mmap, series=series) for name, pair in pairs.items()]
-        slices = [s.path for s in opened if s.shape[2] == 1 and s.path == s.files()[0].path]
-        if len(slices) > 1 and holds_dicom(slices[0]):
-            warn("Each DICOM file is taken for a scan. For a series, give its folder.", slices[0])
-        chosen = {"channels": wanted, "series": series}
-        values = {name: value for name, value in chosen.items() if value is not None}
-        return MriSource(opened, options, values=values, classes=classes)
-    if labels is not None:
-        raise ValueError("labels is for NIfTI and DICOM. SKM-TEA's files hold their own.")
-    refuse_given("on SKM-TEA, whose channels echo= chooses", channels=channels, series=series)
-    entries, categories = read_annotations(skm.annotation_path(root, version, split))
-    by_id = {entry.scan_id: entry for entry in entries}
-    aggregate = bool(aggregate_cartilage)
+        find = functools.partial(catalogue.of_volumes, path, masks, wanted, series, mmap)
+    elif masks is not None:
+        raise ValueError("labels is for NIfTI and DICOM, or a table. SKM-TEA's files hold masks.")
+    else:
+        refuse_given("on SKM-TEA, whose channels echo= chooses", channels=channels, series=series)
+        aggregate = bool(aggregate_cartilage)
+        find = functools.partial(catalogue.of_skm, root, version, echo, aggregate, mmap)
+    is_training = folds is not None or split == "train"
+    found = find("train" if is_training else split)
+    opened, classes = found.open(choosing.chosen(found.ids, scans, folds, split)), found.classes
+    if options.orientation:
+        opened = [scan.with_nibabel_directions() for scan in opened]
+    if is_median:
+        training = (found if is_training else find("train")).outlines()
+        options = dataclasses.replace(options, spacing=choosing.median_spacing(training, options))
+    if table:
+        opened, classes = choosing.labelled(opened, found.ids, table)
     return MriSource(
-        [
-            skm.open_scan(root, by_id[name], echo=echo, aggregate=aggregate, mapped=mmap)
-            for name in _chosen({name: name for name in by_id}, scans)
-        ],
-        options,
-        values={"echo": echo, "aggregate_cartilage": aggregate},
-        classes=skm.class_names(aggregate),
-        categories=categories,
+        opened, options, values=found.values, classes=classes, categories=found.categories
     )
 
 
@@ -148,7 +177,7 @@ def read(path: PathLike, *, series: str | int | None = None) -> tuple[Array, Arr
         millimetres.
     """
     resolved = paths.resolve(path)
-    _check_series_applies(series, [resolved])
+    catalogue.check_series_applies(series, [resolved])
     scan = open_volume(resolved, series=_checked_series(series), rescaled=np.float64)
     first = scan.channels[0]
     values = first.array.read()
@@ -156,23 +185,6 @@ def read(path: PathLike, *, series: str | int | None = None) -> tuple[Array, Arr
         values = values.astype(np.float64) * first.slope + first.intercept
     assert scan.affine is not None
     return values.reshape(scan.shape) if len(scan.channels) == 1 else values, scan.affine
-
-
-def _chosen(ids: Mapping[str, str], wanted: Sequence[str] | None) -> list[str]:
-    """The ids of the `wanted` scans. `ids` has them under every name that a scan has."""
-    if wanted is None:
-        return list(dict.fromkeys(ids.values()))
-    if isinstance(wanted, Mapping) or not isinstance(wanted, Iterable):
-        raise ValueError(f"scans must be a list of ids; got {type(wanted).__name__}.")
-    names = [wanted] if isinstance(wanted, str) else list(wanted)
-    if not names:
-        raise ValueError("scans is empty. Name at least one scan, or pass None for all.")
-    for name in names:
-        if name not in ids:
-            raise MismatchError(no_such("scan", name, ids, 10))
-    # A set's order differs between runs.
-    ordered = sorted(names) if isinstance(wanted, set | frozenset) else names
-    return list(dict.fromkeys(ids[name] for name in ordered))
 
 
 def _checked_channels(channels: object) -> Channels:
@@ -188,8 +200,3 @@ def _checked_channels(channels: object) -> Channels:
 
 def _checked_series(series: object) -> str | int | None:
     return series if series is None or isinstance(series, str) else check_int("series", series)
-
-
-def _check_series_applies(series: object, images: Iterable[str]) -> None:
-    if series is not None and not any(map(holds_dicom, images)):
-        refuse_given("without DICOM", series=series)

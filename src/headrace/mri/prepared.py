@@ -10,6 +10,7 @@ from headrace.core.request import Context
 from headrace.formats.shards.table import StoredTable
 from headrace.mri.bricks import BrickArray
 from headrace.mri.formats.scan import MriScan
+from headrace.mri.sample.figures import ChannelFigures
 from headrace.mri.source import MriSource
 from headrace.mri.voxels.volume import Volume
 
@@ -38,11 +39,10 @@ def _source(
         volumes = tuple(volume(**channel) for channel in channels)
         return MriScan(channels=volumes, labels=labels and volume(**labels), **details)
 
-    return MriSource([scan(**one) for one in scans], normalization=_normalization, **settings)
+    return MriSource([scan(**one) for one in scans], figures=_figures, **settings)
 
 
-def _normalization(volume: Volume, context: Context) -> tuple[float, float]:
+def _figures(volume: Volume, context: Context) -> ChannelFigures:
     array = volume.array
     assert isinstance(array, BrickArray)
-    shift, divisor = array.table.row("normalization", array.first, context).tolist()
-    return shift, divisor
+    return ChannelFigures(*array.table.row("normalization", array.first, context).tolist())

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
-from headrace.base.errors import DataError, damaged
+from headrace.base.errors import DataError, MismatchError, damaged, import_extra
 from headrace.base.types import Array, Arrays
 from headrace.io.files import File
+from headrace.mri.voxels import boxes
+from headrace.mri.voxels.cropping import cropped
 from headrace.mri.voxels.turning import Turn
 from headrace.mri.voxels.volume import Volume
 
@@ -33,6 +36,8 @@ class MriScan:
         orientation: The direction of each axis, such as "SI" for superior to inferior.
         affine: float64 (4, 4), from voxel index to RAS millimetres.
         lesions: The box fields by name, with `boxes` as [x0, y0, z0, x1, y1, z1].
+        margins: If it has been cropped, the voxels cut from each axis' start, and from its end.
+        label: Its class, from a table.
     """
 
     id: str
@@ -42,31 +47,66 @@ class MriScan:
     labels: Volume | None = None
     affine: Array | None = None
     lesions: Arrays | None = None
+    margins: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    label: int | None = None
 
     @classmethod
     def in_space(cls, name: str, channels: tuple[Volume, ...], affine: Array) -> MriScan:
         """A scan whose spacing and orientation follow from its matrix."""
-        spacing = np.linalg.norm(affine[:3, :3], axis=0)
-        cosines = affine[:3, :3] / spacing
-        # An oblique scan's axes take the nearest directions that are all different.
-        nearest = max(
-            itertools.permutations(range(3)), key=lambda rows: np.abs(cosines[rows, range(3)]).sum()
-        )
-        orientation = tuple(
-            DIRECTIONS[row] if cosines[row, axis] > 0 else DIRECTIONS[row][::-1]
-            for axis, row in enumerate(nearest)
-        )
         return cls(
             id=name,
             channels=channels,
-            spacing=tuple(spacing.tolist()),
-            orientation=orientation,
+            spacing=tuple(np.linalg.norm(affine[:3, :3], axis=0).tolist()),
+            orientation=nearest_directions(affine[:3, :3]),
             affine=affine,
         )
 
     def unoriented(self) -> MriScan:
         """This scan, for a file that does not say which way its axes run."""
         return dataclasses.replace(self, orientation=(UNKNOWN_DIRECTION,) * 3)
+
+    def with_nibabel_directions(self) -> MriScan:
+        """This scan with the nearest axes by nibabel's rule, for when it is very oblique."""
+        if self.affine is None or UNKNOWN_DIRECTION in self.orientation:
+            return self
+        ends = import_extra("nibabel", "mri").aff2axcodes(self.affine)
+        by_end = {code[1]: code for one in DIRECTIONS for code in (one, one[::-1])}
+        directions = tuple(by_end.get(end, UNKNOWN_DIRECTION) for end in ends)
+        return dataclasses.replace(self, orientation=directions)
+
+    def turn_to(self, code: str | None) -> Turn:
+        """The turn after which X, Y and Z run towards the letters of a code such as "RAS"."""
+        if code is None:
+            return Turn()
+        axes = [next((a for a in range(3) if end in self.orientation[a]), -1) for end in code]
+        if -1 in axes:
+            raise MismatchError(
+                f"The scan {self.id} has the orientation {' '.join(self.orientation)}, so it "
+                f"cannot be turned to {code}. Give it directions, or leave orientation out.",
+                self.path if self.channels else None,
+            )
+        flips = [self.orientation[axis][0] == end for axis, end in zip(axes, code, strict=True)]
+        return Turn(tuple(axes), tuple(flips))
+
+    def cropped(self, starts: Array, stops: Array) -> MriScan:
+        """The part of this scan from (x, y, z) `starts` to `stops`, in its place in space."""
+        box = tuple(starts.tolist()), tuple(stops.tolist())
+        affine, lesions = self.affine, self.lesions
+        if affine is not None:
+            affine = affine.copy()
+            affine[:, 3] = affine @ (*starts, 1)
+        if lesions is not None and (starts.any() or box[1] != self.shape):
+            inside = boxes.clipped(lesions["boxes"] - starts[boxes.AXES], stops - starts)
+            moved = {**lesions, "boxes": inside.astype(np.int32)}
+            lesions = {name: values[boxes.have_voxels(inside)] for name, values in moved.items()}
+        return dataclasses.replace(
+            self,
+            channels=tuple(cropped(volume, *box) for volume in self.channels),
+            labels=self.labels and cropped(self.labels, *box),
+            affine=affine,
+            lesions=lesions,
+            margins=(box[0], tuple((self.shape - stops).tolist())),
+        )
 
     def channels_on_grid_of(self, image: MriScan, advice: str) -> tuple[Volume, ...]:
         """This scan's channels, flipped and transposed so that they lie on `image`'s voxels."""
@@ -118,6 +158,16 @@ class MriScan:
     def files(self) -> list[File]:
         """Every file that is read, once."""
         return list({file.path: file for volume in self.volumes for file in volume.files}.values())
+
+
+def nearest_directions(steps: Array, rows: Sequence[str] = DIRECTIONS) -> tuple[str, ...]:
+    """The direction of each column of a (3, 3) matrix, whose `rows` run in these directions."""
+    cosines = steps / np.linalg.norm(steps, axis=0)
+    # An oblique scan's axes take the nearest directions that are all different.
+    nearest = max(
+        itertools.permutations(range(3)), key=lambda own: np.abs(cosines[own, range(3)]).sum()
+    )
+    return tuple(rows[row][:: 1 if cosines[row, a] > 0 else -1] for a, row in enumerate(nearest))
 
 
 def check_channels(count: int, path: str) -> None:

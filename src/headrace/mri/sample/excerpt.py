@@ -1,4 +1,4 @@
-"""The part of a scan that one sample shows: its voxels, its boxes and its place in space."""
+"""The part of a scan that one sample shows: its place in space, and its boxes."""
 
 from __future__ import annotations
 
@@ -8,109 +8,81 @@ import functools
 import numpy as np
 
 from headrace.base.types import Array, Arrays
-from headrace.formats.arrays.base import Box
-from headrace.mri.formats.scan import MriScan
+from headrace.mri.formats.scan import UNKNOWN_DIRECTION, nearest_directions
+from headrace.mri.sample.placing import PlacedScan, affine_of, mirror_of
+from headrace.mri.sample.warp import Warp
 from headrace.mri.voxels import boxes
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class PlacedScan:
-    """A scan as its whole example shows it. Each array is (3,), in the order of the mask's axes.
-
-    Attributes:
-        axes: The stored axis that each of the mask's axes is.
-        lengths: The scan's own size in voxels.
-        turned: Whether each axis runs the other way than it is stored.
-        shape: The whole example's size: the scan, padded or cropped at the end of each axis.
-    """
-
-    scan: MriScan
-    axes: Array
-    lengths: Array
-    turned: Array
-    shape: Array
-
-    @functools.cached_property
-    def to_stored(self) -> list[int]:
-        """Which of the mask's axes each stored axis is."""
-        order: list[int] = self.axes.argsort().tolist()
-        return order
-
-    @functools.cached_property
-    def boxes(self) -> Array:
-        """(n, 6): the lesions' boxes in the whole example."""
-        assert self.scan.lesions is not None
-        stored = self.scan.lesions["boxes"][:, [*self.axes, *self.axes + 3]]
-        return boxes.mirrored(stored, self.lengths, self.turned)
-
-    def position(self, voxel: Array) -> Array:
-        """Where a stored (x, y, z) lies in the whole example."""
-        return np.where(self.turned, self.lengths - 1 - voxel[self.axes], voxel[self.axes])
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
 class Excerpt:
-    """`size` voxels of a placed scan from `corner` on, padded at the end and then `mirrored`."""
+    """`size` voxels of a placed scan from `corner` on, under a `warp`, and then `mirrored`."""
 
     placed: PlacedScan
     corner: Array
     size: Array
     mirrored: Array
+    warp: Warp | None = None
 
     @functools.cached_property
-    def filled(self) -> list[int]:
-        """How many voxels along each axis are not padding."""
+    def filled(self) -> Array:
+        """How many voxels along each axis are not padding, if there is no warp."""
         ends = np.minimum(self.placed.lengths, self.placed.shape)
-        counts: list[int] = np.minimum(np.maximum(ends - self.corner, 0), self.size).tolist()
+        counts: Array = np.minimum(np.maximum(ends - self.corner, 0), self.size)
         return counts
 
     @functools.cached_property
-    def stored_box(self) -> Box:
-        """The voxels to read, on the stored axes."""
-        placed = self.placed
-        starts = np.where(placed.turned, placed.lengths - self.corner - self.filled, self.corner)
-        spans = [slice(s, s + n) for s, n in zip(starts.tolist(), self.filled, strict=True)]
-        return tuple(spans[axis] for axis in placed.to_stored)
+    def to_own(self) -> Array:
+        """float64 (4, 4), from a voxel's index before mirroring to the scan's own voxels."""
+        linear, centre = np.eye(3), (self.size - 1) / 2
+        if self.warp and self.warp.turns:
+            metric = self.placed.to_millimetres
+            linear = np.linalg.solve(metric, self.warp.rotation @ metric)
+        if self.warp:
+            linear = linear * self.warp.scale
+        matrix: Array = self.placed.to_own @ affine_of(
+            linear, self.corner + centre - linear @ centre
+        )
+        return matrix
 
-    def padded_target(self, out: Array) -> Array:
-        """Zero the padding of a 3-D array, and return the rest as a view on the stored axes."""
-        inside = out[_turning(self.mirrored)]
-        for axis, count in enumerate(self.filled):
-            if count < out.shape[axis]:
-                before = (slice(None),) * axis
-                inside[(*before, slice(count, None))] = 0
-                inside = inside[(*before, slice(count))]
-        return inside[_turning(self.placed.turned)].transpose(self.placed.to_stored)
+    @functools.cached_property
+    def largest_offsets(self) -> Array:
+        """float64 (3,): how many own voxels from `to_own` a voxel may be read."""
+        return self.warp.largest_offsets() / self.placed.own_spacing if self.warp else np.zeros(3)
+
+    def spacing(self) -> Array:
+        """Millimetres between the sample's voxels."""
+        return self.placed.spacing * (self.warp.scale if self.warp else 1.0)
 
     def orientation(self) -> list[str]:
         """The direction of each of the sample's axes."""
-        stored = [self.placed.scan.orientation[axis] for axis in self.placed.axes]
-        backwards = self.placed.turned ^ self.mirrored
-        return [code[::-1] if back else code for code, back in zip(stored, backwards, strict=True)]
+        placed, scan = self.placed, self.placed.scan
+        if not (self.warp and self.warp.turns) or UNKNOWN_DIRECTION in scan.orientation:
+            stored = [scan.orientation[axis] for axis in placed.axes]
+            backwards = placed.turned ^ self.mirrored
+            return [c[::-1] if back else c for c, back in zip(stored, backwards, strict=True)]
+        if scan.affine is not None:
+            return list(nearest_directions(self.affine()[:3, :3]))
+        steps = np.array(scan.spacing)[:, None] * self._to_stored()[:3, :3]
+        return list(nearest_directions(steps, scan.orientation))
 
     def affine(self) -> Array:
         """float64 (4, 4), from the sample's own voxel index to RAS millimetres."""
-        placed = self.placed
-        first = self.corner + np.where(self.mirrored, self.size - 1, 0)
-        to_stored = np.zeros((4, 4))
-        steps = np.where(placed.turned ^ self.mirrored, -1, 1)
-        origin = np.where(placed.turned, placed.lengths - 1 - first, first)
-        for axis, stored in enumerate(placed.axes.tolist()):
-            to_stored[stored, axis], to_stored[stored, 3] = steps[axis], origin[axis]
-        to_stored[3, 3] = 1
-        assert placed.scan.affine is not None
-        affine: Array = placed.scan.affine @ to_stored
+        assert self.placed.scan.affine is not None
+        affine: Array = self.placed.scan.affine @ self._to_stored()
         return affine
 
     def lesions(self) -> Arrays:
         """The box fields, without the boxes that the excerpt's edges leave empty."""
         placed, lesions = self.placed, self.placed.scan.lesions
         assert lesions is not None
-        inside = boxes.clipped(placed.boxes - self.corner[boxes.AXES], self.filled)
-        kept = boxes.have_voxels(inside) | np.array_equal(self.filled, placed.lengths)
-        moved = boxes.mirrored(inside, self.size, self.mirrored).astype(np.int32)
-        return {name: values[kept] for name, values in {**lesions, "boxes": moved}.items()}
+        moved = boxes.moved(placed.own_boxes, np.linalg.inv(self.to_own), self.largest_offsets)
+        inside = boxes.clipped(moved, self.size if self.warp else self.filled)
+        is_whole = not self.warp and np.array_equal(self.filled, placed.lengths)
+        kept = boxes.have_voxels(inside) | is_whole
+        mirrored = boxes.mirrored(inside, self.size, self.mirrored).astype(np.int32)
+        return {name: values[kept] for name, values in {**lesions, "boxes": mirrored}.items()}
 
-
-def _turning(axes: Array) -> tuple[slice, ...]:
-    return tuple(slice(None, None, -1 if turn else 1) for turn in axes.tolist())
+    def _to_stored(self) -> Array:
+        matrix = self.placed.own_to_stored @ self.to_own @ mirror_of(self.mirrored, self.size)
+        return np.asarray(matrix + 0.0)  # This leaves no negative zero.

@@ -38,7 +38,9 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
             position = _slice_position(sample, image.shape, axis)
             _draw_slice(panel, sample, image, axis, position)
             panel.set_title(f"{sample['scan_id']}, {names[axis]} = {position}", fontsize="medium")
-    classes = list(enumerate(getattr(source, "classes", None) or ()))[1:]
+    # With a table of labels, the classes are those of whole scans.
+    named = None if "label" in source.spec else getattr(source, "classes", None)
+    classes = list(enumerate(named or ()))[1:]
     keys = [Patch(color=_colours(label), label=name) for label, name in classes]
     if has_boxes:
         for repaired, name in ((False, "lesion"), (True, "lesion, repaired box")):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,12 +25,19 @@ _DIRECT_DTYPES = tuple(np.dtype(name) for name in ("uint8", "int16", "uint16", "
 
 
 class Scaling(NamedTuple):
-    """Turns a stored value into ((stored * slope + intercept) - shift) / divisor."""
+    """Turns a stored value into (clip(stored * slope + intercept, low, high) - shift) / divisor.
+
+    Attributes:
+        keeps_zeros: Whether what is 0 after clipping stays 0.
+    """
 
     slope: float = 1.0
     intercept: float = 0.0
     shift: float = 0.0
     divisor: float = 1.0
+    low: float = -math.inf
+    high: float = math.inf
+    keeps_zeros: float = False
 
 
 def place(values: Array, target: Array, scaling: Scaling, *, streaming: bool = False) -> bool:
@@ -131,7 +139,8 @@ def _place(
     shift, divisor = np.float32(scaling[2]), np.float32(scaling[3])
     # Arithmetic and stores overlap best when each line is stored as it is made.
     is_whole_lines = target.itemsize == 4 and target_steps[2] == 1 and columns % RUN == 0
-    by_lines = streaming and is_whole_lines and label_range[1] == 0
+    keeps_zeros = scaling[6] != 0
+    by_lines = streaming and is_whole_lines and label_range[1] == 0 and not keeps_zeros
     misfits = 0
     for index in range(planes):
         origin = source_start + index * source_steps[0]
@@ -149,12 +158,13 @@ def _place(
                 if source_steps[2] == 1:
                     fetch_ahead(source, following + row * source_steps[1], columns)
             _rescale(values, scaling[0], scaling[1])
+            _clip(values, np.float32(scaling[4]), np.float32(scaling[5]))
             start = target_start + index * target_steps[0] + row * target_steps[1]
             if by_lines and (np.intp(target.ctypes.data) + 4 * start) % LINE_BYTES == 0:
                 for column in range(0, columns, RUN):
                     _stream_run(values, column, shift, divisor, target, start + column)
                 continue
-            _normalize(values, shift, divisor)
+            _normalize(values, shift, divisor, keeps_zeros)
             if label_range[1] > 0:
                 misfits += _round_labels(values, label_range)
             _store(values, line, target, start, target_steps[2], streaming)
@@ -193,8 +203,20 @@ def _rescale(values: Array, slope: float, intercept: float) -> None:
 
 
 @inline_helper
-def _normalize(values: Array, shift: Any, divisor: Any) -> None:
-    if shift != 0 or divisor != 1:
+def _clip(values: Array, low: Any, high: Any) -> None:
+    if low > -np.inf or high < np.inf:
+        for i in range(len(values)):
+            raised = low if values[i] < low else values[i]
+            values[i] = high if raised > high else raised
+
+
+@inline_helper
+def _normalize(values: Array, shift: Any, divisor: Any, keeps_zeros: bool) -> None:
+    if keeps_zeros:
+        for i in range(len(values)):
+            score = (values[i] - shift) / divisor
+            values[i] = np.float32(0) if values[i] == 0 else score
+    elif shift != 0 or divisor != 1:
         for i in range(len(values)):
             values[i] = (values[i] - shift) / divisor
 

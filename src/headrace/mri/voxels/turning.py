@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Self
 
 import numpy as np
 
-from headrace.base.types import Array, DType
+from headrace.base.types import Array
 from headrace.core.request import Context
 from headrace.formats.arrays.base import Box
-from headrace.mri.voxels.volume import Volume
+from headrace.mri.voxels.volume import Volume, VolumeView
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,17 +63,13 @@ class Turn:
 
     def volume(self, volume: Volume) -> Volume:
         """A volume, turned."""
-        if self == Turn():
-            return volume
-        shared = {field.name: getattr(volume, field.name) for field in dataclasses.fields(Volume)}
-        return TurnedVolume(**shared, original=volume, turn=self)
+        return volume if self == Turn() else TurnedVolume.of(volume, turn=self)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class TurnedVolume(Volume):
-    """`original` on turned axes. Its `array` stays on the file's."""
+class TurnedVolume(VolumeView):
+    """`original` on turned axes."""
 
-    original: Volume
     turn: Turn
 
     @property
@@ -85,19 +80,12 @@ class TurnedVolume(Volume):
     def name(self) -> str:
         return f"{self.original.name} on axes {self.turn.axes}, flipped {self.turn.flips}"
 
-    @property
-    def dtype(self) -> DType:
-        return self.original.dtype
-
-    def decoded(self, context: Context) -> Self:
-        return dataclasses.replace(self, original=self.original.decoded(context))
-
     def tiles(self, box: Box) -> list[Box]:
         tiles = self.original.tiles(self._original_box(box))
         return [self.turn.box(tile, self.original.shape) for tile in tiles]
 
     def stored(self, tile: Box, context: Context, keep: bool) -> Array:
-        return self.turn.view(self.original.stored(self._original_box(tile), context, keep))
+        return self.turn.view(super().stored(tile, context, keep))
 
     def _original_box(self, box: Box) -> Box:
         return self.turn.inverse().box(box, self.shape)

@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -73,6 +73,11 @@ class Volume:
         """The type of the values that `stored` gives, in native byte order."""
         return self.array.dtype.newbyteorder("=")
 
+    @property
+    def flag_labels(self) -> Array | None:
+        """The label of each flag, if these are labels that were stored as flags."""
+        return None
+
     def box(self, *spans: slice) -> Box:
         """The part of a slice along each axis that lies in the volume; by default, all of it."""
         pairs = zip(spans or (slice(None),) * 3, self.shape, strict=True)
@@ -84,19 +89,21 @@ class Volume:
         target: Array,
         context: Context,
         *,
-        shift: float = 0.0,
-        divisor: float = 1.0,
         keep: bool = True,
+        is_final: bool = True,
+        **levels: float,
     ) -> None:
-        """Write (value - shift) / divisor for `box` into `target`, which has any strides.
+        """Write the values of `box` into `target`, which has any strides.
 
         Args:
             target: Of the box's shape. Floats, or integers for labels.
             keep: Whether decoded chunks, or the file's mapping, are worth keeping in the cache.
+            is_final: False if `target` is read again at once, and so belongs in the CPU's cache.
+            levels: How to clip and normalise, by the names in `kernels.Scaling`.
         """
         volume = self.decoded(context)
-        scaling = kernels.Scaling(self.slope, self.intercept, shift, divisor)
-        streaming = target.nbytes >= STREAMING_BYTES
+        scaling = kernels.Scaling(self.slope, self.intercept, **levels)
+        streaming = is_final and target.nbytes >= STREAMING_BYTES
 
         def copy_tile(tile: Box) -> None:
             values = volume.stored(tile, context, keep)
@@ -167,6 +174,42 @@ class Volume:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class VolumeView(Volume):
+    """The voxels of `original` under other indices. Its `array` stays on the file's."""
+
+    original: Volume
+
+    @classmethod
+    def of(cls, original: Volume, **own: Any) -> Self:
+        """A view of a volume, with its own fields."""
+        shared = {field.name: getattr(original, field.name) for field in dataclasses.fields(Volume)}
+        return cls(**shared, original=original, **own)
+
+    @property
+    def dtype(self) -> DType:
+        return self.original.dtype
+
+    @property
+    def flag_labels(self) -> Array | None:
+        return self.original.flag_labels
+
+    def fetches(self, box: Box, context: Context) -> Iterator[Fetch]:
+        return self.original.fetches(self._original_box(box), context)
+
+    def decoded(self, context: Context) -> Self:
+        return dataclasses.replace(self, original=self.original.decoded(context))
+
+    def stored(self, tile: Box, context: Context, keep: bool) -> Array:
+        return self.original.stored(self._original_box(tile), context, keep)
+
+    def _original_box(self, box: Box) -> Box:
+        raise NotImplementedError
+
+    def _slowest_first(self) -> list[int]:
+        return self.original._slowest_first()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class RootSumOfSquares(Volume):
     """The root of the sum of the squares of `array` and `other`."""
 
@@ -201,6 +244,10 @@ class Flags(Volume):
 
     labels: Array
     dtype = np.dtype(np.uint8)
+
+    @property
+    def flag_labels(self) -> Array:
+        return self.labels
 
     def stored(self, tile: Box, context: Context, keep: bool) -> Array:
         out = self.scratch(tile, self.dtype, context)

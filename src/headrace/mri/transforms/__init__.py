@@ -1,0 +1,1 @@
+"""Random augmentation of volumes, with nnU-Net's meanings."""
