@@ -36,6 +36,7 @@ PLAIN = "h5py, NumPy, PyTorch"
 MOST_MEGABYTES = 100
 SCRATCH_BYTES = 64 << 20
 MAPPED = "NumPy memmap"
+CACHED = "MONAI CacheDataset"
 # Of a voxel of the image and of the mask together.
 VOXEL_BYTES = 8
 
@@ -178,17 +179,19 @@ def two_cores(folder, kind, scans):
 
 
 def patches(folder):
-    """Random patches, with no voxels cached. MONAI and TorchIO read the `.nii` pair."""
-    from benchmarks.peers.mri import MappedScan, MonaiPatches, TorchioPatches
+    """Random patches. MONAI and TorchIO read the `.nii` pair for each, unless MONAI caches it."""
+    from benchmarks.peers.mri import CachedMonaiPatches, MappedScan, MonaiPatches, TorchioPatches
 
     nii, hdf5 = data(folder, ".nii"), data(folder, "contiguous")
     pair = (nii / "images" / "1.nii", nii / "labels" / "1.nii")
     options = {"patch": PATCH, "patches_per_scan": PATCHES, "foreground": 0.5}
     sources = {"HDF5": open_scans(hdf5, **options), "NIfTI": open_scans(nii, **options)}
     corners = [sources["NIfTI"][index]["corner"].tolist() for index in range(PATCHES)]
+    cached = CachedMonaiPatches(pair, corners, PATCH)
     peers = {
-        "MONAI": MonaiPatches([pair], corners, PATCH),
-        "TorchIO": TorchioPatches([pair], corners, PATCH),
+        CACHED: cached,
+        "MONAI, uncached": MonaiPatches([pair], corners, PATCH),
+        "TorchIO, uncached": TorchioPatches([pair], corners, PATCH),
         (MAPPED, "HDF5"): MappedScan.of_hdf5(min(hdf5.glob("image_files/*")), corners, PATCH),
         (MAPPED, "NIfTI"): MappedScan.of_nifti(pair, corners, PATCH),
     }
@@ -204,10 +207,14 @@ def patches(folder):
     found = harness.rates(works, 2)
     for name in sources:
         row = functools.partial(Comparison, f"MRI patches, {name}", ours=found[name])
-        for peer in ("MONAI", "TorchIO"):
+        for peer in ("MONAI, uncached", "TorchIO, uncached"):
             yield row(peer, theirs=found[peer], target=100)
+        yield row(CACHED, theirs=found[CACHED])
         yield row(MAPPED, theirs=found[MAPPED, name])
         yield row("memcpy", theirs=found["memcpy"], role=Role.LIMIT)
+    cost = functools.partial(Cost, f"{CACHED}, for each scan")
+    yield cost(cached.seconds, "s", measure="Preparation, in every run")
+    yield cost(cached.nbytes / 1e6, "MB", measure="Memory held")
 
 
 def memory(folder):
@@ -218,17 +225,17 @@ def memory(folder):
         yield Cost(f"MRI private memory, {kind}", peak, "MB", most=MOST_MEGABYTES)
 
 
-def peak_megabytes(root):
-    """How far a first read of a whole scan, with no cache, raises the anonymous memory in use."""
+def peak_megabytes(root, **options):
+    """How far the first read of a scan, with no cache, raises the anonymous memory in use."""
 
     def in_use():
         return int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
-    out = output_arrays(open_scans(root))
+    out = output_arrays(open_scans(root, **options))
     with tempfile.TemporaryDirectory() as small:  # Loads the kernels.
-        open_scans(generate.write_skm(Path(small), [(8, 8, 8)]))[0]
+        open_scans(generate.write_skm(Path(small), [(8, 8, 8)]), **options)[0]
     with empty_cache_folder():
-        reader = threading.Thread(target=read_first_scan, args=(open_scans(root), out))
+        reader = threading.Thread(target=read_first_scan, args=(open_scans(root, **options), out))
         before = peak = in_use()
         reader.start()
         while reader.is_alive():

@@ -1,5 +1,7 @@
 """What headrace's MRI reader is measured against. Each is a PyTorch data set of (image, mask)."""
 
+import time
+
 import h5py
 import nibabel
 import numpy as np
@@ -108,16 +110,47 @@ class MonaiPatches(Patches):
     def cut(self, image, labels, start, stop):
         from monai import transforms
 
-        steps = [
-            transforms.LoadImaged("image", ensure_channel_first=True),
-            transforms.LoadImaged("mask", ensure_channel_first=True, dtype=None),
-            transforms.NormalizeIntensityd("image"),
-            transforms.SpatialCropd(("image", "mask"), roi_start=start, roi_end=stop),
-        ]
+        crop = transforms.SpatialCropd(("image", "mask"), roi_start=start, roi_end=stop)
         sample = {"image": image, "mask": labels}
-        for step in steps:
+        for step in (*_monai_loading(), crop):
             sample = step(sample)
         return sample["image"].as_tensor(), sample["mask"].as_tensor()
+
+
+class CachedMonaiPatches(Patches):
+    """One pair from MONAI's `CacheDataset`, which keeps it normalised and is not asked to copy it.
+
+    Attributes:
+        seconds, nbytes: What filling the cache took, and what it holds.
+    """
+
+    def __init__(self, pair, corners, size):
+        from monai import data, transforms
+
+        super().__init__([pair] * len(corners), corners, size)
+        steps = transforms.Compose(_monai_loading())
+        files = [dict(zip(("image", "mask"), pair, strict=True))]
+        start = time.perf_counter()
+        self.cache = data.CacheDataset(files, steps, copy_cache=False, progress=False)
+        self.seconds = time.perf_counter() - start
+        self.nbytes = sum(volume.nbytes for volume in self.cache[0].values())
+
+    def cut(self, image, labels, start, stop):
+        from monai import transforms
+
+        crop = transforms.SpatialCropd(("image", "mask"), roi_start=start, roi_end=stop)
+        sample = crop(self.cache[0])
+        return sample["image"].as_tensor(), sample["mask"].as_tensor()
+
+
+def _monai_loading():
+    from monai import transforms
+
+    return [
+        transforms.LoadImaged("image", ensure_channel_first=True),
+        transforms.LoadImaged("mask", ensure_channel_first=True, dtype=None),
+        transforms.NormalizeIntensityd("image"),
+    ]
 
 
 class TorchioPatches(Patches):
