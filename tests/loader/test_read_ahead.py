@@ -59,7 +59,7 @@ def test_cold_files_are_read_ahead_and_give_the_same_batches(name, tmp_path, mon
 
 
 @given(st.data())
-def test_a_box_s_spans_hold_its_values_and_no_page_besides(array, data):
+def test_a_box_s_spans_hold_its_values_and_no_wide_gap(array, data):
     corners = [
         sorted(data.draw(st.sets(st.integers(0, n), min_size=2, max_size=2))) for n in array.shape
     ]
@@ -70,7 +70,8 @@ def test_a_box_s_spans_hold_its_values_and_no_page_besides(array, data):
         covered[start:stop] = True
     assert covered[offsets].all()
     assert covered[offsets + 1].all()
-    assert set(np.flatnonzero(covered) // 4096) <= {*(offsets // 4096), *((offsets + 1) // 4096)}
+    gaps = np.diff(offsets) - 2
+    assert covered.sum() == 2 * len(offsets) + gaps[gaps <= 1 << 14].sum()
 
 
 @given(st.lists(st.tuples(st.integers(0, 1 << 20), st.integers(1, 1 << 19)), min_size=1))

@@ -30,7 +30,6 @@ MOST_READ_BYTES = 1 << 34
 _TILE_BYTES = 1 << 19
 # Reading through a gap smaller than this is cheaper than another system call.
 _GAP_BYTES = 1 << 14
-_PAGE_BYTES = 1 << 12
 # Remote chunks are fetched this many decoded bytes at a time, which bounds each thread's memory.
 _FETCH_BYTES = 32 << 20
 
@@ -151,19 +150,18 @@ class ContiguousArray(StoredArray):
         return self.offset + sum(int(span.start) * stride for span, stride in steps)
 
     def spans(self, parts: Sequence[Box], context: Context) -> Array:
-        gap = _GAP_BYTES if self.file.is_remote else _PAGE_BYTES
-        runs = (self._runs(self.start_of(part), box_shape(part), gap) for part in parts)
+        runs = (self._runs(self.start_of(part), box_shape(part)) for part in parts)
         spans = [np.add.outer(offsets, [0, size]) for offsets, size, _ in runs]
         return np.concatenate([super().spans(parts, context), *spans])
 
     def _fetched(self, start: int, shape: tuple[int, ...]) -> Array:
-        offsets, size, strides = self._runs(start, shape, _GAP_BYTES)
+        offsets, size, strides = self._runs(start, shape)
         data = np.empty((len(offsets), size), np.uint8)
         self.file.read_many(offsets, data)
         data.flags.writeable = False
         return np.ndarray(shape, self.dtype, data, 0, strides)
 
-    def _runs(self, start: int, shape: tuple[int, ...], gap: int) -> tuple[Array, int, list[int]]:
+    def _runs(self, start: int, shape: tuple[int, ...]) -> tuple[Array, int, list[int]]:
         """A box as runs of bytes that leave out the wide gaps between its rows or planes.
 
         Returns their int64 (n,) offsets, their size, and the box's strides once they are joined.
@@ -172,7 +170,7 @@ class ContiguousArray(StoredArray):
         offsets = np.array([start])
         for axis in sorted(range(len(shape)), key=lambda axis: self.strides[axis]):
             stride = self.strides[axis]
-            if len(offsets) == 1 and stride - run <= gap:
+            if len(offsets) == 1 and stride - run <= _GAP_BYTES:
                 run += (shape[axis] - 1) * stride
             else:
                 strides[axis] = len(offsets) * run

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import os
 import signal
@@ -44,6 +45,9 @@ def main(socket: int, packed: int, arena: int, parent: int) -> None:
     # A scheduler sends these to every process of a job, to tell its main one to save its state.
     for number in (signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
+    with contextlib.suppress(AttributeError, OSError):
+        # Or each order would wake this process in the place of the step that sent it.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     threading.Thread(target=_watch, args=(parent,), daemon=True).start()
     os.set_inheritable(socket, False)
     connection = Connection(socket)

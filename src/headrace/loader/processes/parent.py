@@ -41,6 +41,9 @@ _START = (
     "from headrace.loader.processes.child import main; main(*map(int, sys.argv[1:5]))"
 )
 _END_SECONDS = 1.0
+# Beyond the usual batches, up to so many are ordered in one go.
+_LONGEST_BURST = 7
+_BURST_BYTES = 1 << 27
 
 
 class _LoadingProcess:
@@ -152,15 +155,10 @@ class ProcessPrefetcher(Prefetcher):
             self._queue.clear()
             self._ordered = {t: batch for t, batch in self._ordered.items() if batch.unanswered}
             self._next = cursor
-        self._note_kept(len(self._ordered) + 1)
-        self._receive(0)
-        while True:
-            # The batch that the consumer has now takes one place in the budget.
-            while len(self._ordered) < self._batches - 1:
-                self._order_next()
-            if self._queue and not self._ordered[self._queue[0]].unanswered:
-                break
-            self._receive(POLL_SECONDS)
+        # After a step, code that is out of the processor's cache runs several times slower. So
+        # while enough is ordered, orders and answers are left to pile up.
+        if len(self._queue) <= self._fewest_ordered or self._ordered[self._queue[0]].unanswered:
+            self._order_and_wait()
         batch = self._ordered.pop(self._queue.popleft())
         if batch.errors:
             # If a process has died, the next pass starts new ones.
@@ -169,6 +167,18 @@ class ProcessPrefetcher(Prefetcher):
             raise errors.pop(min(errors))
         self.is_torn = False
         return self._made(batch)
+
+    def _order_and_wait(self) -> None:
+        """Fill the queue, and wait until its first batch is made."""
+        self._note_kept(len(self._ordered) + 1)
+        self._receive(0)
+        while True:
+            # The batch that the consumer has now takes one place in the budget.
+            while len(self._ordered) < self._batches - 1:
+                self._order_next()
+            if self._queue and not self._ordered[self._queue[0]].unanswered:
+                return
+            self._receive(POLL_SECONDS)
 
     def upcoming(self) -> Made | None:
         batch = self._ordered.get(self._queue[0]) if self._queue else None
@@ -208,7 +218,10 @@ class ProcessPrefetcher(Prefetcher):
     def _divide_memory(self) -> None:
         size = self.maker.batch_bytes
         # With two, nothing could be ordered until the consumer asks for it.
-        self._set_budget(max(3, batches_ahead(size, 2 * self._count, self._memory)))
+        least = max(3, batches_ahead(size, 2 * self._count, self._memory))
+        room = min(_BURST_BYTES, self._memory // 4 - least * size)
+        self._fewest_ordered = least - 2
+        self._set_budget(least + min(max(0, room // size), _LONGEST_BURST))
 
     def _order_next(self) -> None:
         assert self._next is not None
