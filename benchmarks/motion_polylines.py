@@ -31,7 +31,7 @@ RECORDS = 192
 # The real Scenario in the conformance data has 83 tracks, 3 requests and 19,600 map points.
 TRACKS, REQUESTS = 96, 4
 FULL_BATCHES = 6
-BLOCK_CACHE_BYTES = 128 << 20
+BLOCK_CACHE_BYTES = 160 << 20
 FOLDERS = 200_000
 
 
@@ -42,8 +42,7 @@ def open_polylines(path, **options):
 def batches(source, shuffle, count=None):
     """Work for `rates`: a new epoch's batches, made on this thread.
 
-    A full shuffle of a real data set finds nothing in the cache, so it gets none here. A block
-    shuffle gets too little to find a scene of the epoch before.
+    A full shuffle of a real data set finds nothing in the cache, so it gets none here.
     """
     cache_bytes = BLOCK_CACHE_BYTES if shuffle == "block" else 0
     memory = 2 * BATCH * sample_bytes(source) + cache_bytes

@@ -161,6 +161,8 @@ def check(source, scenes, agents="predict", **sizes):
             assert found[name].shape == values.shape, name
             if values.dtype == float:
                 assert found[name].dtype == np.float32
-                np.testing.assert_allclose(found[name], values, 1e-7, 1e-9, err_msg=name)
+                # A unit step is rounded twice: before it is turned, and after.
+                near = 1e-7 * np.array([0, 0, 0, 1, 1, 1]) if name == "polylines" else 0
+                assert (abs(found[name] - values) <= 1e-7 * abs(values) + near + 1e-9).all(), name
             else:
                 np.testing.assert_array_equal(found[name], values, name)

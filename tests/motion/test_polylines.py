@@ -14,6 +14,7 @@ from headrace.formats.records.tfrecord import RecordFile
 from headrace.motion import generate
 from headrace.motion.formats.scene import SceneError
 from headrace.motion.polylines import scenario
+from headrace.motion.polylines.sorting import sort_by_keys
 from headrace.motion.tools.encode import double, message, number, single, varint
 from tests.motion import polyline_reference as reference
 
@@ -186,6 +187,15 @@ def test_a_bad_record_is_named_or_skipped(tmp_path, fault, cause):
     with pytest.warns(hr.DataWarning, match=cause):
         source = open_polylines(path, agents="scene", on_error="skip", **SMALL)
     assert [sample["agent_id"][0] for sample in source] == [8]
+
+
+@pytest.mark.parametrize("outliers", [[], [-1, np.inf], [1e300]])
+@pytest.mark.parametrize("count", [0, 1, 33, 1001])
+def test_the_sort_is_stable(count, outliers):
+    keys = np.append(outliers, np.random.default_rng(count).integers(300, size=count) ** 2.0)
+    order = np.tile(np.arange(len(keys)), (3, 1))
+    sort_by_keys(len(keys), keys, order)
+    np.testing.assert_array_equal(order[0], keys.argsort(kind="stable"))
 
 
 def test_too_many_points_are_refused(monkeypatch):

@@ -210,7 +210,7 @@ def _index(files: Sequence[Sequence[str]]) -> Arrays:
     scenes, faults = [], []
     for table, *maps in files:
         try:
-            candidates = read_tracks(table).candidates(argoverse_files.HISTORY_STEPS)
+            candidates = read_tracks(table).candidates()
             for road_map in maps:
                 read_map(road_map)
         except DataError as error:

@@ -35,13 +35,8 @@ MOST_TRACKS = 1 << 12
 _STEPS = HISTORY_STEPS + FUTURE_STEPS
 _SCORED = 2
 _LANE, _BIKE_LANE, _BOUNDARY, _EDGE = 2, 3, 5, 15
-_QUANTITIES = {
-    "position_x": scene.X,
-    "position_y": scene.Y,
-    "heading": scene.HEADING,
-    "velocity_x": scene.VX,
-    "velocity_y": scene.VY,
-}
+# The columns that hold `FUTURE_QUANTITIES`, which are all that a state has here.
+_QUANTITIES = ("position_x", "position_y", "heading", "velocity_x", "velocity_y")
 _COLUMN_TYPES = {
     **dict.fromkeys(("track_id", "object_type", "focal_track_id"), "string"),
     **dict.fromkeys(("object_category", "timestep"), "int64"),
@@ -91,13 +86,16 @@ def _tracks(columns: dict[str, Any]) -> Tracks:
     if len(outside := steps[(steps < 0) | (steps >= _STEPS)]):
         raise SceneError(f"The table has timestep {outside[0]}; they run from 0 to {_STEPS - 1}")
     cells = owners * _STEPS + steps
-    states = np.zeros((len(names), _STEPS, scene.QUANTITIES))
+    values = np.zeros((len(_QUANTITIES), len(names), _STEPS))
     valid = np.zeros((len(names), _STEPS), bool)
     valid.reshape(-1)[cells] = True
     if np.count_nonzero(valid) < len(cells):
         raise SceneError("A track has two rows with the same timestep")
-    for name, quantity in _QUANTITIES.items():
-        states.reshape(-1, scene.QUANTITIES)[:, quantity][cells] = columns[name].to_numpy()
+    for name, own in zip(_QUANTITIES, values, strict=True):
+        own.reshape(-1)[cells] = columns[name].to_numpy()
+    states = np.zeros((len(names), HISTORY_STEPS, scene.QUANTITIES))
+    states[..., scene.FUTURE_QUANTITIES] = values[..., :HISTORY_STEPS].transpose(1, 2, 0)
+    futures = values[..., HISTORY_STEPS:].transpose(1, 2, 0).copy()
     # Tracks are numbered as they appear, so the highest number so far rises at each first row.
     first_rows = np.maximum.accumulate(owners).searchsorted(np.arange(len(names)))
     kinds = [columns["object_type"][row].as_py() for row in first_rows.tolist()]
@@ -110,7 +108,7 @@ def _tracks(columns: dict[str, Any]) -> Tracks:
     if "AV" in names:
         roles[names.index("AV")] |= scene.RECORDING_CAR
     types = np.array([OBJECT_TYPES.index(kind) for kind in kinds], np.int64)
-    return Tracks(np.arange(len(names)), types, roles, states, valid)
+    return Tracks(np.arange(len(names)), types, roles, states, futures, valid)
 
 
 def read_map(path: str) -> tuple[Array, Array, Array]:

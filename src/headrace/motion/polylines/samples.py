@@ -21,7 +21,7 @@ from headrace.motion.polylines.kernels import cut_pieces, write_sample
 from headrace.motion.polylines.options import MODES, PolylineOptions
 from headrace.motion.polylines.scene import HEADING, QUANTITIES, TO_PREDICT, FullScene, Scenes
 
-# A parsed scene takes about 1 MB, and a batch should seldom hold two agents of one.
+# A parsed scene takes about 1.2 MB, and a batch should seldom hold two agents of one.
 _SCENES_MIXED = 64
 # The fields that are made together, in the order in which `write_sample` takes them.
 _GROUPS = (
@@ -31,6 +31,22 @@ _GROUPS = (
     ("polylines", "polylines_valid", "polyline_type"),
     ("lights", "lights_valid"),
 )
+
+
+class _CutScene:
+    """A scene with its map in pieces: all that its samples have in common.
+
+    Attributes:
+        arrays: The tracks, roads and lights, as `write_sample` takes them.
+        room: The most tracks, pieces or lights that a sample ranks.
+    """
+
+    def __init__(self, scene: FullScene, piece_points: int) -> None:
+        cut = cut_pieces(scene.points, scene.point_edges, scene.road_types, piece_points)
+        self.scene = scene
+        self.arrays = tuple(scene.tracks), (scene.points, *cut), (scene.lights, scene.light_edges)
+        self.room = max(len(scene.tracks.ids), len(cut[0]), len(scene.lights))
+        self.nbytes = sum([array.nbytes for group in self.arrays for array in group])
 
 
 class PolylineSamples(Source):
@@ -57,35 +73,31 @@ class PolylineSamples(Source):
     def read(self, request: Request, out: Arrays) -> None:
         context, now = request.context, self._scenes.history_steps - 1
         groups = []
-        for names in _GROUPS:
-            count = 0 if out.keys().isdisjoint(names) else len(request)
+        for group in _GROUPS:
+            count = 0 if out.keys().isdisjoint(group) else len(request)
             scratch = functools.partial(empty_rows, count=count, allocate=context.scratch)
-            groups.append(tuple(out[n] if n in out else scratch(self.spec[n]) for n in names))
+            groups.append(tuple(out[n] if n in out else scratch(self.spec[n]) for n in group))
         indices, numbers = request.indices.tolist(), self._numbers(request.indices)
-        loaded = None
-        # A scene is used while the processor's cache has it, and its memory then serves the next.
-        for sample in sorted(range(len(numbers)), key=numbers.__getitem__):
-            if loaded != (number := numbers[sample]):
+        by_scene: dict[int, list[int]] = {}
+        for sample, number in enumerate(numbers):
+            by_scene.setdefault(number, []).append(sample)
+        frames, names = np.empty((len(request), QUANTITIES)), [""] * len(request)
+        offset = self._options.map_offset
+        with context.stage("polylines"):
+            # A scene is used while the processor's cache has it. Its memory then serves the next.
+            for number, samples in by_scene.items():
                 load = functools.partial(self._load, number, context)
-                (scene, pieces, means), loaded = context.cache.get(self._key(number), load), number
-            row = self._row(indices[sample], number, scene)
-            room = max(len(scene.tracks.ids), len(pieces), len(scene.lights))
-            with context.stage("polylines"):
-                write_sample(
-                    row,
-                    now,
-                    tuple(scene.tracks),
-                    (scene.points, pieces, means, *self._options.map_offset),
-                    (scene.lights, scene.light_edges),
-                    (np.empty(room), np.empty((2, room), np.int64)),
-                    sample,
-                    *groups,
-                )
-            state = scene.tracks.states[row, now]
-            own = {"shift": state[:2], "yaw": state[HEADING], "scenario_id": scene.scenario_id}
-            with np.errstate(over="ignore"):
-                for name in own.keys() & out.keys():
-                    out[name][sample] = own[name]
+                cut = context.cache.get(self._key(number), load)
+                work = np.empty(cut.room), np.empty((3, cut.room), np.int64)
+                for sample in samples:
+                    row = self._row(indices[sample], number, cut.scene)
+                    write_sample(row, now, *cut.arrays, offset, work, sample, *groups)
+                    frames[sample] = cut.scene.tracks.states[row, now]
+                    names[sample] = cut.scene.scenario_id
+        own = {"shift": frames[:, None, :2], "yaw": frames[:, HEADING], "scenario_id": names}
+        with np.errstate(over="ignore"):
+            for name in own.keys() & out.keys():
+                out[name][...] = own[name]
 
     def fingerprint(self) -> Fingerprint:
         return {
@@ -154,14 +166,12 @@ class PolylineSamples(Source):
     def _key(self, number: int) -> Hashable:
         return "motion polylines", self._scenes.key(number), self._options.polyline_points
 
-    def _load(self, number: int, context: Context) -> tuple[FullScene, Array, Array]:
+    def _load(self, number: int, context: Context) -> _CutScene:
         with context.stage("parse"):
-            scene, size = self._scenes.read(number), self._options.polyline_points
-            return scene, *cut_pieces(scene.points, scene.point_edges, scene.road_types, size)
+            return _CutScene(self._scenes.read(number), self._options.polyline_points)
 
     def _row(self, index: int, number: int, scene: FullScene) -> int:
         """The track that is a sample's target."""
-        is_present = scene.tracks.valid[:, self._scenes.history_steps - 1]
         if self._targets is None:
             row = int(np.argmax(scene.tracks.roles & TO_PREDICT))
             cause = (
@@ -171,7 +181,8 @@ class PolylineSamples(Source):
         else:
             row = int(self._targets["row"][index])
             cause = "The file has been changed since it was opened. Open the data again."
-        if row >= len(is_present) or not is_present[row]:
+        valid = scene.tracks.valid
+        if row >= len(valid) or not valid[row, self._scenes.history_steps - 1]:
             raise self._scenes.error(number, cause)
         return row
 

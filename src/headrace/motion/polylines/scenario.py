@@ -26,7 +26,6 @@ from headrace.motion.formats.scenario import (
     USUAL_TAGS,
     VALID_TAG,
     Parts,
-    first_two_numbers,
     is_usual_state,
 )
 from headrace.motion.formats.scenario_map import (
@@ -40,6 +39,7 @@ from headrace.motion.formats.scenario_map import (
 )
 from headrace.motion.formats.scene import AGENT_TYPES, FUTURE_STEPS, HISTORY_STEPS, SceneError
 from headrace.motion.polylines.scene import (
+    FUTURE_QUANTITIES,
     LENGTH,
     OF_INTEREST,
     QUANTITIES,
@@ -57,6 +57,9 @@ MOST_POINTS = 1 << 22
 
 _STEPS = HISTORY_STEPS + FUTURE_STEPS
 _INTEREST, _PACKED_INTEREST = tag(4, VARINT), tag(4, SIZED)
+_TRACK_ID, _TRACK_TYPE = tag(1, VARINT), tag(2, VARINT)
+# Its tag and size, and its fields up to the last byte, which says whether it is valid.
+_USUAL_STATE_BYTES = 2 + int(USUAL_OFFSETS[-1]) + 1
 _LIGHT_STATE, _STOP_POINT = tag(2, VARINT), tag(3, SIZED)
 _POINT_X, _POINT_Y = tag(1, FIXED64), tag(2, FIXED64)
 # A message with no fields is a tag and a size.
@@ -69,7 +72,8 @@ def parse_full_scenario(payload: Array) -> FullScene:
     ranges, features = parts.ranges(scenario.TRACK_TAG), parts.ranges(scenario.MAP_FEATURE_TAG)
     light_steps = parts.ranges(scenario.LIGHTS_TAG)[:HISTORY_STEPS]
     ids, types = np.empty((2, len(ranges)), np.int64)
-    states = np.empty((len(ranges), _STEPS, QUANTITIES))
+    states = np.empty((len(ranges), HISTORY_STEPS, QUANTITIES))
+    futures = np.empty((len(ranges), FUTURE_STEPS, len(FUTURE_QUANTITIES)))
     valid = np.zeros((len(ranges), _STEPS), bool)
     point_edges = np.zeros(len(features) + 1, np.int64)
     road_types = np.zeros(len(features), np.int64)
@@ -79,7 +83,7 @@ def parse_full_scenario(payload: Array) -> FullScene:
         points = _room(features, point_bytes)
         if not _read_all(
             payload,
-            (ranges, ids, types, states, valid),
+            (ranges, ids, types, states, futures, valid, np.empty(QUANTITIES)),
             (features, points, point_edges, road_types),
             (light_steps, lights, light_edges),
         ):
@@ -92,7 +96,7 @@ def parse_full_scenario(payload: Array) -> FullScene:
     _check_types("A map feature", road_types, len(ROAD_TYPES))
     return FullScene(
         parts.scenario_id(),
-        Tracks(ids, types, _roles(payload, parts, ids), states, valid),
+        Tracks(ids, types, _roles(payload, parts, ids), states, futures, valid),
         points[: point_edges[-1]],
         point_edges,
         road_types,
@@ -131,8 +135,9 @@ def _roles(payload: Array, parts: Parts, ids: Array) -> Array:
             of_interest.add(track_id)
         if position != end:
             raise SceneError(scenario.MALFORMED)
-    if of_interest:
-        roles[[track_id in of_interest for track_id in ids.tolist()]] |= OF_INTEREST
+    for row, track_id in enumerate(ids.tolist()):
+        if track_id in of_interest:
+            roles[row] |= OF_INTEREST
     return roles
 
 
@@ -148,18 +153,44 @@ def _read_all(data: Array, tracks: Any, features: Any, lights: Any) -> bool:
 
 @lean_jit
 def _read_tracks(
-    data: Array, ranges: Array, ids: Array, types: Array, states: Array, valid: Array
+    data: Array,
+    ranges: Array,
+    ids: Array,
+    types: Array,
+    states: Array,
+    futures: Array,
+    valid: Array,
+    spare: Array,
 ) -> bool:
     for track in range(len(ranges)):
         position, end, step = ranges[track, 0], ranges[track, 1], 0
-        ids[track], types[track], is_sound = first_two_numbers(data, position, end)
-        while position < end and step < _STEPS and is_sound:
-            field, start, position = next_field(data, position, end)
-            if field == STATE_TAG:
-                state = states[track, step]
-                valid[track, step], is_sound = _read_state(data, start, position, state)
+        ids[track] = types[track] = 0
+        while position < end:
+            # With a known size, the next state can be begun before this one's bytes have come.
+            if (
+                position + _USUAL_STATE_BYTES <= end
+                and data[unsigned(position)] == STATE_TAG
+                and data[unsigned(position + 1)] == _USUAL_STATE_BYTES - 2
+            ):
+                field, value, position = STATE_TAG, position + 2, position + _USUAL_STATE_BYTES
+            else:
+                field, value, position = next_field(data, position, end)
+            if field == STATE_TAG and step < _STEPS:
+                state = states[track, unsigned(step)] if step < HISTORY_STEPS else spare
+                is_valid, is_sound = _read_state(data, value, position, state)
+                if not is_sound:
+                    return False
+                if is_valid and step >= HISTORY_STEPS:
+                    future = futures[track, unsigned(step - HISTORY_STEPS)]
+                    for column in range(len(FUTURE_QUANTITIES)):
+                        future[column] = state[FUTURE_QUANTITIES[column]]
+                valid[track, unsigned(step)] = is_valid
                 step += 1
-        if not is_sound:
+            elif field == _TRACK_ID:
+                ids[track] = value
+            elif field == _TRACK_TYPE:
+                types[track] = value
+        if position != end:
             return False
     return True
 

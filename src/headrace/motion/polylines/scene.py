@@ -12,10 +12,12 @@ from headrace.base.errors import DataError
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.fetch import Fetch
 
-# The last axis of `FullScene.states`, and of the field `agents`.
+# The last axis of `Tracks.states`, and of the field `agents`.
 X, Y, Z, LENGTH, WIDTH, HEIGHT, HEADING, VX, VY = range(9)
 QUANTITIES = VY + 1
-# The bits of `FullScene.roles`. An index of tracks has the last one too.
+# The last axis of `Tracks.futures`, and of the field `futures`.
+FUTURE_QUANTITIES = (X, Y, HEADING, VX, VY)
+# The bits of `Tracks.roles`. An index of tracks has the last one too.
 TO_PREDICT, OF_INTEREST, RECORDING_CAR, HAS_FUTURE = 1, 2, 4, 8
 
 ROAD_TYPES = (
@@ -51,18 +53,21 @@ class Tracks(NamedTuple):
 
     Attributes:
         ids, types, roles: int64 (tracks,).
-        states: float64 (tracks, steps, QUANTITIES), in the world's frame. Arbitrary where invalid.
-        valid: bool (tracks, steps).
+        states: float64 (tracks, history steps, QUANTITIES), in the world's frame.
+        futures: float64 (tracks, future steps, 5), likewise.
+        valid: bool (tracks, history and future steps). The other steps hold arbitrary values.
     """
 
     ids: Array
     types: Array
     roles: Array
     states: Array
+    futures: Array
     valid: Array
 
-    def candidates(self, history_steps: int) -> Array:
+    def candidates(self) -> Array:
         """A `CANDIDATE` for each track that is valid now."""
+        history_steps = self.states.shape[1]
         rows = np.flatnonzero(self.valid[:, history_steps - 1])
         found = np.empty(len(rows), CANDIDATE)
         found["row"], found["type"] = rows, self.types[rows]

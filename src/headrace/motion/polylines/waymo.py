@@ -100,7 +100,7 @@ def _index(file: RecordFile) -> Arrays:
             faults.append(DataError(error.cause, error.path))  # Without the frames' arrays.
             scenes.append(np.empty(0, CANDIDATE))
         else:
-            scenes.append(scene.tracks.candidates(HISTORY_STEPS))
+            scenes.append(scene.tracks.candidates())
             id_length = max(id_length, len(scene.scenario_id))
     if file.fault:
         faults.append(DataError(file.fault, file.file.path))
