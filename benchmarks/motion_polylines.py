@@ -25,7 +25,7 @@ from headrace.motion.generate_argoverse import write_argoverse
 from tests.motion import polyline_reference as reference
 
 BATCH = 32
-ROUNDS = 5
+ROUNDS = 7
 DISTINCT_SCENES = 6
 RECORDS = 192
 # The real Scenario in the conformance data has 83 tracks, 3 requests and 19,600 map points.

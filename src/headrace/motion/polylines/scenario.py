@@ -107,16 +107,17 @@ def parse_full_scenario(payload: Array) -> FullScene:
 
 def _room(ranges: Array, row_bytes: int = _SHORTEST_MESSAGE_BYTES) -> Array:
     """One more row than these ranges can hold, or than the limit allows."""
-    size = int((ranges[:, 1] - ranges[:, 0]).sum())
+    size = ranges.item(-1) - ranges.item(0) if len(ranges) else 0
     return np.empty((min(size // row_bytes, MOST_POINTS) + 1, 3))
 
 
 def _check_types(what: str, types: Array, count: int) -> None:
-    if len(unknown := types[types.view(np.uint64) >= count]):
-        raise SceneError(f"{what} has type {unknown[0]}; the known types are 0 to {count - 1}.")
+    if unknown := set(types.tolist()).difference(range(count)):
+        raise SceneError(f"{what} has type {min(unknown)}; the known types are 0 to {count - 1}.")
 
 
 def _roles(payload: Array, parts: Parts, ids: Array) -> Array:
+    """Plain loops: a record has pushed NumPy's code out of the processor's cache."""
     roles = np.zeros(len(ids), np.int64)
     if not len(ids):
         return roles
@@ -125,8 +126,10 @@ def _roles(payload: Array, parts: Parts, ids: Array) -> Array:
     if not scenario.read_pairs(payload, ranges, requests):
         raise SceneError(scenario.MALFORMED)
     recording_car = parts.number(scenario.RECORDING_CAR_TAG, 0)
-    scenario.check_tracks((*requests[:, 0].tolist(), recording_car), len(ids))
-    roles[requests[:, 0]] = TO_PREDICT
+    requested = [row for row, _ in requests.tolist()]
+    scenario.check_tracks((*requested, recording_car), len(ids))
+    for row in requested:
+        roles[row] = TO_PREDICT
     roles[recording_car] |= RECORDING_CAR
     of_interest = set(parts.ranges(_INTEREST)[:, 0].tolist())
     for position, end in parts.ranges(_PACKED_INTEREST).tolist():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -38,11 +40,11 @@ class WaymoScenes(Scenes):
     def __init__(self, paths: Sequence[str]) -> None:
         opened = build_each(_open, paths, "Indexing")
         self._files = [file for file, _ in opened]
-        self._first_records = np.cumsum([0, *map(len, self._files)])
+        self._first_records = [0, *itertools.accumulate(map(len, self._files))]
         self.id_length = max(USUAL_ID_LENGTH, *(length for _, length in opened))
 
     def __len__(self) -> int:
-        return int(self._first_records[-1])
+        return self._first_records[-1]
 
     def index(self, skip_damaged: bool) -> Iterator[Arrays]:
         for index in map(_saved_index, self._files):
@@ -76,8 +78,8 @@ class WaymoScenes(Scenes):
         return [file.file for file in self._files]
 
     def _locate(self, number: int) -> tuple[RecordFile, int]:
-        file = int(self._first_records.searchsorted(number, side="right")) - 1
-        return self._files[file], number - int(self._first_records[file])
+        file = bisect.bisect(self._first_records, number) - 1
+        return self._files[file], number - self._first_records[file]
 
 
 def _open(path: str) -> tuple[RecordFile, int]:
