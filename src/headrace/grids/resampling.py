@@ -11,12 +11,14 @@ import numpy as np
 
 from headrace.base.types import Array
 from headrace.jit.decorators import inline_helper, lean_jit
+from headrace.jit.intrinsics import prefetch_later
 from headrace.jit.strided import flat_at, layout, spanned
 
 # Positions are int64 with this many bits of fraction, so a step along a row is one addition.
 _BITS = 32
 _ONE, _HALF = 1 << _BITS, 1 << (_BITS - 1)
 _FARTHEST = 1 << 29
+_PLANES_AHEAD = 2
 _NO_OFFSETS = np.empty(0, np.float32)
 
 
@@ -104,6 +106,7 @@ def _take_nearest(given: Any, wanted: Any, matrix: Array, offsets: Array) -> Non
     strides, (n0, n1, n2), fill = given[0][1:], given[1], wanted[2][0]
     steps, (planes, rows, columns) = wanted[0][1:], wanted[1]
     step = _fixed(matrix[0, 2]), _fixed(matrix[1, 2]), _fixed(matrix[2, 2])
+    ahead = _ahead(source, strides, matrix)
     for plane in range(planes):
         for row in range(rows):
             a, b, c = _row_start(matrix, plane, row, 0.5)
@@ -116,6 +119,7 @@ def _take_nearest(given: Any, wanted: Any, matrix: Array, offsets: Array) -> Non
                 if _below(i, n0) and _below(j, n1) and _below(k, n2):
                     at = origin + i * strides[0] + j * strides[1] + k * strides[2]
                     value = source[np.uintp(at)]
+                    prefetch_later(ahead + at * source.itemsize)
                 target[np.uintp(place)] = value
                 a, b, c, place = a + step[0], b + step[1], c + step[2], place + steps[2]
 
@@ -128,6 +132,7 @@ def _interpolate(given: Any, wanted: Any, matrix: Array, offsets: Array) -> None
     strides, (n0, n1, n2), fill = given[0][1:], given[1], wanted[2][0]
     steps, (planes, rows, columns) = wanted[0][1:], wanted[1]
     step = _fixed(matrix[0, 2]), _fixed(matrix[1, 2]), _fixed(matrix[2, 2])
+    ahead = _ahead(source, strides, matrix)
     last = (n0 - 1) * _ONE, (n1 - 1) * _ONE, (n2 - 1) * _ONE
     for plane in range(planes):
         for row in range(rows):
@@ -138,13 +143,15 @@ def _interpolate(given: Any, wanted: Any, matrix: Array, offsets: Array) -> None
                 p, q, r = _displaced(a, b, c, offsets, first + column, planes * rows * columns)
                 value = fill
                 if _below(p, last[0]) and _below(q, last[1]) and _below(r, last[2]):
-                    value = _blend(source, origin, strides, (p, q, r), strides, target)
+                    at = origin + _flat_position(p, q, r, strides)
+                    value = _blend(source, at, (p, q, r), strides, target)
+                    prefetch_later(ahead + at * source.itemsize)
                 elif _within(p, n0) and _within(q, n1) and _within(r, n2):
                     p, along_p = _held(p, last[0], strides[0])
                     q, along_q = _held(q, last[1], strides[1])
                     r, along_r = _held(r, last[2], strides[2])
-                    along = along_p, along_q, along_r
-                    value = _blend(source, origin, strides, (p, q, r), along, target)
+                    at = origin + _flat_position(p, q, r, strides)
+                    value = _blend(source, at, (p, q, r), (along_p, along_q, along_r), target)
                 target[np.uintp(place)] = value
                 a, b, c, place = a + step[0], b + step[1], c + step[2], place + steps[2]
 
@@ -154,6 +161,22 @@ def _flat(array: Any) -> tuple[Array, int]:
     """All the memory that an array spans, and where in that its first element is."""
     before, length = spanned(array[0], array[1])
     return flat_at(array[0][0], before, length, array[2]), before
+
+
+@inline_helper
+def _flat_position(p: Any, q: Any, r: Any, strides: Any) -> Any:
+    return (p >> _BITS) * strides[0] + (q >> _BITS) * strides[1] + (r >> _BITS) * strides[2]
+
+
+@inline_helper
+def _ahead(source: Array, strides: Any, matrix: Array) -> Any:
+    """The address of `source`, moved by a few planes of the output, for prefetching.
+
+    The processor cannot foresee an oblique walk, and would wait for most of its cache lines.
+    """
+    p, q, r = _fixed(matrix[0, 0]), _fixed(matrix[1, 0]), _fixed(matrix[2, 0])
+    p, q, r = p * _PLANES_AHEAD + _HALF, q * _PLANES_AHEAD + _HALF, r * _PLANES_AHEAD + _HALF
+    return np.intp(source.ctypes.data) + _flat_position(p, q, r, strides) * source.itemsize
 
 
 @inline_helper
@@ -197,11 +220,9 @@ def _held(position: Any, last: int, stride: int) -> tuple[Any, int]:
 
 
 @inline_helper
-def _blend(source: Array, origin: int, strides: Any, position: Any, along: Any, like: Array) -> Any:
+def _blend(source: Array, near: int, position: Any, along: Any, like: Array) -> Any:
     """Trilinear interpolation, in the type of `like`. `along` leads to each axis' neighbour."""
     p, q, r = position
-    near = origin + (p >> _BITS) * strides[0] + (q >> _BITS) * strides[1]
-    near += (r >> _BITS) * strides[2]
     far, across, down = near + along[0], _fraction(r, like), _fraction(q, like)
     front = _between(
         _pair(source, near, along[2], across, like),

@@ -12,7 +12,6 @@ import numpy as np
 from headrace.core.source import Source
 from headrace.mri import generate, opening
 from headrace.mri.options import NORMALIZATIONS
-from headrace.mri.transforms.spatial import RandomAffine
 
 _SHAPE = (20, 18, 16)
 
@@ -21,9 +20,6 @@ def _normalized(path: Path) -> Iterator[Source]:
     for method in (None, *NORMALIZATIONS):
         yield opening.open(path, normalize=method)
     yield opening.open(path, normalize="standard_score", patch=8, foreground=0.5)
-    # These reach the kernels for percentiles, for resizing and for warps.
-    yield opening.open(path, clip_percentiles=(1, 99), spacing=0.4, patch=8)
-    yield opening.open(path, patch=8, transform=[RandomAffine(30)])
 
 
 def _skm(folder: Path) -> Iterator[Source]:
