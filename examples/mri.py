@@ -1,30 +1,51 @@
-"""Segment MRI patches with a small network: python examples/mri.py [SKM-TEA FOLDER]
+"""Segment volumes with a small network: python examples/mri.py [NNU-NET OR DECATHLON FOLDER]
 
-Without a path, it trains on generated knees in SKM-TEA's layout.
+It trains on augmented patches, predicts the held-out scans by sliding window, and writes each to
+predictions/ on its input's grid. Without a path, it uses generated knees of mixed geometry.
 """
 
+import json
 import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
 import headrace as hr
 from headrace.mri import generate
 
-PATCH, EPOCHS = (8, 32, 32), 8
+PATCH, EPOCHS = (16, 24, 24), 8
+OPTIONS = {
+    "orientation": "RAS",
+    "crop": "nonzero",
+    "clip_percentiles": (0.5, 99.9),
+    "normalize": "standard_score",
+    "spacing": "median",
+    "fold": (0, 5),
+    "mask_dtype": "int64",
+}
 
 
 def main(path):
-    options = {"echo": "echo1-echo2-mc", "normalize": "standard_score", "mask_dtype": "int64"}
-    train = hr.mri.open(path, patch=PATCH, patches_per_scan=16, foreground=0.8, **options)
+    train = hr.mri.open(
+        path,
+        patch=PATCH,
+        patches_per_scan=12,
+        foreground=0.8,
+        foreground_by="class",
+        augment="nnunet",
+        **OPTIONS,
+    )
+    if train.classes is None:
+        sys.exit(f"{path} needs a dataset.json that names its labels.")
     torch.manual_seed(0)
     torch.set_num_threads(1)  # The other cores are the loader's.
     model = nn.Sequential(
-        nn.Conv3d(2, 16, 3, padding=1),
+        nn.Conv3d(train.spec["image"].shape[0], 16, 3, padding=1),
         nn.ReLU(),
-        nn.Conv3d(16, 16, (1, 3, 3), padding=(0, 2, 2), dilation=2),
+        nn.Conv3d(16, 16, (3, 1, 3), padding=(2, 0, 2), dilation=2),
         nn.ReLU(),
         nn.Conv3d(16, len(train.classes), 1),
     )
@@ -39,28 +60,42 @@ def main(path):
                 optimizer.step()
                 total += loss.item()
             print(f"epoch {epoch}: loss {total / len(loader):.4f}")
-    validate(model, path, options)
+    predict(model, path)
 
 
-def validate(model, path, options):
-    """Predict the first validation scan patch by patch, and score the stitched volume."""
-    grid = hr.mri.open(path, split="val", patch=(16, 48, 48), grid=True, overlap=4, **options)
-    stitcher = hr.mri.Stitcher(grid)
+def predict(model, path):
+    """Write the labels of each held-out scan, and score them against the file's own."""
+    grid = hr.mri.open(path, split="val", patch=(32, 32, 32), grid=True, overlap=8, **OPTIONS)
+    stitcher = hr.mri.Stitcher(grid, weights="gaussian", original=True)
     with hr.Loader(grid, 4, framework="torch") as loader, torch.no_grad():
         for batch in loader:
             for scan_id, scores in stitcher.add(batch, model(batch["image"])).items():
-                truth = hr.mri.open(path, split="val", scans=[scan_id])[0]["mask"]
-                labels = scores.argmax(0)
-                agreed = ((labels == truth) & (truth > 0)).sum()
-                print(
-                    f"{scan_id}: Dice {2 * agreed / ((labels > 0).sum() + (truth > 0).sum()):.2f}"
-                )
-                return
+                out = Path("predictions", f"{scan_id}.nii.gz")
+                hr.mri.write(out, scores.argmax(0).astype(np.uint8), stitcher.affine(scan_id))
+                labels, affine = hr.mri.read(out)
+                truth = hr.mri.open(path, scans=[scan_id], layout="CXYZ")[0]
+                assert np.allclose(affine, truth["affine"], atol=1e-3)
+                agreed = ((labels == truth["mask"]) & (labels > 0)).sum()
+                dice = 2 * agreed / ((labels > 0).sum() + (truth["mask"] > 0).sum())
+                print(f"{out}: Dice {dice:.2f}")
+
+
+def write_knees(folder):
+    """Five scans of two echoes, with several spacings, and with slices that run either way."""
+    for number in range(5):
+        side, direction = 48 + 4 * number, (-1) ** number
+        knee = generate.knee((side, side, 20), number)
+        affine = generate.SAGITTAL @ np.diag([160 / side, 160 / side, 2 * direction, 1])
+        echoes = np.moveaxis(knee.echoes, 0, -1)[:, :, ::direction]
+        labels = np.digitize(knee.labels, (1, 5)).astype(np.uint8)[:, :, ::direction]
+        hr.mri.write(folder / "imagesTr" / f"knee_{number}.nii", echoes, affine)
+        hr.mri.write(folder / "labelsTr" / f"knee_{number}.nii", labels, affine)
+    names = {"background": 0, "cartilage": 1, "meniscus": 2}
+    (folder / "dataset.json").write_text(json.dumps({"labels": names}))
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         if len(sys.argv) == 1:
-            generate.write_skm(Path(folder), [(64, 64, 24)] * 4)
-            generate.write_skm(Path(folder), [(64, 64, 24)], split="val", seed=1)
+            write_knees(Path(folder))
         main(sys.argv[1] if len(sys.argv) > 1 else folder)

@@ -180,6 +180,14 @@ def test_classes_are_drawn_equally_often(tmp_path, small_tiles):
     assert len({tuple(s["corner"]) for s in samples if s["mask"].item() == 3}) == 2
 
 
+@pytest.mark.parametrize("by", ["voxel", "class"])
+def test_a_centre_is_labelled_after_resampling(tmp_path, small_tiles, by):
+    write_pair(tmp_path, shape=(50, 17, 12))
+    options = {"patch": 1, "patches_per_scan": 50, "foreground": 1, "foreground_by": by}
+    source = hr.mri.open(tmp_path, **options, **EVERYTHING)
+    assert {sample["mask"].item() for sample in source} == {1, 2, 3}
+
+
 @pytest.mark.parametrize("header", ["", "id,label\n", "subject,grade\n"])
 def test_a_table_gives_each_scan_a_class(tmp_path, header):
     _, labels = write_pair(tmp_path, "a")

@@ -233,7 +233,7 @@ class MriSource(Source):
         fractions = uniforms(request.keys, _VOXEL)
         for row in np.flatnonzero(centred).tolist():
             placed, voxel = placements[row], None
-            if (labels := placed.scan.labels) and self._options.foreground_by == "class":
+            if (labels := placed.shown_labels) and self._options.foreground_by == "class":
                 which = uniforms(request.keys, _CLASS)[row]
                 voxel = self._survey.class_voxel(labels, which, fractions[row], request.context)
             elif labels:

@@ -11,10 +11,12 @@ import numpy as np
 from headrace.base.errors import MismatchError
 from headrace.base.types import Array
 from headrace.formats.arrays.base import Box
+from headrace.grids.resizing import nearest_indices
 from headrace.mri.formats.scan import MriScan
 from headrace.mri.options import STORED_AXES, MriOptions
 from headrace.mri.voxels import boxes
-from headrace.mri.voxels.volume import MOST_VOXELS
+from headrace.mri.voxels.thinning import ThinnedVolume
+from headrace.mri.voxels.volume import MOST_VOXELS, Volume
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -106,8 +108,23 @@ class PlacedScan:
         stored = self.scan.lesions["boxes"][:, [*self.axes, *self.axes + 3]]
         return boxes.mirrored(stored, self.own_lengths, self.turned)
 
+    @functools.cached_property
+    def shown_labels(self) -> Volume | None:
+        """The labels on the stored axes, without the voxels that a coarser spacing passes over."""
+        if self.scan.labels is None or (self.lengths >= self.own_lengths).all():
+            return self.scan.labels
+        indices = []
+        for axis in self._stored_order:
+            length = int(self.own_lengths[axis])
+            own = nearest_indices(length, min(length, int(self.lengths[axis])))
+            indices.append(length - 1 - own[::-1] if self.turned[axis] else own)
+        return ThinnedVolume.of(self.scan.labels, indices=tuple(indices))
+
     def position(self, voxel: Array) -> Array:
-        """The voxel of the whole example in which a stored (x, y, z) has its centre."""
+        """The voxel of the whole example in which an (x, y, z) of `shown_labels` has its centre."""
+        if (shown := self.shown_labels) is not self.scan.labels:
+            assert isinstance(shown, ThinnedVolume)
+            voxel = np.array([own[at] for own, at in zip(shown.indices, voxel, strict=True)])
         own = np.where(self.turned, self.own_lengths - 1 - voxel[self.axes], voxel[self.axes])
         position: Array = (2 * own + 1) * self.lengths // (2 * self.own_lengths)
         return position

@@ -49,7 +49,9 @@ def recognise(path: str) -> dict[str, Any] | None:
 
 
 def facts(source: Source) -> dict[str, str]:
-    """What `inspect` adds to the summary: the labels that some of the masks hold."""
+    """What `inspect` adds to the summary: the labels in some masks, if the format names none."""
+    if getattr(source, "classes", None) and "label" not in source.spec:
+        return {}
     masks = [scan.labels for scan in getattr(source, "_scans", ()) if scan.labels]
     chosen, found = spread(len(masks), _MASKS_LOOKED_AT), set()
     for number in chosen:
