@@ -20,6 +20,8 @@ STORAGE = {
     "big-endian": {"dtype": ">f4"},
     "chunked": {"chunks": (1, 2, 3, 4000)},
     "deflated": {"chunks": (2, 2, 3, 4000), "compression": 1},
+    "small chunks": {"chunks": (1, 2, 3, 500)},
+    "small deflated chunks": {"chunks": (2, 1, 3, 700), "compression": 1, "shuffle": True},
 }
 NAMES = [*STORAGE, "copied", "fortran"]
 

@@ -15,6 +15,7 @@ from headrace.base.locks import user_code
 from headrace.base.types import Arrays, Fingerprint
 from headrace.core.fetch import Fetch
 from headrace.core.field import Spec, empty_rows, expanded_rows
+from headrace.core.generators import generators
 from headrace.core.python_samples import first_readable, infer_spec, store_sample
 from headrace.core.random import generator
 from headrace.core.recipe import Recipe
@@ -63,9 +64,10 @@ class Mapped(Wrapper):
                         inner[name][row] = array.copy()
                 elif field.repeated_axis is not None:
                     inner[name] = expanded_rows(field, inner[name]).copy()
-            for row, key in enumerate(context.stream_keys(request.keys, self._stream)):
+            keys = context.stream_keys(request.keys, self._stream)
+            for row, rng in enumerate(generators(keys)):
                 sample = {name: rows[row] for name, rows in inner.items()}
-                store_sample(self._apply_function(sample, generator(key)), self.spec, out, row)
+                store_sample(self._apply_function(sample, rng), self.spec, out, row)
 
     def fingerprint(self) -> Fingerprint:
         return {"map": callable_name(self.function), "source": self.source.fingerprint()}

@@ -53,7 +53,8 @@ def store_sample(sample: Mapping[str, Any], spec: Spec, out: Arrays, row: int) -
         if name not in sample:
             raise DataError(f"The field {name!r} is missing; the sample has {listing(sample)}.")
         field, array = spec[name], np.asarray(sample[name])
-        if not _fits(array, field) or not _converts(array, field):
+        is_exact = array.shape == field.shape and array.dtype == field.dtype
+        if not is_exact and not (_fits(array, field) and _converts(array, field)):
             raise DataError(
                 f"{name!r} is {array.dtype} of shape {array.shape}, where {field} was expected. "
                 "If samples differ, describe them with spec=, using None for a variable axis."

@@ -52,7 +52,10 @@ class Keep(enum.IntEnum):
     CHUNKS = 1
     """Decoded chunks."""
     BOXES = 2
-    """The mapping of each large box, such as a time step that other samples share."""
+    """The mapping of each large box, such as a time step that other samples share.
+
+    Small chunks are then joined into larger parts.
+    """
     ARRAY = 3
     """One mapping of the whole array in place of those, for patches from anywhere in it."""
 
@@ -89,7 +92,8 @@ class Plan:
 
     def __init__(self, array: StoredArray, boxes: Iterable[Box], keep: Keep = Keep.CHUNKS) -> None:
         self.array = array
-        self.parts = [Part(own, n, box) for n, box in enumerate(boxes) for own in array.parts(box)]
+        cut = array.blocks if keep == Keep.BOXES else array.parts
+        self.parts = [Part(own, n, box) for n, box in enumerate(boxes) for own in cut(box)]
         self._keep = keep
         self._is_announced = False
 

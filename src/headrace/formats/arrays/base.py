@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -76,6 +77,10 @@ class StoredArray(abc.ABC):
     @abc.abstractmethod
     def view(self, part: Box, context: Context) -> Array:
         """The stored values of one of `parts`: read-only, with any strides. Use it at once."""
+
+    def blocks(self, box: Box) -> list[Box]:
+        """Like `parts`, but small chunks may be joined, which spares the work for each."""
+        return self.parts(box)
 
     def spans(self, parts: Sequence[Box], context: Context) -> Array:
         """int64 (n, 2): the starts and stops in its `file` of what viewing `parts` will read."""
@@ -228,7 +233,7 @@ class ChunkedArray(StoredArray):
     def chunk_shape(self) -> tuple[int, ...]:
         return self.chunks
 
-    @property
+    @functools.cached_property
     def chunk_bytes(self) -> int:
         """The size of one decoded chunk."""
         return math.prod(self.chunks) * self.dtype.itemsize
@@ -256,21 +261,14 @@ class ChunkedArray(StoredArray):
         positions = {self.position_of(p): None for part in parts for p in self._chunk_parts(part)}
         return [at for at in positions if (self.identity, at) not in context.cache]
 
-    def _chunk_parts(self, box: Box) -> list[Box]:
-        pieces = [
-            [
-                slice(max(start, span.start), min(start + size, span.stop))
-                for start in range(span.start - span.start % size, span.stop, size)
-                if span.stop > span.start
-            ]
-            for span, size in zip(box, self.chunks, strict=True)
-        ]
-        return list(itertools.product(*pieces))
+    def _chunk_parts(self, box: Box, sizes: Sequence[int] = ()) -> list[Box]:
+        """The box cut at the edges of the chunks, or of blocks of these `sizes`."""
+        return list(itertools.product(*map(_cut_span, box, sizes or self.chunks)))
 
     def view(self, part: Box, context: Context, *, keep: bool = True) -> Array:
         """See `StoredArray.view`. Without `keep`, the chunk passes the cache by."""
         if is_remote(self.path):
-            return self._fetched(part, context, keep)
+            return self._joined(part, context, keep)
         position = self.position_of(part)
         if keep:
             key = (self.identity, position)
@@ -279,21 +277,30 @@ class ChunkedArray(StoredArray):
             chunk = self.load(position, context)
         return self._cut(chunk, position, part)
 
-    def _fetched(self, box: Box, context: Context, keep: bool) -> Array:
+    def _joined(self, box: Box, context: Context, keep: bool) -> Array:
+        """A box from any number of chunks, which are loaded many at a time."""
+
         def load(keys: list[tuple[Hashable, tuple[int, ...]]]) -> Sequence[Array | None]:
             return self.load_many([position for _, position in keys], context)
 
-        parts = self._chunk_parts(box)
+        # Along each axis, and then for each chunk: its position, and the slices of it and of `out`.
+        positions, inner, outer = [], [], []
+        for span, size in zip(box, self.chunks, strict=True):
+            pieces = _cut_span(span, size)
+            positions.append([piece.start // size for piece in pieces])
+            inner.append([slice(p.start % size, (p.stop - 1) % size + 1) for p in pieces])
+            outer.append([slice(p.start - span.start, p.stop - span.start) for p in pieces])
+        keys = [(self.identity, position) for position in itertools.product(*positions)]
+        slices = zip(itertools.product(*inner), itertools.product(*outer), strict=True)
         out = np.empty(box_shape(box), self.dtype)
         count = max(1, _FETCH_BYTES // self.chunk_bytes)
-        for first in range(0, len(parts), count):
-            group = parts[first : first + count]
-            keys = [(self.identity, self.position_of(part)) for part in group]
-            chunks = context.cache.get_many(keys, load) if keep else load(keys)
-            for part, (_, position), chunk in zip(group, keys, chunks, strict=True):
-                if len(parts) == 1:
-                    return self._cut(chunk, position, part)
-                out[relative(part, box)] = self._cut(chunk, position, part)
+        for first in range(0, len(keys), count):
+            group = keys[first : first + count]
+            chunks = context.cache.get_many(group, load) if keep else load(group)
+            if len(keys) == 1:
+                return self._cut(chunks[0], keys[0][1], box)
+            for chunk, (within, where) in zip(chunks, slices, strict=False):
+                out[where] = self.fill if chunk is None else chunk[within]
         out.flags.writeable = False
         return out
 
@@ -373,6 +380,13 @@ def relative(part: Box, box: Box) -> Box:
 def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     """Byte strides in C order."""
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _cut_span(span: slice, size: int) -> list[slice]:
+    starts = (
+        range(span.start - span.start % size, span.stop, size) if span.stop > span.start else ()
+    )
+    return [slice(max(start, span.start), min(start + size, span.stop)) for start in starts]
 
 
 def _read_only_part(array: Array, box: Box) -> Array:

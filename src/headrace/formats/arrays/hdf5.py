@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import math
 import os
@@ -40,6 +41,9 @@ from headrace.io.index import saved_index
 from headrace.io.remote.addresses import is_remote
 from headrace.io.stream import collector_paused
 
+# Python takes longer over a chunk of up to this size than copying it once more does.
+_SMALL_CHUNK_BYTES = 1 << 16
+_JOINED_BYTES = 1 << 19
 MOST_CHUNKS = 1 << 26
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -114,8 +118,22 @@ class _Hdf5Chunks(ChunkedArray):
         """How many chunks lie along each axis."""
         return [-(-size // chunk) for size, chunk in zip(self.shape, self.chunks, strict=True)]
 
+    def blocks(self, box: Box) -> list[Box]:
+        if self.chunk_bytes > _SMALL_CHUNK_BYTES or is_remote(self.path):
+            return self.parts(box)
+        sizes, room = list(self.chunks), _JOINED_BYTES // self.chunk_bytes
+        for axis in reversed(range(len(sizes))):
+            first, last = (at // sizes[axis] for at in (box[axis].start, box[axis].stop - 1))
+            count = max(1, min(last - first + 1, room))
+            sizes[axis] = self.shape[axis] if count > last - first else sizes[axis] * count
+            room //= count
+        return self._chunk_parts(box, sizes)
+
     def view(self, part: Box, context: Context, *, keep: bool = True) -> Array:
         position = self.position_of(part)
+        ends = zip(part, position, self.chunks, strict=True)
+        if not is_remote(self.path) and any(s.stop > (at + 1) * size for s, at, size in ends):
+            return self._joined(part, context, keep and bool(self.filters))
         offset = 0 if self.filters or is_remote(self.path) else int(self._places()[position][0])
         if not offset:
             return super().view(part, context, keep=keep)
@@ -123,10 +141,10 @@ class _Hdf5Chunks(ChunkedArray):
 
     def spans(self, parts: Sequence[Box], context: Context) -> Array:
         places, spans = self._places(), [super().spans(parts, context)]
-        if self.filters or is_remote(self.path):
-            for position in self.uncached(parts, context):
-                if (place := places[position])[0]:
-                    spans.append(place[None, :2].cumsum(axis=1))
+        if self.filters or self.chunk_bytes <= _SMALL_CHUNK_BYTES or is_remote(self.path):
+            if positions := self.uncached(parts, context):
+                found = places[tuple(np.array(positions).T)]
+                spans.append(found[found[:, 0] > 0, :2].cumsum(axis=1))
         else:
             for part in parts:
                 if offset := int(places[position := self.position_of(part)][0]):
@@ -150,46 +168,44 @@ class _Hdf5Chunks(ChunkedArray):
         offset, size, skipped = self._places()[position].tolist()
         if offset == 0:
             return None
-        return self._decode(self.file.read(offset, size), skipped, position, context)
+        data = self.file.read(offset, size)
+        with context.stage("decompress"):
+            return self._decode(data, skipped, position)
 
     def load_many(
         self, positions: Sequence[tuple[int, ...]], context: Context
     ) -> list[Array | None]:
-        places = [self._places()[position].tolist() for position in positions]
+        table = self._places()
+        places = [table[position].tolist() for position in positions]
         stored = self.file.read_ranges([(offset, offset + size) for offset, size, _ in places])
-        if self.filters and self.filters[-1][0] == _DEFLATE:
-            self._inflate_together(stored, places, context)
-        return [
-            self._decode(data, skipped, position, context) if offset else None
-            for position, (offset, _, skipped), data in zip(positions, places, stored, strict=True)
-        ]
+        with context.stage("decompress"):
+            if self.filters and self.filters[-1][0] == _DEFLATE:
+                self._inflate_together(stored, places)
+            return [
+                self._decode(data, skipped, position) if at else None
+                for position, (at, _, skipped), data in zip(positions, places, stored, strict=True)
+            ]
 
-    def _inflate_together(
-        self, stored: list[Array], places: list[list[int]], context: Context
-    ) -> None:
+    def _inflate_together(self, stored: list[Array], places: list[list[int]]) -> None:
         """Undo the last filter where that succeeds, and mark it as skipped there."""
         last = 1 << len(self.filters) - 1
         rows = [row for row, (at, _, skipped) in enumerate(places) if at and not skipped & last]
-        with context.stage("decompress"):
-            inflated = chunks.inflate_many([stored[row] for row in rows], self._most_bytes)
+        inflated = chunks.inflate_many([stored[row] for row in rows], self._most_bytes)
         for row, data in zip(rows, inflated, strict=True):
             if data is not None:
                 stored[row] = data
                 places[row][2] |= last
 
-    @property
+    @functools.cached_property
     def _most_bytes(self) -> int:
         """A checksum under the compression makes the inflated chunk a little longer."""
         return self.chunk_bytes + 4 * len(self.filters)
 
-    def _decode(
-        self, data: Array, skipped: int, position: tuple[int, ...], context: Context
-    ) -> Array:
+    def _decode(self, data: Array, skipped: int, position: tuple[int, ...]) -> Array:
         try:
-            with context.stage("decompress"):
-                for order, (kind, settings) in reversed(list(enumerate(self.filters))):
-                    if not skipped >> order & 1:
-                        data = _undo_filter(kind, settings, data, self._most_bytes)
+            for order in reversed(range(len(self.filters))):
+                if not skipped >> order & 1:
+                    data = _undo_filter(*self.filters[order], data, self._most_bytes)
             if len(data) != self.chunk_bytes:
                 raise chunks.CodecError(f"it has {len(data)} bytes, not {self.chunk_bytes}")
         except chunks.CodecError as error:
