@@ -1,4 +1,4 @@
-"""Images, beside torchvision's usual chain, torchvision v2, albumentations, DALI and NumPy.
+"""Images, beside torchvision's usual chain, torchvision v2, albumentations, DALI, SPDL and NumPy.
 
     python -m benchmarks.images [WORKLOAD ...]
 
@@ -21,7 +21,7 @@ import numpy as np
 import simplejpeg
 
 import headrace as hr
-from benchmarks.peers import images_albumentations, images_dali, images_numpy, vision
+from benchmarks.peers import images_albumentations, images_dali, images_numpy, images_spdl, vision
 from benchmarks.peers import images_torchvision as torchvision
 from benchmarks.results import Cost
 from headrace.images import generate
@@ -29,7 +29,7 @@ from headrace.images import generate
 SMALL_BATCH, PHOTO_BATCH = 256, 32
 PHOTOS_A_CLASS = 32
 ROUNDS, TURN_SECONDS = 3, 0.1
-USUAL, ALBUMENTATIONS, DALI = "usual torchvision chain", "albumentations", "DALI"
+USUAL, ALBUMENTATIONS, DALI = "usual torchvision chain", "albumentations", "DALI on the CPU"
 TITLES = {
     "mnist": "MNIST",
     "fashionmnist": "Fashion-MNIST",
@@ -85,7 +85,8 @@ def imagenet(training, folder):
         images_dali.batches, datasets[USUAL], "imagenet", PHOTO_BATCH, training
     )
     limit = "bare libjpeg-turbo", functools.partial(_bare_decoding, root)
-    yield from _rows(title, source, PHOTO_BATCH, datasets, dali, limit, targets)
+    spdl = functools.partial(images_spdl.work, datasets[USUAL], PHOTO_BATCH, training)
+    yield from _rows(title, source, PHOTO_BATCH, datasets, dali, limit, targets, spdl)
 
 
 def imagenet_cached(folder):
@@ -109,12 +110,13 @@ def _datasets(root, name, training=True):
     }
 
 
-def _rows(workload, source, batch_size, datasets, dali, limit, targets):
+def _rows(workload, source, batch_size, datasets, dali, limit, targets, spdl=None):
     """Every peer on one core; then on two, DALI and the two fastest in PyTorch's loader.
 
     Args:
         dali: Makes DALI's function for batches from a number of threads.
         limit: Its name, and a function that makes its work.
+        spdl: Makes SPDL's work, and its function for batches, from a number of threads.
     """
     peers = {name: (dataset, batch_size) for name, dataset in datasets.items()}
     for cores in (1, 2):
@@ -125,8 +127,11 @@ def _rows(workload, source, batch_size, datasets, dali, limit, targets):
             ours, others = _endless(loader), {DALI: dali(cores)} if dali else {}
             if cores == 1:
                 in_loaders = {name: vision.batches(*peer) for name, peer in peers.items()}
-                _check_alike(ours, in_loaders | others)
+                vision.check_alike(ours, in_loaders | others)
             works = {name: vision.for_seconds(each, TURN_SECONDS) for name, each in others.items()}
+            if spdl:
+                works["SPDL"], next_batch = spdl(cores)
+                vision.check_alike(ours, {"SPDL": next_batch})
             works[limit[0]] = harness.together(limit[1]() for _ in range(cores))
             ours = vision.for_seconds(ours, cores * TURN_SECONDS)
             rates = vision.rates(ours, peers, works, cores, cores * TURN_SECONDS, ROUNDS)
@@ -138,23 +143,6 @@ def _rows(workload, source, batch_size, datasets, dali, limit, targets):
 def _endless(loader):
     batches = itertools.chain.from_iterable(itertools.repeat(loader))
     return lambda: next(batches)[0]
-
-
-def _check_alike(ours, peers):
-    """Random streams differ, so compare the shape, the type and the levels' mean and spread."""
-    expected = _some_batches(ours)
-    for name, next_batch in peers.items():
-        found = _some_batches(next_batch)
-        assert (found.shape[1:], found.dtype) == (expected.shape[1:], expected.dtype), name
-        assert abs(found.mean() - expected.mean()) < 0.15 * expected.std(), name
-        assert abs(found.std() - expected.std()) < 0.15 * expected.std(), name
-
-
-def _some_batches(next_batch):
-    made = (next_batch() for _ in range(4))
-    return np.concatenate(
-        [np.asarray(b.as_array() if hasattr(b, "as_array") else b).copy() for b in made]
-    )
 
 
 def _bare_copies(source, batch_size):

@@ -114,6 +114,23 @@ def comparisons(workload, found, limit, targets, cores=1, unit="samples/s"):
             )
 
 
+def check_alike(ours, peers):
+    """Random streams differ, so compare the shape, the type and the levels' mean and spread."""
+    expected = _some_batches(ours)
+    for name, next_batch in peers.items():
+        found = _some_batches(next_batch)
+        assert (found.shape[1:], found.dtype) == (expected.shape[1:], expected.dtype), name
+        assert abs(found.mean() - expected.mean()) < 0.15 * expected.std(), name
+        assert abs(found.std() - expected.std()) < 0.15 * expected.std(), name
+
+
+def _some_batches(next_batch):
+    made = (next_batch() for _ in range(4))
+    return np.concatenate(
+        [np.asarray(b.as_array() if hasattr(b, "as_array") else b).copy() for b in made]
+    )
+
+
 def _index_batches(length, batch_size):
     rng = np.random.default_rng(0)
     while True:

@@ -17,8 +17,8 @@ SHAPES = [(32, 32, 3), (23, 37, 3), (28, 28, 1), (5, 3, 3), (1, 1, 3), (2, 40, 1
 sides = st.integers(1, 90)
 
 
-def many_draws(transform, size=(375, 500), count=20_000):
-    spec = {"image": hr.Field(size, np.uint8)}
+def many_draws(transform, size=(375, 500), count=20_000, dtype=np.uint8):
+    spec = {"image": hr.Field(size, dtype)}
     return transform.draw(np.arange(count, dtype=np.uint64), spec)
 
 

@@ -16,6 +16,7 @@ from headrace.mri import generate as mri
 from headrace.simulation import generate as simulation
 from headrace.weather import generate as weather
 from tests.events import writers as recordings
+from tests.images import containers
 from tests.reliability import writers
 from tests.reliability.writers import KNEE, SENSOR
 
@@ -179,6 +180,15 @@ def _images():
     for name, saving in _PICTURES.items():
         write, options = partial(writers.picture, **saving), {"dataset": "folder", "size": 16}
         yield name, one(write, options, has_checksums=saving["suffix"] == "png")
+    files = {"dataset": "files", "size": 16}
+    for name in ("tar", "zip-stored", "zip-deflated", "parquet"):
+        yield name, one(partial(containers.shard, kind=name), files)
+    yield (
+        "labels",
+        one(containers.labelled, files, "*.csv", {"path": "images", "labels": "labels.csv"}),
+    )
+    yield "masks", one(containers.labelled, files, "masks/*", {"masks": "masks"}, True)
+    yield "devkit", one(containers.imagenet, {"dataset": "imagenet", "split": "val"}, "*.gz")
 
 
 def _mri():

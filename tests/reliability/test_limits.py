@@ -177,6 +177,12 @@ LIMITS = {
         *("images/jpeg", "*.jpg", changed(at(b"\xff\xc0", 5, b"\x40\0\x40\0"), grow=False)),
     ],
     "An image file": ["images.formats.decode:MOST_FILE_BYTES", "images/png", "*.png", grown],
+    "A Parquet row group, decompressed": ["formats.archives.parquet:MOST_ROW_GROUP_BYTES"],
+    "A table of labels": ["datasets.labels:MOST_TABLE_BYTES"],
+    "A `.cls` file": ["images.formats.listing:_MOST_LABEL_BYTES"],
+    "ImageNet's validation labels or devkit": ["images.datasets.imagenet:_MOST_LABEL_BYTES"],
+    "`sigma` of `GaussianBlur`": ["images.transforms.filters:_LARGEST_SIGMA"],
+    "`classes` of `MixUp`": ["images.transforms.mixup:_MOST_CLASSES"],
     "An IDX or CIFAR file": [
         "images.formats.in_memory:MOST_STORED_BYTES",
         *("images/cifar-10", "data_batch_1.bin", grown),

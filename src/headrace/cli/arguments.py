@@ -110,6 +110,8 @@ def add_open_flags(
         kinds, items = _kinds(hints[name]), _kinds(hints[name], within={*_LISTS, tuple})
         if items <= {Callable, Transform, NoneType}:  # Code cannot be given as a flag.
             continue
+        if Mapping in kinds and Transform in _kinds(hints[name], within={*_LISTS, Mapping}):
+            continue
         settings: dict[str, Any] = {
             "dest": _OPEN_PREFIX + name,
             "default": argparse.SUPPRESS,

@@ -35,6 +35,8 @@ class Field:
         batch_axis: Where a batch puts its samples: 0, or 1 for time-first batches.
         repeated_axis: An axis along which all values are equal. It is stored once, and delivered
             as a view with stride 0.
+        follows: The image whose pixels this field labels. A transform that would move those alone
+            is refused.
     """
 
     shape: tuple[int | None, ...]
@@ -43,6 +45,7 @@ class Field:
     vectors: tuple[Mapping[tuple[str, ...], int], ...] = dataclasses.field(hash=False)
     batch_axis: int
     repeated_axis: int | None
+    follows: str | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def __init__(
         self,
@@ -53,6 +56,7 @@ class Field:
         vectors: Sequence[Mapping[tuple[str, ...], int]] = (),
         batch_axis: int = 0,
         repeated_axis: int | None = None,
+        follows: str | None = None,
     ) -> None:
         sizes = tuple(None if size is None else int(size) for size in shape)
         if sizes.count(None) > 1 or any(size is not None and size < 0 for size in sizes):
@@ -76,6 +80,7 @@ class Field:
             vectors=tuple(dict(vector) for vector in vectors),
             batch_axis=batch_axis,
             repeated_axis=repeated_axis,
+            follows=follows,
         )
 
     def __str__(self) -> str:

@@ -22,7 +22,7 @@ from headrace.core.field import Spec, empty_rows, expanded_rows, padded_rows
 from headrace.core.order import Groups, sample_keys
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request, shared_context
-from headrace.core.transform import Transform
+from headrace.core.transform import Transform, unfixed
 
 Sample = dict[str, Any]
 
@@ -52,6 +52,8 @@ class Source(abc.ABC):
     _caches_samples = False
     # Whether it reads files itself, and so has a `_plan` that a loader should ask for.
     _reads_files = False
+    # Whether rows 2k and 2k + 1 of a batch need each other, and so are best read together.
+    _reads_pairs = False
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -139,7 +141,9 @@ class Source(abc.ABC):
         """This source with `transforms` applied in turn to every sample."""
         source = self
         for transform in transforms:
-            source = _view("core.transform", source, transform)
+            is_transform = isinstance(transform, Transform)
+            kind = unfixed(transform)._view_kind if is_transform else "core.transform"
+            source = _view(kind, source, transform)
         return source
 
     def map(
@@ -310,6 +314,11 @@ def random_stages(source: Source) -> int:
 def caches_samples(source: Source) -> bool:
     """Whether a source, or one beneath it, keeps single samples in the reader's cache."""
     return any(each._caches_samples for each in lineage(source))
+
+
+def reads_pairs(source: Source) -> bool:
+    """Whether a batch should be cut only before even rows, so that no sample is read twice."""
+    return any(each._reads_pairs for each in lineage(source))
 
 
 def plan_of(source: Source, request: Request, names: Collection[str]) -> Iterable[Fetch]:

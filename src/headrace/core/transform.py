@@ -22,6 +22,11 @@ class Transform(abc.ABC):
     it does not name in `outputs` pass through with no copy.
     """
 
+    # The written name of the source that applies it.
+    _view_kind = "core.transform"
+    # Whether every pixel stays where it is, so that a field that `follows` the image still fits.
+    _keeps_places = False
+
     @abc.abstractmethod
     def outputs(self, spec: Spec) -> Spec:
         """The fields that it adds or replaces. Raises `ValueError` if `spec` does not suit it."""
@@ -76,3 +81,8 @@ class Fixed(Transform):
 
     def apply(self, batch: Arrays, draws: Arrays, out: Arrays, spec: Spec) -> None:
         self.transform.apply(batch, draws, out, spec)
+
+
+def unfixed(step: Any) -> Any:
+    """The transform beneath any `fixed`. Anything else is returned as it is."""
+    return unfixed(step.transform) if isinstance(step, Fixed) else step

@@ -13,7 +13,7 @@ from headrace.core.field import Spec, empty_rows, expanded_rows
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Request
 from headrace.core.source import Source, Wrapper, random_stages, recipe_of
-from headrace.core.transform import Transform
+from headrace.core.transform import Transform, unfixed
 
 
 @stored_as("core.transform")
@@ -34,6 +34,7 @@ class Transformed(Wrapper):
         self.source = source
         self.step = transform
         self.outputs = dict(transform.outputs(source.spec))
+        _refuse_parting(unfixed(transform), source.spec, self.outputs)
         self.inputs = transform.inputs(source.spec)
         self.spec = {**source.spec, **self.outputs}
         self._own_random_stages = int(bool(transform.draw(np.zeros(1, np.uint64), source.spec)))
@@ -92,3 +93,13 @@ class Transformed(Wrapper):
 
 def _bytes(spec: Spec) -> int:
     return sum(field.nbytes for field in spec.values())
+
+
+def _refuse_parting(step: Transform, spec: Spec, outputs: Spec) -> None:
+    for name, field in spec.items():
+        if field.follows in outputs and name not in outputs and not step._keeps_places:
+            raise ValueError(
+                f"{type(step).__name__} may move the pixels of {field.follows!r}, and would leave "
+                f"{name!r} behind. Geometric steps go into open(transform=[...]), before "
+                "Normalize. For any other, change both fields with source.map."
+            )

@@ -69,7 +69,7 @@ def label_name(label: Any, classes: Sequence[str]) -> str:
 
 def class_facts(classes: Sequence[str], labels: Array) -> dict[str, str]:
     """The lines about classes in a source's summary."""
-    counts = np.bincount(labels, minlength=len(classes))
+    counts = np.bincount(labels[(labels >= 0) & (labels < len(classes))], minlength=len(classes))
     return {
         "classes": f"{len(classes)}: {listing(classes, _CLASSES_SHOWN)}",
         "samples a class": f"{counts.min():,} to {counts.max():,}",

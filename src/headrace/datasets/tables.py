@@ -52,6 +52,22 @@ def read_table(path: str, is_header: Callable[[list[str]], bool], most_bytes: in
     )
 
 
+def read_around(
+    path: str, is_first: Callable[[list[str]], bool], most_bytes: int
+) -> tuple[list[Row], list[Row]]:
+    """For a table whose header is not known: the rows above a known row, and those from it on.
+
+    That row, the first whose cells `is_first` accepts, shows which delimiter is used.
+    """
+    lines = ["" if line.startswith("# ") else line for line in read_lines(path, most_bytes)]
+    for number, line in enumerate(lines):
+        for delimiter in (mark for mark in DELIMITERS + " " if mark in line):
+            if any(is_first(row.cells) for row in _rows([line], delimiter, number, path)):
+                above = _rows(lines[:number], delimiter, 0, path)
+                return above, _rows(lines[number:], delimiter, number, path)
+    return [], []
+
+
 def read_lines(path: str, most_bytes: int) -> list[str]:
     """The lines of a UTF-8 or UTF-16 file, without the spaces around them."""
     data = read_file(path, most_bytes)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,13 +20,14 @@ from headrace.base.checks import (
     refuse_given,
 )
 from headrace.base.errors import listing
-from headrace.base.types import DType, PathLike
+from headrace.base.types import PathLike
 from headrace.core.source import Source
 from headrace.core.transform import Transform
 from headrace.datasets.classes import label_table
 from headrace.datasets.named import find_dataset
-from headrace.datasets.splits import is_training
-from headrace.images.datasets import downloads
+from headrace.datasets.splits import is_training, split_folder
+from headrace.images.datasets import downloads, imagenet
+from headrace.images.datasets.files import open_files
 from headrace.images.datasets.named import (
     CIFARS,
     DATASETS,
@@ -36,19 +36,20 @@ from headrace.images.datasets.named import (
     default_chain,
     folders_with,
 )
+from headrace.images.datasets.packed import is_packed, open_packed
 from headrace.images.datasets.splits import open_split
 from headrace.images.formats import cifar, idx
-from headrace.images.formats.in_memory import ImageArray
 from headrace.images.formats.raw import RawImages
-from headrace.images.sample.per_image import PerImage, Step, count_single_steps
+from headrace.images.sample.chain import build_chain, check_steps
+from headrace.images.sample.per_image import MASK_FILL, Step
+from headrace.images.sample.views import Views, check_views
 from headrace.images.source import ImageSource, Relabel
-from headrace.images.transforms.base import check_size, form_of
-from headrace.images.transforms.colour import Normalize, Relayout
+from headrace.images.transforms.base import check_size
 from headrace.io import paths
 
 
 def open(
-    path: PathLike,
+    path: paths.Paths,
     *,
     dataset: str,
     split: str = "train",
@@ -66,20 +67,28 @@ def open(
     cache: bool = False,
     reduce_to: int | None = None,
     download: bool = False,
+    labels: PathLike | Sequence[Any] | None = None,
+    label_columns: Sequence[str | int | Sequence[str | int]] | None = None,
+    masks: PathLike | None = None,
+    mask_fill: int = MASK_FILL,
+    views: Mapping[str, Sequence[Transform | Callable[[Any], Any]] | Step] | None = None,
 ) -> ImageSource:
     """Open an image data set, with the fields `image` and `label` (int64) and `.classes`.
 
     Args:
-        path: The data set's own folder, or a root that holds it as torchvision lays it out.
-        dataset: "mnist", "fashionmnist", "cifar10", "cifar100", "caltech101", "imagenet", or
-            "folder" for any other images in one folder for each class.
+        path: The data set's own folder, or a root that holds it as torchvision lays it out. For
+            "files", a folder, a glob or a list, of images and of tar, zip and Parquet files.
+        dataset: "mnist", "fashionmnist", "cifar10", "cifar100", "caltech101", "imagenet";
+            "folder" for images in one folder for each class, which may be in a tar or zip file;
+            or "files" for any others, which also gives the field `name`.
         split: "train", "val" or "test". With one held-out split, the last two are the same.
+            With "files" it only chooses the chain, unless there is a split_ratio.
         augment: Use the training chain, not the test chain. By default, for the training split.
         transform: Steps that replace the whole chain: transforms from this module, and callables
             that take a Pillow image. Bytes that come out of them are divided by 255.
         label_transform: Gives the label to deliver for each class number. Called once a class.
         normalize: True for the data set's mean and standard deviation, False to only divide by
-            255, or (mean, std). By default True, unless there is a transform.
+            255, or (mean, std). By default True, unless there is a transform or views.
         dtype: "float32", "float16", "bfloat16", or "uint8" for the bytes before normalising.
         layout: "CHW" or "HWC".
         size: What the default chains of image files crop to, 224 by default.
@@ -92,6 +101,14 @@ def open(
         reduce_to: Decode large JPEG files at a reduced scale, leaving both sides at least this
             long. It is faster, and changes the pixels.
         download: Fetch the data set if it is not there.
+        labels: With "files": a class for each image, or a CSV file of names and classes, whose
+            rows then choose the images.
+        label_columns: That table's headings or positions, (name, label); by default the first
+            two. Several labels, as in ("id", ["a", "b"]), give a float32 vector.
+        masks: With "files": a folder with a mask for each image, paired by stem. It gives `mask`,
+            int64 (height, width), which every geometric step moves with the image.
+        mask_fill: A mask's value where its pixel comes from outside the image.
+        views: Chains by name, each of which gives a field in place of `image`.
     """
     check_choice("dataset", dataset, DATASETS)
     check_choice("layout", layout, GRID_LAYOUTS)
@@ -104,6 +121,18 @@ def open(
         refuse_given(f"with {dataset}", size=size, split_ratio=split_ratio, reduce_to=reduce_to)
     if transform is not None:
         refuse_given("with transform=, which replaces the chain", augment=augment, size=size)
+    if views is not None:
+        refuse_given("with views=", transform=transform, augment=augment, size=size)
+        if masks is not None:
+            raise ValueError("One mask cannot follow several views. Leave out masks or views.")
+    if dataset != "files":
+        circumstance = f'with dataset="{dataset}", but only with "files"'
+        refuse_given(circumstance, labels=labels, label_columns=label_columns, masks=masks)
+    mask_fill = check_int("mask_fill", mask_fill, -(2**63), 2**63 - 1)
+    if masks is not None and reduce_to is not None:
+        raise ValueError("reduce_to shrinks images, but not their masks. Leave it out.")
+    if masks is None and mask_fill != MASK_FILL:
+        refuse_given("without masks", mask_fill=mask_fill)
     if dataset != "cifar100":
         refuse_given(f"with {dataset}", coarse_labels=coarse_labels or None)
     if time_steps is None:
@@ -115,41 +144,69 @@ def open(
     if reduce_to is not None:
         reduce_to = check_int("reduce_to", reduce_to, 1)
     crop = check_size(PHOTO_SIZE if size is None else size)
-    steps = None if transform is None else _check_steps(transform)
+    steps = None if transform is None else check_steps(transform)
+    chains = None if views is None else check_views(views)
 
-    folder = _find(dataset, paths.resolve(path), training, download)
     images: RawImages
-    if dataset in IDX_CLASSES:
-        images = idx.load(folder, training, IDX_CLASSES[dataset])
-    elif dataset in CIFARS:
-        files = cifar.CIFAR100_COARSE if coarse_labels else CIFARS[dataset]
-        images = files.load(folder, training)
+    decoding: dict[str, Any] = {"cache": cache, "reduce_to": reduce_to}
+    if dataset == "files":
+        refuse_given("with files", download=download or None)
+        tables: dict[str, Any] = {"labels": labels, "label_columns": label_columns, "masks": masks}
+        images = open_files(path, split, split_ratio, **tables, **decoding)
+    elif dataset == "folder" and not download and is_packed(path):
+        images = open_packed(path, split, split_ratio, **decoding)
+    elif is_stored:
+        folder = _find(dataset, _root(path), training, download)
+        if dataset in IDX_CLASSES:
+            images = idx.load(folder, training, IDX_CLASSES[dataset])
+        else:
+            files = cifar.CIFAR100_COARSE if coarse_labels else CIFARS[dataset]
+            images = files.load(folder, training)
+    elif dataset == "imagenet":
+        images = _open_imagenet(_root(path), split, split_ratio, download, decoding)
     else:
-        images = open_split(dataset, folder, split, split_ratio, cache=cache, reduce_to=reduce_to)
+        folder = _find(dataset, _root(path), training, download)
+        images = open_split(dataset, folder, split, split_ratio, **decoding)
 
-    if steps is None:
+    if steps is None and chains is None:
         augment = training if augment is None else augment
         steps = [*default_chain(dataset, augment, images.size or crop)]
         normalize = dtype != np.uint8 if normalize is None else normalize
-    elif steps and isinstance(last := steps[-1], Normalize) and dtype != np.uint8:
-        own = dtype if last.dtype == "float32" else last.dtype
-        steps[-1] = dataclasses.replace(last, dtype=own, layout=last.layout or layout)
     if normalize is True:
         normalize = DATASETS[dataset].mean, DATASETS[dataset].std
-    chain = _finished(_chained(images, steps, dtype), normalize, dtype, layout)
-    if label_transform is not None:
-        chain = chain.transform(Relabel(label_table(images.classes, label_transform)))
+    relabel = None if label_transform is None else _relabel(images, label_transform)
+    chain: Source
+    if chains is None:
+        options: dict[str, Any] = {"mask_fill": mask_fill, "relabel": relabel}
+        chain = build_chain(images, steps or (), normalize, dtype, layout, **options)
+    else:
+        chain = Views(images, chains, normalize, dtype, layout).transform(*filter(None, [relabel]))
     return ImageSource(chain, f"{dataset}, {split}", time_steps, bool(time_first))
 
 
-def _check_steps(transform: Any) -> list[Step]:
-    steps = list(transform) if isinstance(transform, list | tuple) else [transform]
-    for step in steps:
-        if isinstance(step, type) or not (isinstance(step, Transform) or callable(step)):
-            raise ValueError(
-                f"transform takes transforms such as RandomFlip(), and functions; got {step!r}."
-            )
-    return steps
+def _root(path: Any) -> str:
+    """Only collections take several paths, and `resolve` refuses a list."""
+    return paths.resolve(path)
+
+
+def _open_imagenet(
+    root: str, split: str, split_ratio: float | None, download: bool, decoding: dict[str, Any]
+) -> RawImages:
+    training = is_training(split)
+    if download:
+        _find("imagenet", root, training, download)
+    if images := imagenet.open_as_downloaded(root, split, split_ratio, **decoding):
+        return images
+    folder = _find("imagenet", root, training, False)
+    known = [] if split_folder(folder, "train") else imagenet.training_classes(root)
+    return open_split("imagenet", folder, split, split_ratio, known_classes=known, **decoding)
+
+
+def _relabel(images: RawImages, label_transform: Callable[[int], Any]) -> Relabel:
+    count = len(images.classes)
+    if not (images.has_classes and 0 <= images.labels().min() <= images.labels().max() < count):
+        raise ValueError("label_transform needs a class for every image. Use source.map instead.")
+    return Relabel(label_table(images.classes, label_transform))
 
 
 def _find(dataset: str, root: str, training: bool, download: bool) -> str:
@@ -162,26 +219,3 @@ def _find(dataset: str, root: str, training: bool, download: bool) -> str:
         expected=f"The {'training' if training else 'held-out'} split of {dataset} is neither "
         f"here nor in {listing(DATASETS[dataset].places)}.",
     )
-
-
-def _chained(images: RawImages, steps: Sequence[Any], dtype: DType) -> Source:
-    singles = count_single_steps(images, steps)
-    if isinstance(images, ImageArray) and singles == 0:
-        return images.transform(*steps)
-    floats = np.dtype(np.float32) if dtype == np.uint8 else dtype
-    return PerImage(images, steps[:singles], floats).transform(*steps[singles:])
-
-
-def _finished(chain: Source, normalize: Any, dtype: DType, layout: str) -> Source:
-    """`chain`, with a last step that turns its bytes into what was asked for."""
-    image = chain.spec["image"]
-    form = form_of(image.shape, image.axes) if image.dtype == np.uint8 else None
-    if normalize and (form is None or dtype == np.uint8):
-        raise ValueError("normalize needs a chain that ends in bytes, and a float dtype.")
-    if form is None:
-        return chain
-    if dtype == np.uint8:
-        return chain if form.layout == layout else chain.transform(Relayout(layout))
-    if normalize and not (isinstance(normalize, Sequence) and len(normalize) == 2):
-        raise ValueError(f"normalize must be True, False or (mean, std); got {normalize!r}.")
-    return chain.transform(Normalize(*(normalize or ()), dtype=dtype, layout=layout))

@@ -9,10 +9,11 @@ from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.field import Field, Spec
 from headrace.core.recipe import Recipe
 from headrace.core.request import Request
-from headrace.core.source import Source, Wrapper
+from headrace.core.source import Source, Wrapper, reads_pairs
 from headrace.core.transform import Transform
 from headrace.datasets.classes import class_facts
 from headrace.images.sample.fused import Fused
+from headrace.images.sample.views import Views
 
 # A chain runs on about this many pixel values at a time, which then stay in the processor's cache.
 _VALUES_AT_ONCE = 1 << 21
@@ -34,21 +35,26 @@ class ImageSource(Wrapper):
         self._time_steps = time_steps
         self._time_first = time_first
         self._fused = Fused.of(chain)
-        image = chain.spec["image"]
-        self._rows_at_once = max(1, _VALUES_AT_ONCE * image.dtype.itemsize // max(1, image.nbytes))
+        self._images = image_fields(chain)
+        fields = {name: chain.spec[name] for name in self._images}
+        values = sum(field.nbytes // field.dtype.itemsize for field in fields.values())
+        self._rows_at_once = max(1, _VALUES_AT_ONCE // max(1, values))
+        if reads_pairs(chain):
+            self._rows_at_once += self._rows_at_once % 2
+        self.spec = dict(chain.spec)
         if time_steps is not None:
-            image = Field(
-                (time_steps, *image.shape),
-                image.dtype,
-                ("time", *image.axes) if image.axes else (),
-                batch_axis=int(time_first),
-                repeated_axis=0,
-            )
-        self.spec = {**chain.spec, "image": image}
+            for name, image in fields.items():
+                self.spec[name] = Field(
+                    (time_steps, *image.shape),
+                    image.dtype,
+                    ("time", *image.axes) if image.axes else (),
+                    batch_axis=int(time_first),
+                    repeated_axis=0,
+                )
 
     def read(self, request: Request, out: Arrays) -> None:
-        if self._time_steps is not None and "image" in out:
-            out = {**out, "image": out["image"][:, 0]}
+        if self._time_steps is not None:
+            out = {name: rows[:, 0] if name in self._images else rows for name, rows in out.items()}
         if self._fused is not None and "image" in out:
             self._fused.read(request, out)
             return
@@ -71,7 +77,10 @@ class ImageSource(Wrapper):
         return self.source.labels()
 
     def summary(self) -> dict[str, str]:
-        return {"data set": self._title, **class_facts(self.classes, self.base.labels())}
+        label = self.base.spec.get("label")
+        has_classes = label is not None and not label.shape and len(self.classes)
+        facts = class_facts(self.classes, self.base.labels()) if has_classes else {}
+        return {"data set": self._title, **facts}
 
     def _recipe(self) -> Recipe:
         return Recipe(
@@ -81,6 +90,12 @@ class ImageSource(Wrapper):
             time_steps=self._time_steps,
             time_first=self._time_first,
         )
+
+
+def image_fields(source: Source) -> list[str]:
+    """The names of a source's images: its views, or just `image`."""
+    names = source.base.chains if isinstance(source.base, Views) else ["image"]
+    return [name for name in names if name in source.spec]
 
 
 @stored_as("images.Relabel")

@@ -84,11 +84,11 @@ def list_folder(folder: str) -> list[FolderEntry]:
     if is_remote(folder):
         kinds = folders.entries(folder).items()
         found = sorted(
-            FolderEntry(n, join(folder, n), kind) for n, kind in kinds if not _is_clutter(n)
+            FolderEntry(n, join(folder, n), kind) for n, kind in kinds if not is_clutter(n)
         )
     else:
         with reading(folder), os.scandir(folder) as entries:
-            kept = (e for e in entries if not (_is_clutter(e.name) or _leads_up(e, folder)))
+            kept = (e for e in entries if not (is_clutter(e.name) or _leads_up(e, folder)))
             found = sorted(FolderEntry(e.name, e.path, e.is_dir()) for e in kept)
     hidden = _hidden.get()
     return [entry for entry in found if entry.path not in hidden] if hidden else found
@@ -110,6 +110,11 @@ def hiding(hidden: Collection[str]) -> Iterator[None]:
         yield
     finally:
         _hidden.reset(token)
+
+
+def hidden() -> Collection[str]:
+    """The paths that `hiding` hides now. A listing that is saved depends on them."""
+    return _hidden.get()
 
 
 def walk(
@@ -183,7 +188,7 @@ def _matches(path: str, is_item: Callable[[str], bool] | None) -> list[str]:
             return [path]
         raise missing_file(path)
     found = folders.glob(path) if is_remote(path) else glob.glob(path, recursive=True)
-    matches = [match for match in found if not _is_clutter(os.path.basename(match))]
+    matches = [match for match in found if not is_clutter(os.path.basename(match))]
     if not matches:
         raise DataError("No file matches this pattern. Check the path.", path)
     return sorted(matches, key=natural_key)
@@ -209,5 +214,6 @@ def _files_in(
     return sorted(wanted, key=natural_key)
 
 
-def _is_clutter(name: str) -> bool:
+def is_clutter(name: str) -> bool:
+    """Whether a name is that of a hidden file, or of something that an archiver leaves."""
     return name.startswith(".") or name in _CLUTTER

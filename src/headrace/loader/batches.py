@@ -16,7 +16,7 @@ from headrace.core.field import Allocate, empty_rows, expanded_rows, padded_rows
 from headrace.core.order import Order, has_groups, order_at
 from headrace.core.random import make_key
 from headrace.core.request import Context, Request
-from headrace.core.source import Source, name_sample
+from headrace.core.source import Source, name_sample, reads_pairs
 from headrace.loader.schedule import Cursor, Schedule
 
 _SUBSTITUTES_TRIED = 64
@@ -53,6 +53,7 @@ class BatchMaker:
 
     Attributes:
         row_seconds: How long a sample took to read lately, or None before the first.
+        rows_together: A range of rows is best a multiple of this, or samples are read twice.
         batch_bytes: The memory that a batch takes; with a variable axis, the most seen so far.
     """
 
@@ -74,6 +75,7 @@ class BatchMaker:
         self.row_seconds: float | None = None
         self.names = names
         self.skip_errors = skip_errors
+        self.rows_together = 2 if reads_pairs(source) else 1
         self.order_has_groups = has_groups(order)
         self._spec = {
             name: field

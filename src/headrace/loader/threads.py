@@ -175,7 +175,8 @@ class ThreadPrefetcher(Prefetcher):
                     self._complete(job)
                     return None
             start = job.claimed
-            job.claimed += self._task_rows(len(job.draft.valid) - start)
+            stop = start + self._task_rows(len(job.draft.valid) - start)
+            job.claimed = min(stop + -stop % self.maker.rows_together, len(job.draft.valid))
             self._workers.wake()
             return functools.partial(self._fill, job, start, job.claimed)
 

@@ -62,6 +62,7 @@ DATASETS = {
     ),
     "imagenet": ImageDataset(("ILSVRC2012", "ILSVRC/Data/CLS-LOC"), *_IMAGENET_STATISTICS),
     "folder": ImageDataset((), *_IMAGENET_STATISTICS),
+    "files": ImageDataset((), *_IMAGENET_STATISTICS),
 }
 IDX_CLASSES = {
     "mnist": tuple("0123456789"),

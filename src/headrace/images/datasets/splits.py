@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from headrace.base.checks import refuse_given
 from headrace.base.errors import DataError, listing
@@ -38,8 +39,12 @@ def open_split(
     *,
     cache: bool,
     reduce_to: int | None,
+    known_classes: Sequence[str] = (),
 ) -> ImageFiles:
-    """The images of `split` in `root`, which holds either split folders or class folders."""
+    """The images of `split` in `root`, which holds either split folders or class folders.
+
+    `known_classes` are those of a training split that is not in folders.
+    """
     if dataset == "imagenet" and split == "test":  # Its own test images have no labels.
         split = "val"
     folders = split_folders(root) if dataset == "imagenet" else class_split_folders(root)
@@ -56,14 +61,14 @@ def open_split(
         raise missing_split(split, root, advice)
 
     present = classes = _classes_in(folder, dataset)
-    if train not in (None, folder):
-        classes = _classes_in(str(train), dataset)
+    if known_classes or train not in (None, folder):
+        classes = list(known_classes) or _classes_in(str(train), dataset)
         others = sorted(set(present) - set(classes))
         present = [name for name in present if name not in others]
         if unknown := [name for name in others if class_files(paths.join(folder, name), SUFFIXES)]:
             raise DataError(
-                f"These classes are not in {train}, so they have no label: {listing(unknown, 10)}. "
-                "Rename or remove their folders.",
+                f"These classes are not in {train or 'the training split'}, so they have no label: "
+                f"{listing(unknown, 10)}. Rename or remove their folders.",
                 folder,
             )
     is_held_out = has_held_out and folder != train
@@ -80,13 +85,19 @@ def open_split(
 def _classes_in(folder: str, dataset: str) -> list[str]:
     names = class_names(folder, [CALTECH_CLUTTER] if dataset == "caltech101" else [])
     if not names:
-        advice = "Put the images into one sub-folder for each class."
+        advice = "Put the images into one sub-folder for each class, or use dataset='files'."
         if dataset == "imagenet":
             advice += (
                 " The official validation archive is flat and must be sorted first, by WordNet "
-                "id: its devkit numbers the classes differently from their sorted order."
+                "id, unless LOC_val_solution.csv or ILSVRC2012_devkit_t12.tar.gz is in the root."
             )
         raise DataError(f"The folder has no sub-folders. {advice}", folder)
+    refuse_masks_as_classes(names, folder)
+    return names
+
+
+def refuse_masks_as_classes(names: Sequence[str], folder: str) -> None:
+    """Refuse class folders that are really those of images and their masks."""
     plain = {re.sub(r"[^a-z]", "", name.lower()): name for name in names}
     images, masks = (next(filter(kind.fullmatch, plain), None) for kind in (_IMAGES, _MASKS))
     # Among many classes, "mask" and "frame" are things in pictures.
@@ -94,7 +105,6 @@ def _classes_in(folder: str, dataset: str) -> list[str]:
         raise DataError(
             f"{plain[images]}/ beside {plain[masks]}/ looks like images with their masks, but "
             "dataset='folder' takes each folder for a class. If they are classes, rename one. "
-            "Otherwise pair the files in a data set of your own, and pass it to hr.from_dataset.",
+            "Otherwise open the images with dataset='files', and give masks=.",
             folder,
         )
-    return names

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from headrace.io.files import read_file
 SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 MOST_PIXELS = 80_000_000
 MOST_FILE_BYTES = 1 << 30
+PNG_DEPTH_AT = 24
 
 # Pillow knows many more, some of which run other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF")
@@ -25,7 +28,6 @@ _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF")
 _PPM_GAP = rb"(?:\s|#[^\r\n]*+)++"
 _DEEP_PPM_HEADER = re.compile(rb"P6%b\d++%b\d++%b0*65535\s" % (_PPM_GAP, _PPM_GAP, _PPM_GAP))
 _DEEP_PNG = 16
-_PNG_DEPTH_AT = 24
 # Twelve bits that are kept in sixteen have high bytes below this.
 _DARK = 16
 _FEWEST_BRIGHT_SHARE = 0.01
@@ -44,12 +46,14 @@ _UNDO_ORIENTATION = {
 }
 
 
-def read(path: PathLike) -> Array:
-    """An image file as uint8 (height, width, 3), whatever its format, depth or colour space.
+def read(path: PathLike | bytes | bytearray | memoryview) -> Array:
+    """An image file, or its bytes, as uint8 (height, width, 3), whatever its format or depth.
 
     Alpha is dropped, 16-bit values keep their high byte, and EXIF orientation and ICC profiles
     are ignored. A damaged file, or one of more than 80 million pixels, raises `DataError`.
     """
+    if isinstance(path, bytes | bytearray | memoryview):
+        return LazyImage.from_file("<bytes>", whole=bytes(path)).pixels()
     return LazyImage.from_file(paths.resolve(path)).pixels()
 
 
@@ -134,6 +138,22 @@ def _decode_jpeg(parsed: jpeg.Jpeg, path: str, rows: int, least_side: int = 0) -
 
 def _decode_with_pillow(data: bytes, path: str) -> tuple[Array, bool]:
     """The pixels, and whether the file has more than 8 bits for a value."""
+    with opened_with_pillow(data, path) as image:
+        if image.format == "TIFF":
+            return _tiff_pixels(image, path)
+        if header := _DEEP_PPM_HEADER.match(data):
+            # Pillow would round these 16-bit values, one at a time in Python.
+            values = np.frombuffer(data, np.uint8, image.height * image.width * 6, header.end())
+            return values[::2].reshape(image.height, image.width, 3).copy(), True
+        if image.mode == "F":
+            raise _unread("has floating-point values", path)
+        is_deep = data[PNG_DEPTH_AT] == _DEEP_PNG if image.format == "PNG" else image.mode == "I"
+        return pixels_of(image), is_deep
+
+
+@contextlib.contextmanager
+def opened_with_pillow(data: bytes, path: str) -> Iterator[Any]:
+    """The file as a Pillow image within the limits. Any error in the block is laid at the file."""
     if not data:
         raise damaged("The file is empty", path)
     pillow = import_extra("PIL.Image", "images")
@@ -147,16 +167,7 @@ def _decode_with_pillow(data: bytes, path: str) -> tuple[Array, bool]:
             # Pillow takes every CMYK file to hold inverted inks, as Adobe's programs write them.
             raw_mode = "CMYK;I" if image.mode == "CMYK" else image.mode
             image = pillow.frombytes(image.mode, image.size, data, "jpeg", raw_mode, "")
-        elif image.format == "TIFF":
-            return _tiff_pixels(image, pillow, path)
-        elif header := _DEEP_PPM_HEADER.match(data):
-            # Pillow would round these 16-bit values, one at a time in Python.
-            values = np.frombuffer(data, np.uint8, image.height * image.width * 6, header.end())
-            return values[::2].reshape(image.height, image.width, 3).copy(), True
-        if image.mode == "F":
-            raise _unread("has floating-point values", path)
-        is_deep = data[_PNG_DEPTH_AT] == _DEEP_PNG if image.format == "PNG" else image.mode == "I"
-        return pixels_of(image), is_deep
+        yield image
     except (DataError, MemoryError):
         raise
     except pillow.DecompressionBombError:
@@ -175,7 +186,13 @@ def _decode_with_pillow(data: bytes, path: str) -> tuple[Array, bool]:
         raise _damaged(error, path) from error
 
 
-def _tiff_pixels(image: Any, pillow: Any, path: str) -> tuple[Array, bool]:
+def unturned(image: Any) -> Any:
+    """A TIFF image as it is stored. Pillow turns these, alone of all formats, as it loads them."""
+    undo = _UNDO_ORIENTATION.get(image.getexif().get(_ORIENTATION_TAG))
+    return image.transpose(import_extra("PIL.Image", "images").Transpose[undo]) if undo else image
+
+
+def _tiff_pixels(image: Any, path: str) -> tuple[Array, bool]:
     """As `_decode_with_pillow`, minding the tags that Pillow passes over."""
     tags = image.tag_v2
     bits, photometric = max(tags.get(_BITS_TAG, (1,))), tags.get(_PHOTOMETRIC_TAG)
@@ -186,10 +203,7 @@ def _tiff_pixels(image: Any, pillow: Any, path: str) -> tuple[Array, bool]:
     is_plain |= bits == 1 and photometric == _BLACK_IS_ZERO
     if tags.get(_PLANAR_TAG) == 2 and tags.get(_COMPRESSION_TAG, 1) == 1 and not is_plain:
         raise _unread(f"is an uncompressed TIFF with separate planes of {bits} bits", path)
-    # Pillow turns these, alone of all formats, as it loads them.
-    if undo := _UNDO_ORIENTATION.get(image.getexif().get(_ORIENTATION_TAG)):
-        image = image.transpose(pillow.Transpose[undo])
-    pixels = pixels_of(image)
+    pixels = pixels_of(unturned(image))
     # It inverts only up to 8 bits.
     return (~pixels if bits > 8 and photometric == _WHITE_IS_ZERO else pixels), bits > 8
 

@@ -27,9 +27,9 @@ from headrace.io.index import saved_index
 
 # A folder that changed this shortly before it was listed may change again and keep its time.
 _CLOCK_TICK_NANOSECONDS = 50_000_000
-_UNLISTED_SUFFIXES = (".gif", ".jfif", ".jp2", ".jxl", ".avif", ".heic", ".exr", ".dng", ".dcm")
+UNLISTED_SUFFIXES = (".gif", ".jfif", ".jp2", ".jxl", ".avif", ".heic", ".exr", ".dng", ".dcm")
 # Any file name survives this round trip.
-_ENCODING = ("utf-8", "surrogatepass")
+NAME_ENCODING = ("utf-8", "surrogatepass")
 
 
 class ImageFiles(RawImages):
@@ -66,7 +66,7 @@ class ImageFiles(RawImages):
             folder,
             list(present),
             lambda: _list_images(folder, present),
-            is_current=lambda saved: _is_current(folder, saved),
+            is_current=lambda saved: are_unchanged(folder, saved),
         )
         empty = [name for name, count in zip(present, index["counts"], strict=True) if not count]
         if len(empty) == len(present) or (empty and not is_held_out):
@@ -110,7 +110,7 @@ class ImageFiles(RawImages):
     def describe(self, index: int) -> str:
         """An image's path."""
         start, stop = self._spans[index].tolist()
-        return f"{self._folder}/{self._names[start:stop].decode(*_ENCODING)}"
+        return f"{self._folder}/{self._names[start:stop].decode(*NAME_ENCODING)}"
 
     def labels(self) -> Array:
         return self._labels
@@ -147,12 +147,12 @@ def _list_images(folder: str, classes: Sequence[str]) -> Arrays:
     with progress_bar("Listing images", len(classes)) as advance:
         for name in classes:
             found = class_files(
-                paths.join(folder, name), SUFFIXES + _UNLISTED_SUFFIXES, on_folder=stamp
+                paths.join(folder, name), SUFFIXES + UNLISTED_SUFFIXES, on_folder=stamp
             )
-            if others := {path for path in found if path.lower().endswith(_UNLISTED_SUFFIXES)}:
+            if others := {path for path in found if path.lower().endswith(UNLISTED_SUFFIXES)}:
                 left_out += sorted(map(below, others))
                 found = [path for path in found if path not in others]
-            encoded = [below(path).encode(*_ENCODING) for path in found]
+            encoded = [below(path).encode(*NAME_ENCODING) for path in found]
             names.append(b"".join(encoded))
             lengths.append(np.fromiter(map(len, encoded), np.int64))
             advance(1)
@@ -169,7 +169,8 @@ def _list_images(folder: str, classes: Sequence[str]) -> Arrays:
     }
 
 
-def _is_current(folder: str, index: Arrays) -> bool:
+def are_unchanged(folder: str, index: Arrays) -> bool:
+    """Whether the `folders` of an index, below `folder`, still have its `stamps`."""
     stamps = [paths.folder_stamp(paths.join(folder, name)) for name in index["folders"].tolist()]
     had_settled = abs(index["listed_at"] - index["stamps"][:, 0]) > _CLOCK_TICK_NANOSECONDS
-    return bool(had_settled.all() and np.array_equal(stamps, index["stamps"]))
+    return bool(had_settled.all() and stamps == list(map(tuple, index["stamps"].tolist())))

@@ -49,6 +49,8 @@ class Fused:
             source = source.source
         kinds = [type(layer.step) for layer in layers]
         is_usual = Normalize in kinds and kinds == [kind for kind in _ORDER if kind in kinds]
+        is_usual &= all(list(layer.outputs) == ["image"] for layer in layers)
+        is_usual &= all(vars(layer.step).get("axis", "x") == "x" for layer in layers)
         if is_usual and type(source) is ImageArray and chain.spec["image"].axes[0] == "channel":
             return cls(chain, layers, source)
         return None

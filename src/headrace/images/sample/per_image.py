@@ -17,31 +17,61 @@ from headrace.base.locks import user_code
 from headrace.base.types import Array, Arrays, DType, Fingerprint
 from headrace.core.fetch import Fetch
 from headrace.core.field import Field, Spec
+from headrace.core.order import Groups
 from headrace.core.python_samples import first_readable
 from headrace.core.random import fold_keys
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request, shared_context
 from headrace.core.source import Source, plan_of
-from headrace.core.transform import Fixed, Transform
+from headrace.core.transform import Transform, unfixed
 from headrace.images.formats.decode import LazyImage, pixels_of
-from headrace.images.formats.raw import ImagesFrom, RawImages
+from headrace.images.formats.raw import CLASS_LABEL, ImagesFrom, RawImages
+from headrace.images.sample import masks
 from headrace.images.transforms import resample
 from headrace.images.transforms.base import ByteTransform, Form, Size, check_size, form_of
 from headrace.images.transforms.spatial import Resampling, WindowTransform
 
 Step: TypeAlias = Transform | Callable[[Any], Any]
 
+MASK_FILL = 255
+
+
+class DecodedRequest(Request):
+    """A request that brings its images, for chains that share one decoding."""
+
+    __slots__ = ("images",)
+
+    def __init__(
+        self, indices: Array, keys: Array, context: Context, images: Sequence[LazyImage]
+    ) -> None:
+        super().__init__(indices, keys, context)
+        self.images = images
+
 
 def count_single_steps(images: RawImages, steps: Sequence[Step]) -> int:
-    """How many of `steps` come before the images are of one size and done with Pillow."""
+    """How many of `steps` come before the images are of one size and done with Pillow.
+
+    With masks they are all those up to the last that moves pixels.
+    """
     count = max((at + 1 for at, step in enumerate(steps) if callable(step)), default=0)
     for step in steps[:count]:
-        if not (callable(step) or isinstance(_unfixed(step), ByteTransform)):
+        if not (callable(step) or isinstance(unfixed(step), ByteTransform)):
             raise ValueError(f"{step!r} must come after every Pillow or torchvision callable.")
-    if count == 0 and images.size is not None:
-        return 0
+    if images.has_masks:
+        if count:
+            raise ValueError(
+                f"A mask cannot follow the callable {callable_name(steps[count - 1])}, which may "
+                "move pixels. Change both fields with source.map."
+            )
+        actions = itertools.takewhile(lambda s: isinstance(s, ByteTransform), map(unfixed, steps))
+        return max((at + 1 for at, step in enumerate(actions) if not step._keeps_places), default=0)
+    return 0 if count == 0 and images.size is not None else _count_until_sized(steps, count)
+
+
+def _count_until_sized(steps: Sequence[Step], count: int = 0) -> int:
+    """The number of steps up to the first of a fixed size after `count`; without one, `count`."""
     for position in range(count, len(steps)):
-        action = _unfixed(steps[position])
+        action = unfixed(steps[position])
         if not isinstance(action, ByteTransform):
             break
         if action._fixed_size() is not None:
@@ -57,10 +87,16 @@ class PerImage(Source):
         first_stream: Step i draws from stream `first_stream + i` of each sample's key. For
             prepared data this is the number of steps whose result was stored, so that the others
             draw what they drew before.
+        mask_fill: A mask's value where its pixel comes from outside the image.
     """
 
     def __init__(
-        self, images: RawImages, steps: Sequence[Step], dtype: DType, first_stream: int = 0
+        self,
+        images: RawImages,
+        steps: Sequence[Step],
+        dtype: DType,
+        first_stream: int = 0,
+        mask_fill: int = MASK_FILL,
     ) -> None:
         self.images = images
         self.classes = images.classes
@@ -69,47 +105,73 @@ class PerImage(Source):
         self._stages: list[_Stage | _Callables] = []
         for step in steps:
             if isinstance(step, Transform):
-                self._stages.append(_Stage(step, _unfixed(step)))
+                self._stages.append(_Stage(step, unfixed(step)))
             elif self._stages and isinstance(self._stages[-1], _Callables):
                 self._stages[-1].functions.append(step)
             else:
                 self._stages.append(_Callables([step]))
-        self.spec = {"image": self._image_field(dtype), "label": Field((), np.int64)}
+        image = self._image_field(dtype)
+        self.spec = {"image": image, **images.fields}
+        self._mask_fill = mask_fill
+        # Without masks the later steps would run on batches. Masks must not change what they draw.
+        self._batch_streams: dict[int, int] = {}
+        if images.has_masks:
+            later = range(_count_until_sized(steps), len(steps))
+            drawing = [position for position in later if not _is_fixed(steps[position])]
+            self._batch_streams = {position: stream for stream, position in enumerate(drawing)}
+            self._own_random_stages = len(drawing)
+            self.spec["mask"] = Field(image.shape[1:], np.int64, ("y", "x"), follows="image")
+            self._mask_steps = [unfixed(step)._for_masks(masks.OUTSIDE) for step in steps]
 
     def __len__(self) -> int:
         return len(self.images)
 
     def read(self, request: Request, out: Arrays) -> None:
-        if "label" in out:
-            out["label"][...] = self.images.labels()[request.indices]
-        if "image" not in out:
+        self.images.fill(request, out)
+        if "image" not in out and "mask" not in out:
             return
         streams = range(self._first_stream, self._first_stream + len(self._stages))
         keys = [fold_keys(request.keys, stream) for stream in streams]
-        indices = request.indices.tolist()
-        images = self.images.each(indices, request.context)
+        indices, context = request.indices.tolist(), request.context
+        for position, stream in self._batch_streams.items():
+            keys[position] = context.stream_keys(request.keys, stream)
+        images = (
+            iter(request.images)
+            if isinstance(request, DecodedRequest)
+            else self.images.each(indices, context)
+        )
         for row, index in enumerate(indices):
-            target = out["image"][row, ...]
             own_keys = [each[row : row + 1] for each in keys]
-            image = self._make(index, images, own_keys, request.context, target)
-            if image.shape != target.shape or (target.dtype == np.uint8 != image.dtype):
-                raise self._uneven(index, image, target)
-            if image is not target:
-                target[...] = image
+            with context.stage("decode"):
+                original = next(images)
+            if "image" in out:
+                target = out["image"][row, ...]
+                image = self._make(index, original, own_keys, context, target)
+                if image.shape != target.shape or (target.dtype == np.uint8 != image.dtype):
+                    raise self._uneven(index, image, target)
+                if image is not target:
+                    target[...] = image
+            if "mask" in out:
+                with context.stage("mask"):
+                    self._make_mask(index, original.size, own_keys, context, out["mask"][row])
 
     def fingerprint(self) -> Fingerprint:
         steps = [stage.fingerprint() for stage in self._stages]
-        image = str(self.spec["image"])
-        return {"steps": steps, "image": image, "source": self.images.fingerprint()}
+        image, source = str(self.spec["image"]), self.images.fingerprint()
+        return {"steps": steps, "image": image, "source": source, **self._mask_options()}
 
     def describe(self, index: int) -> str:
         return self.images.describe(index)
 
     def labels(self) -> Array:
-        return self.images.labels()
+        return self.images.labels() if self.images.has_classes else super().labels()
+
+    def groups(self) -> Groups | None:
+        return self.images.groups()
 
     def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
-        return plan_of(self.images, request, self.images.spec) if "image" in names else ()
+        is_read = "image" in names or "mask" in names
+        return plan_of(self.images, request, {"pixels", *names}) if is_read else ()
 
     def _recipe(self) -> Recipe | Table:
         """Store the result of the steps before the first random one, and run the rest on top."""
@@ -117,9 +179,10 @@ class PerImage(Source):
         inputs = [self._stages[:count], self.images]
         if count == len(self._steps):
             return Table(self, lambda: inputs)
-        dtype = self.spec["image"].dtype
+        dtype, fields = self.spec["image"].dtype, self.images.fields
+        count *= not self.images.has_masks  # A stored mask has no way to mark its fill.
         fixed = PerImage(self.images, self._steps[:count], dtype)
-        raw = ImagesFrom(self.images, self.images.channels, fixed._results)
+        raw = ImagesFrom(self.images, self.images.channels, fixed._results, fields)
         return Recipe(
             "images.singly",
             table=Table(raw, lambda: inputs),
@@ -127,7 +190,27 @@ class PerImage(Source):
             steps=self._steps[count:],
             dtype=dtype,
             first_stream=count,
+            **self._mask_options(),
+            **({} if fields == CLASS_LABEL else {"fields": fields}),
         )
+
+    def _mask_options(self) -> dict[str, int]:
+        return {"mask_fill": self._mask_fill} if self.images.has_masks else {}
+
+    def _make_mask(
+        self, index: int, size: Size, keys: list[Array], context: Context, target: Array
+    ) -> None:
+        """Take a mask through the steps that move pixels, with the draws that its image gets."""
+        planes = masks.planes_of(self.images.mask(index, size, context))
+        for stage, step, own in zip(self._stages, self._mask_steps, keys, strict=True):
+            if step is not None:
+                assert isinstance(stage, _Stage)
+                draws, size = self._draw(index, stage, own, size, None)
+                before, planes = planes, self._empty(index, len(planes), size)
+                step._run(before[None], draws, planes[None])
+        if size != target.shape:
+            raise self._uneven(index, planes[0], target)
+        masks.write_numbers(planes, self._mask_fill, target)
 
     def _uneven(self, index: int, image: Array, target: Array) -> Exception:
         """The error for a result unlike the first. After a user's callable, it is no damage."""
@@ -145,7 +228,7 @@ class PerImage(Source):
 
     def _image_field(self, dtype: DType) -> Field:
         is_ours = all(isinstance(step, Transform) for step in self._steps)
-        if self._steps and is_ours and (size := _unfixed(self._steps[-1])._fixed_size()):
+        if self._steps and is_ours and (size := unfixed(self._steps[-1])._fixed_size()):
             return Form("CHW", self.images.channels, size).field()
 
         def make(index: int) -> Arrays:
@@ -160,7 +243,7 @@ class PerImage(Source):
     def _without_draws(self, indices: Sequence[int], context: Context) -> Iterator[Array]:
         keys = [np.zeros(1, np.uint64)] * len(self._stages)
         images = self.images.each(indices, context)
-        return (self._make(index, images, keys, context, None) for index in indices)
+        return (self._make(index, next(images), keys, context, None) for index in indices)
 
     def _results(self, indices: Sequence[int], context: Context) -> Iterator[LazyImage]:
         """The images after steps that draw nothing. They may still differ in size."""
@@ -170,20 +253,18 @@ class PerImage(Source):
     def _make(
         self,
         index: int,
-        images: Iterator[LazyImage],
+        original: LazyImage,
         keys: list[Array],
         context: Context,
         target: Array | None,
     ) -> Array:
-        """Take the next of `images` through every stage, and return it with its channels first.
+        """Take an image through every stage, and return it with its channels first.
 
         Args:
             index: That image's index, for error messages.
             keys: One uint64 (1,) key for each stage.
             target: The result is written here if that needs no copy, and `target` is returned.
         """
-        with context.stage("decode"):
-            original = next(images)
         stages = self._stages
         if stages and isinstance(stages[0], _Stage) and isinstance(stages[0].action, Resampling):
             done, image = self._resize_first(index, original, keys, context, target)
@@ -225,21 +306,21 @@ class PerImage(Source):
         with context.stage(first.name):
             draws, size = self._draw(index, first, keys[0], original.size, context)
             box = tuple(first.action._boxes(draws, original.size, 1)[0].tolist())
-            done, top, left, window = 1, 0, 0, size
+            done, top, left, window, reach = 1, 0, 0, size, first.action._reach
             if isinstance(second, _Stage) and isinstance(second.action, WindowTransform):
                 draws, cut = self._draw(index, second, keys[1], size, None)
                 y, x = (corner.item() for corner in second.action._corners(draws, size, 1))
                 if 0 <= y <= size[0] - cut[0] and 0 <= x <= size[1] - cut[1]:
                     done, top, left, window = 2, y, x, cut
                     second.record(draws, context)
-            region = resample.region_read(box, size, (top, left), window)
+            region = resample.region_read(box, size, (top, left), window, reach)
             with context.stage("decode"):
                 pixels = original.pixels(region)
             channels = pixels.shape[2]
             is_last = done == len(self._stages)
             if target is None or not is_last or target.shape != (channels, *window):
                 target = self._empty(index, channels, window)
-            resample.resize(pixels, box, size, (top, left), target)
+            resample.resize(pixels, box, size, (top, left), reach, target)
         return done, target
 
     def _draw(
@@ -319,12 +400,8 @@ def _is_fixed(step: Step) -> bool:
     """Whether a step draws nothing. A user's callable may always be random."""
     if not isinstance(step, Transform):
         return False
-    action = _unfixed(step)
+    action = unfixed(step)
     return not action._draw_for(np.zeros(1, np.uint64), action._fixed_size() or (1, 1))
-
-
-def _unfixed(step: Any) -> Any:
-    return _unfixed(step.transform) if isinstance(step, Fixed) else step
 
 
 @functools.lru_cache(maxsize=4096)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import re
 from typing import Any
 
+from headrace.base.errors import ignoring_damage
 from headrace.datasets.classes import class_names
 from headrace.datasets.splits import split_folder
+from headrace.formats.archives.choose import is_container, open_container
+from headrace.formats.archives.parquet import ParquetContainer
+from headrace.images.datasets import imagenet
 from headrace.images.datasets.named import DATASETS, folders_with
 from headrace.images.formats.decode import SUFFIXES
 from headrace.io import paths
@@ -18,12 +23,33 @@ _FILES_LOOKED_AT = 20
 def recognise(path: str) -> dict[str, Any] | None:
     """The keywords with which `open` opens `path`, or None if it holds no images."""
     if not paths.is_folder(path):
-        return None
-    for dataset, split in itertools.product(DATASETS, ("train", "val")):
+        return _as_collection(path) if paths.is_file(path) else None
+    named = [dataset for dataset in DATASETS if dataset != "files"]
+    for dataset, split in itertools.product(named, ("train", "val")):
         folder = next(folders_with(dataset, path, split == "train"), None)
         if folder is not None and _looks_like(dataset, folder, split):
             return {"dataset": dataset} | ({} if split == "train" else {"split": split})
-    return None
+    if imagenet.find_download(path, imagenet.TRAIN_TAR):
+        return {"dataset": "imagenet"}
+    if imagenet.find_download(path, imagenet.VAL_TAR):
+        return {"dataset": "imagenet", "split": "val"}
+    # A plot or two among other data do not make it a collection of images.
+    files = list(itertools.islice(paths.walk(path), _FILES_LOOKED_AT))
+    found = [file for file in files if file.lower().endswith(SUFFIXES) or is_container(file)]
+    is_mostly = 2 * len(found) >= len(files) > 0
+    return {"dataset": "files"} if is_mostly and _as_collection(found[0]) else None
+
+
+def _as_collection(file: str) -> dict[str, Any] | None:
+    names = [file]
+    if is_container(file):
+        with ignoring_damage(), contextlib.suppress(ImportError):
+            container = open_container(file)
+            members = list(itertools.islice(container.members([]), _FILES_LOOKED_AT))
+            names = [member.name for member in members]
+            if members and isinstance(container, ParquetContainer):
+                return {"dataset": "files"}
+    return {"dataset": "files"} if any(name.lower().endswith(SUFFIXES) for name in names) else None
 
 
 def _looks_like(dataset: str, folder: str, split: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -44,12 +45,43 @@ MAGNITUDES = {
 }
 _SHEAR_X, _SHEAR_Y, _TRANSLATE_X, _TRANSLATE_Y, _ROTATE, _SHARPNESS, _COLOR = range(7)
 _CONTRAST, _BRIGHTNESS, _POSTERIZE, _SOLARIZE, _INVERT, _AUTOCONTRAST, _EQUALIZE = range(7, 14)
-_NOTHING = -1
+_SOLARIZE_ADD, _NEAREST_SHEAR_X, _NEAREST_SHEAR_Y, _SHIFT_X, _SHIFT_Y = range(14, 19)
+NOTHING = -1
+_FURTHER = ("solarize_add", "nearest_shear_x", "nearest_shear_y", "shift_x", "shift_y")
+CODES = {name: code for code, name in enumerate([*MAGNITUDES, *_FURTHER])}
+# What each code does to a mask. The last entry is that of `NOTHING`.
+_MOVES = np.array(
+    [_NEAREST_SHEAR_X, _NEAREST_SHEAR_Y, _TRANSLATE_X, _TRANSLATE_Y, _ROTATE]
+    + [NOTHING] * (_NEAREST_SHEAR_X - _SHARPNESS)
+    + [_NEAREST_SHEAR_X, _NEAREST_SHEAR_Y, _SHIFT_X, _SHIFT_Y, NOTHING]
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Operations(ByteTransform):
+    """Applies a few of `CODES` to each image. A subclass has the option `fill`."""
+
+    _keeps_places = False
+    _only_moves = False
+
+    @abc.abstractmethod
+    def _steps(self, draws: Arrays, size: Size) -> tuple[Array, Array]:
+        """The int64 codes and float64 magnitudes, both (n, steps)."""
+
+    def _arguments(self, draws: Arrays, size: Size) -> tuple[Array, Array, Array, Array]:
+        codes, magnitudes = self._steps(draws, size)
+        fill, spare = np.array(vars(self)["fill"], np.uint8), spatial_kernels.spare_for(size)
+        return _MOVES[codes] if self._only_moves else codes, magnitudes, fill, spare
+
+    def _run(self, images: Array, draws: Arrays, out: Array) -> None:
+        _, _, height, width = images.shape
+        before, arguments = np.empty_like(flat(images)[0]), self._arguments(draws, (height, width))
+        _augment_each(flat(images), width, *arguments, before, flat(out))
 
 
 @stored_as("images.AutoAugment", always=("field", "policy", "fill", "one_way_rotation"))
 @dataclasses.dataclass(frozen=True)
-class AutoAugment(ByteTransform):
+class AutoAugment(Operations):
     """Pick one sub-policy for each image, and apply each of its steps with its probability.
 
     Draws `sub_policy`, and for each step `applied` and `sign` (1 or -1).
@@ -73,7 +105,7 @@ class AutoAugment(ByteTransform):
             policy = _check_policy(self.policy)
             self._set(policy=policy)
         shape = len(policy), max(map(len, policy))
-        codes, odds, magnitudes = np.full(shape, _NOTHING), np.zeros(shape), np.zeros(shape)
+        codes, odds, magnitudes = np.full(shape, NOTHING), np.zeros(shape), np.zeros(shape)
         for row, steps in enumerate(policy):
             for step, (name, probability, level) in enumerate(steps):
                 codes[row, step], odds[row, step] = list(MAGNITUDES).index(name), probability
@@ -91,18 +123,13 @@ class AutoAugment(ByteTransform):
         _draw(keys, odds, chosen, applied, signs)
         return {"sub_policy": chosen, "applied": applied, "sign": signs}
 
-    def _arguments(self, draws: Arrays, size: Size) -> tuple[Array, Array, Array, Array]:
+    def _steps(self, draws: Arrays, size: Size) -> tuple[Array, Array]:
         applied = draws["applied"]
         codes, magnitudes = np.empty(applied.shape, np.int64), np.empty(applied.shape)
         tables = vars(self)["_tables"]
         if not _plan(tables, draws["sub_policy"], applied, draws["sign"], codes, magnitudes):
             raise ValueError(f"The fixed sub_policy must be from 0 to {len(tables[0]) - 1}.")
-        return codes, magnitudes, np.array(self.fill, np.uint8), spatial_kernels.spare_for(size)
-
-    def _run(self, images: Array, draws: Arrays, out: Array) -> None:
-        _, _, height, width = images.shape
-        before, arguments = np.empty_like(flat(images)[0]), self._arguments(draws, (height, width))
-        _augment_each(flat(images), width, *arguments, before, flat(out))
+        return codes, magnitudes
 
 
 def _check_policy(policy: Policy) -> Policy:
@@ -146,7 +173,7 @@ def _plan(
             return False
         for step in range(codes.shape[1]):
             sign = signs[row, step] if is_signed[own, step] else 1
-            codes[row, step] = all_codes[own, step] if applied[row, step] else _NOTHING
+            codes[row, step] = all_codes[own, step] if applied[row, step] else NOTHING
             magnitudes[row, step] = sign * all_magnitudes[own, step]
     return True
 
@@ -162,9 +189,24 @@ def _augment_each(
     before: Array,
     out: Array,
 ) -> None:
+    """The codes that no policy has are kept out of `augment`, whose compiling CIFAR waits for."""
     for row in range(images.shape[0]):
-        copy_span(images[row], 0, out[row], 0, before.size)
-        augment(out[row], width, codes[row], magnitudes[row], fill, before, spare)
+        image = out[row]
+        copy_span(images[row], 0, image, 0, image.size)
+        for step in range(codes.shape[1]):
+            code, amount = codes[row, step], magnitudes[row, step]
+            if code == _SOLARIZE_ADD:
+                colour_kernels.add_to_dark(image, int(amount))
+            elif code >= _SHIFT_X:
+                copy_span(image, 0, before, 0, image.size)
+                spatial_kernels.shift(before, width, amount, code == _SHIFT_Y, fill, spare, image)
+            elif code >= _NEAREST_SHEAR_X:
+                copy_span(image, 0, before, 0, image.size)
+                vertical = code == _NEAREST_SHEAR_Y
+                spatial_kernels.shear_nearest(before, width, amount, vertical, fill, spare, image)
+            else:
+                own, amounts = codes[row, step : step + 1], magnitudes[row, step : step + 1]
+                augment(image, width, own, amounts, fill, before, spare)
 
 
 # Numba inlines it into its callers. As a helper, it and all it calls would be optimised twice.

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import abc
+import copy
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from headrace.base.checks import check_int, check_ints
+from headrace.base.checks import check_int, check_ints, check_number
 from headrace.base.errors import listing
 from headrace.base.types import Array, Arrays
 from headrace.core.field import Field, Spec, field_in_layout
@@ -68,25 +70,68 @@ def flat(planes: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class ImageTransform(Transform):
-    """A transform of one uint8 field: (H, W), (C, H, W) or (H, W, C), with 1 or 3 channels."""
+    """A transform of uint8 fields: (H, W), (C, H, W) or (H, W, C), with 1 or 3 channels.
 
-    field: str = dataclasses.field(default="image", kw_only=True, repr=False)
+    Attributes:
+        field: A field's name, or a list of several, which then share each draw.
+    """
 
-    def _form(self, spec: Spec) -> Form:
-        """The form of the field. Raises `ValueError` if it is not an image of bytes."""
-        name = type(self).__name__
-        if self.field not in spec:
+    field: str | Sequence[str] = dataclasses.field(default="image", kw_only=True, repr=False)
+
+    _keeps_places = True
+    # Whether its draws are places, which fields of different sizes could not share.
+    _draws_by_size = False
+
+    def outputs(self, spec: Spec) -> Spec:
+        outputs = {name: self._output(spec, name) for name in self._field_names}
+        if self._draws_by_size and len({self._form(spec, name).size for name in outputs}) > 1:
             raise ValueError(
-                f"{name} needs the field {self.field!r}; the fields are {listing(spec)}. "
+                f"{type(self).__name__} draws one place for all its fields, so they need one size; "
+                f"got {listing(f'{name}: {spec[name]}' for name in outputs)}."
+            )
+        return outputs
+
+    def apply(self, batch: Arrays, draws: Arrays, out: Arrays, spec: Spec) -> None:
+        for name in self._field_names:
+            self._apply(batch[name], draws, out[name], spec, name)
+
+    @abc.abstractmethod
+    def _output(self, spec: Spec, name: str) -> Field:
+        """`outputs` for one field."""
+
+    def _apply(self, images: Array, draws: Arrays, out: Array, spec: Spec, name: str) -> None:
+        """`apply` for one field."""
+        raise NotImplementedError
+
+    @property
+    def _field_names(self) -> Sequence[str]:
+        names = [self.field] if isinstance(self.field, str) else self.field
+        is_text = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+        if not is_text or not names or len(set(names)) < len(names):
+            raise ValueError(f"field takes a name or a list of different names; got {names!r}.")
+        return names
+
+    def _size(self, spec: Spec) -> Size:
+        """The size for which it draws."""
+        return self._form(spec, self._field_names[0]).size
+
+    def _field(self, spec: Spec, name: str) -> Field:
+        if name not in spec:
+            raise ValueError(
+                f"{type(self).__name__} needs the field {name!r}; the fields are {listing(spec)}. "
                 "Name another with field=."
             )
-        field = spec[self.field]
+        return spec[name]
+
+    def _form(self, spec: Spec, name: str) -> Form:
+        """The form of a field. Raises `ValueError` if it is not an image of bytes."""
+        field = self._field(spec, name)
         form = form_of(field.shape, field.axes)
         if form is None or field.dtype != np.uint8 or field.batch_axis or field.repeated_axis == 0:
             raise ValueError(
-                f"{name} takes uint8 images of one size with 1 or 3 channels, but {self.field!r} "
-                f"is {field}. Give it to images.open(transform=[...]) before any Normalize, or "
-                'open the data with dtype="uint8".'
+                f"{type(self).__name__} takes uint8 images of one size with 1 or 3 channels, but "
+                f"{name!r} is {field}. Give it to images.open(transform=[...]) before any "
+                'Normalize, or open the data with dtype="uint8".'
             )
         return form
 
@@ -116,23 +161,31 @@ class ByteTransform(ImageTransform):
     def _run(self, images: Array, draws: Arrays, out: Array) -> None:
         """Fill `out` from `images`. Both are C-contiguous uint8 (n, C, H, W)."""
 
-    def outputs(self, spec: Spec) -> Spec:
-        form = self._form(spec)
-        return {self.field: form._replace(size=check_size(self._size_after(form.size))).field()}
+    def _for_masks(self, fill: Sequence[int]) -> ByteTransform | None:
+        """A step that moves pixels as this does, taking the nearest. None if this moves none."""
+        if self._keeps_places:
+            return None
+        step = copy.copy(self)
+        step._set(fill=fill, interpolation="nearest", _only_moves=True)
+        return step
+
+    def _output(self, spec: Spec, name: str) -> Field:
+        form = self._form(spec, name)
+        return form._replace(size=check_size(self._size_after(form.size))).field()
 
     def draw(self, keys: Array, spec: Spec) -> Arrays:
-        return self._draw_for(keys, self._form(spec).size)
+        return self._draw_for(keys, self._size(spec))
 
-    def apply(self, batch: Arrays, draws: Arrays, out: Arrays, spec: Spec) -> None:
-        form, target = self._form(spec), out[self.field]
-        images = form.planes(batch[self.field])
+    def _apply(self, images: Array, draws: Arrays, out: Array, spec: Spec, name: str) -> None:
+        form = self._form(spec, name)
+        images = form.planes(images)
         shape = (len(images), form.channels, *self._size_after(form.size))
         if form.is_interleaved:
             planes = np.empty(shape, np.uint8)
             self._run(images, draws, planes)
-            convert.interleave(flat(planes), target.reshape(len(target), -1))
+            convert.interleave(flat(planes), out.reshape(len(out), -1))
         else:
-            self._run(images, draws, target.reshape(shape))
+            self._run(images, draws, out.reshape(shape))
 
 
 def check_size(value: object) -> Size:
@@ -143,6 +196,11 @@ def check_size(value: object) -> Size:
             f"The limit for an image is {MOST_PIXELS:,} pixels; got {height:,} × {width:,}."
         )
     return height, width
+
+
+def check_probability(value: object) -> float:
+    """Accept a number from 0 to 1."""
+    return check_number("probability", value, 0, 1)
 
 
 def check_fill(value: object) -> tuple[int, ...]:

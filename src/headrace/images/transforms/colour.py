@@ -13,9 +13,15 @@ from headrace.base.checks import GRID_LAYOUTS, check_choice, check_dtype, check_
 from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays
 from headrace.core import random
-from headrace.core.field import Spec
+from headrace.core.field import Field, Spec
 from headrace.images.transforms import colour_kernels, convert
-from headrace.images.transforms.base import ByteTransform, ImageTransform, Size, flat
+from headrace.images.transforms.base import (
+    ByteTransform,
+    ImageTransform,
+    Size,
+    check_probability,
+    flat,
+)
 from headrace.ops.cast import storage
 
 # In the order of the constants in `colour`.
@@ -30,18 +36,20 @@ class ColorJitter(ByteTransform):
 
     The first three draw a factor from 1 ± their value, never below 0. `hue` draws a shift from ±
     its value, in turns. A value of 0 leaves that change out. The draw `order` lists the four by
-    their positions here.
+    their positions here. With a `probability` below 1, `applied` is drawn too.
     """
 
     brightness: float = 0.0
     contrast: float = 0.0
     saturation: float = 0.0
     hue: float = 0.0
+    probability: float = 1.0
 
     def __post_init__(self) -> None:
         for name in _CHANGES:
             most = 0.5 if name == "hue" else None
             self._set(**{name: check_number(name, getattr(self, name), 0, most)})
+        self._set(probability=check_probability(self.probability))
 
     def _draw_for(self, keys: Array, size: Size) -> Arrays:
         draws = {"order": _ORDERS[random.integers(keys, len(_CHANGES), len(_ORDERS))]}
@@ -49,6 +57,8 @@ class ColorJitter(ByteTransform):
             if reach := getattr(self, name):
                 low, high = (-reach, reach) if name == "hue" else (max(0, 1 - reach), 1 + reach)
                 draws[name] = random.uniforms(keys, slot, low, high)
+        if self.probability < 1:
+            draws["applied"] = random.uniforms(keys, len(_CHANGES) + 1) < self.probability
         return draws
 
     def _run(self, images: Array, draws: Arrays, out: Array) -> None:
@@ -56,6 +66,8 @@ class ColorJitter(ByteTransform):
         for position, name in enumerate(_CHANGES):
             if name in draws:
                 amounts[position] = draws[name]
+        if "applied" in draws:
+            amounts[:, ~draws["applied"]] = np.nan
         colour_kernels.jitter_each(flat(images), draws["order"], amounts, flat(out))
 
 
@@ -84,21 +96,21 @@ class Normalize(ImageTransform):
         self._set(mean=mean, std=std, dtype=check_dtype(self.dtype).name)
         self._set(_statistics=[np.resize(values, 3).astype(np.float32) for values in (mean, std)])
 
-    def outputs(self, spec: Spec) -> Spec:
-        form = self._form(spec)
+    def _output(self, spec: Spec, name: str) -> Field:
+        form = self._form(spec, name)
         if not {np.size(self.mean), np.size(self.std)} <= {1, form.channels}:
             raise ValueError(
-                f"mean and std need one number, or one for each channel; {self.field!r} has "
+                f"mean and std need one number, or one for each channel; {name!r} has "
                 f"{form.channels}, and they are {self.mean} and {self.std}."
             )
-        return {self.field: form._replace(layout=self.layout or form.layout).field(self.dtype)}
+        return form._replace(layout=self.layout or form.layout).field(self.dtype)
 
     def _arguments(self, draws: Arrays, size: Size) -> tuple[Array, ...]:
         return tuple(vars(self)["_statistics"])
 
-    def apply(self, batch: Arrays, draws: Arrays, out: Arrays, spec: Spec) -> None:
-        form, target = self._form(spec), storage(out[self.field])
-        planes = flat(form.planes(batch[self.field]))
+    def _apply(self, images: Array, draws: Arrays, out: Array, spec: Spec, name: str) -> None:
+        form, target = self._form(spec, name), storage(out)
+        planes = flat(form.planes(images))
         means, stds = vars(self)["_statistics"]
         if form._replace(layout=self.layout or form.layout).is_interleaved:
             convert.normalize_interleaved(planes, means, stds, target.reshape(len(planes), -1))
@@ -113,16 +125,16 @@ class Relayout(ImageTransform):
 
     layout: str
 
-    def outputs(self, spec: Spec) -> Spec:
-        return {self.field: self._form(spec)._replace(layout=self.layout).field()}
+    def _output(self, spec: Spec, name: str) -> Field:
+        return self._form(spec, name)._replace(layout=self.layout).field()
 
-    def apply(self, batch: Arrays, draws: Arrays, out: Arrays, spec: Spec) -> None:
-        form, target = self._form(spec), out[self.field]
-        planes = flat(form.planes(batch[self.field]))
+    def _apply(self, images: Array, draws: Arrays, out: Array, spec: Spec, name: str) -> None:
+        form = self._form(spec, name)
+        planes = flat(form.planes(images))
         if form._replace(layout=self.layout).is_interleaved:
-            convert.interleave(planes, target.reshape(len(target), -1))
+            convert.interleave(planes, out.reshape(len(out), -1))
         else:
-            target[...] = planes.reshape(target.shape)
+            out[...] = planes.reshape(out.shape)
 
 
 def _check_numbers(name: str, value: Any) -> tuple[float, ...]:

@@ -115,6 +115,15 @@ def mask_and_invert(image: Array, mask: int, threshold: int) -> None:
 
 
 @helper
+def add_to_dark(image: Array, amount: int) -> None:
+    """Add up to 128 to the values below 128."""
+    for channel in range(image.shape[0]):
+        for pixel in range(image.shape[1]):
+            value = image[channel, pixel]
+            image[channel, pixel] = np.uint8(value + np.uint8(amount)) if value < 128 else value
+
+
+@helper
 def autocontrast(image: Array) -> None:
     """Stretch each channel to the full range."""
     for channel in range(image.shape[0]):

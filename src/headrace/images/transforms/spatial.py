@@ -10,12 +10,19 @@ from typing import cast
 
 import numpy as np
 
-from headrace.base.checks import check_int, check_ints, check_number
+from headrace.base.checks import check_choice, check_int, check_ints, check_number
 from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays
 from headrace.core import random
 from headrace.images.transforms import resample, spatial_kernels
-from headrace.images.transforms.base import ByteTransform, Size, check_fill, check_size, flat
+from headrace.images.transforms.base import (
+    ByteTransform,
+    Size,
+    check_fill,
+    check_probability,
+    check_size,
+    flat,
+)
 from headrace.jit.decorators import jit
 from headrace.ops import geometry
 
@@ -28,6 +35,8 @@ class WindowTransform(ByteTransform):
     """Cuts a window, which may reach outside the image. What lies there is `fill`."""
 
     fill: int | Sequence[int] = dataclasses.field(default=0, kw_only=True)
+
+    _keeps_places = False
 
     def __post_init__(self) -> None:
         self._set(fill=check_fill(self.fill))
@@ -91,6 +100,8 @@ class RandomCrop(WindowTransform):
     size: int | Sequence[int]
     padding: int = 0
 
+    _draws_by_size = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(size=check_size(self.size), padding=check_int("padding", self.padding, 0))
@@ -122,7 +133,22 @@ class RandomCrop(WindowTransform):
 
 @dataclasses.dataclass(frozen=True)
 class Resampling(ByteTransform):
-    """Resizes a box of the image, with an antialiased bilinear filter."""
+    """Resizes a box of the image, as Pillow's `crop(box).resize(size, filter)` does.
+
+    Attributes:
+        interpolation: "bilinear" or "bicubic", which are antialiased, or "nearest".
+    """
+
+    interpolation: str = dataclasses.field(default="bilinear", kw_only=True)
+
+    _keeps_places = False
+
+    def __post_init__(self) -> None:
+        check_choice("interpolation", self.interpolation, resample.INTERPOLATIONS)
+
+    @property
+    def _reach(self) -> int:
+        return resample.INTERPOLATIONS.index(self.interpolation)
 
     @abc.abstractmethod
     def _boxes(self, draws: Arrays, size: Size, count: int) -> Array:
@@ -130,7 +156,8 @@ class Resampling(ByteTransform):
 
     def _run(self, images: Array, draws: Arrays, out: Array) -> None:
         count, _, height, width = images.shape
-        resample.resize_planes(images, self._boxes(draws, (height, width), count), out)
+        boxes = self._boxes(draws, (height, width), count)
+        resample.resize_planes(images, boxes, self._reach, out)
 
 
 @stored_as("images.Resize", always=("field",))
@@ -141,6 +168,7 @@ class Resize(Resampling):
     size: int | Sequence[int]
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         size = check_size(self.size)
         self._set(size=size if np.ndim(self.size) else size[0])
 
@@ -168,7 +196,10 @@ class RandomResizedCrop(Resampling):
     scale: Sequence[float] = (0.08, 1.0)
     ratio: Sequence[float] = (3 / 4, 4 / 3)
 
+    _draws_by_size = True
+
     def __post_init__(self) -> None:
+        super().__post_init__()
         scale, ratio = _check_range("scale", self.scale), _check_range("ratio", self.ratio)
         self._set(size=check_size(self.size), scale=scale, ratio=ratio)
 
@@ -187,12 +218,20 @@ class RandomResizedCrop(Resampling):
 @stored_as("images.RandomFlip", always=("field", "probability"))
 @dataclasses.dataclass(frozen=True)
 class RandomFlip(ByteTransform):
-    """Mirror left to right with some probability. Draws `flip`."""
+    """Mirror with some probability. Draws `flip`.
+
+    Attributes:
+        axis: "x" for left to right, or "y" for top to bottom.
+    """
 
     probability: float = 0.5
+    axis: str = "x"
+
+    _keeps_places = False
 
     def __post_init__(self) -> None:
-        self._set(probability=check_number("probability", self.probability, 0, 1))
+        check_choice("axis", self.axis, ("x", "y"))
+        self._set(probability=check_probability(self.probability))
 
     def _draw_for(self, keys: Array, size: Size) -> Arrays:
         return {"flip": geometry.draw_flips(keys, 0, self.probability)}
@@ -201,7 +240,11 @@ class RandomFlip(ByteTransform):
         return draws["flip"]
 
     def _run(self, images: Array, draws: Arrays, out: Array) -> None:
-        spatial_kernels.mirror_each(flat(images), images.shape[3], draws["flip"], flat(out))
+        if self.axis == "x":
+            spatial_kernels.mirror_each(flat(images), images.shape[3], draws["flip"], flat(out))
+            return
+        for row, flip in enumerate(draws["flip"].tolist()):
+            out[row] = images[row, :, ::-1] if flip else images[row]
 
 
 @stored_as("images.RandomRotation", always=("field", "fill"))
@@ -211,6 +254,8 @@ class RandomRotation(ByteTransform):
 
     degrees: float
     fill: int | Sequence[int] = dataclasses.field(default=0, kw_only=True)
+
+    _keeps_places = False
 
     def __post_init__(self) -> None:
         self._set(degrees=check_number("degrees", self.degrees, 0), fill=check_fill(self.fill))
@@ -235,6 +280,8 @@ class Cutout(ByteTransform):
 
     length: int
     holes: int = 1
+
+    _draws_by_size = True
 
     def __post_init__(self) -> None:
         length, holes = check_int("length", self.length, 0), check_int("holes", self.holes, 1)

@@ -8,6 +8,7 @@ safe: what lies outside takes the fill.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -145,8 +146,58 @@ def rotate_each(
 @helper
 def rotate(image: Array, width: int, degrees: float, fill: Array, spare: Array, out: Array) -> None:
     """Turn an image counter-clockwise about its middle, taking the nearest pixel."""
+    turn = fixed_point_rotation(degrees, image.shape[1] // width, width)
+    _pick(image, width, turn, fill, spare, out)
+
+
+@helper
+def shear_nearest(
+    image: Array, width: int, slope: float, vertical: bool, fill: Array, spare: Array, out: Array
+) -> None:
+    """As `shear`, but taking the nearest pixel, with Pillow's rounding."""
+    one: Any = np.int64(1 << FRACTION_BITS)
+    turn: Any
+    step, first = math.floor(slope * one + 0.5), math.floor((0.5 + slope / 2) * one + 0.5)
+    if vertical:
+        turn = one // 2, one, 0 * one, first, step, one
+    else:
+        turn = first, one, step, one // 2, 0 * one, one
+    _pick(image, width, turn, fill, spare, out)
+
+
+@helper
+def shift(
+    image: Array, width: int, share: float, vertical: bool, fill: Array, spare: Array, out: Array
+) -> None:
+    """Read each pixel from `share` of the side further on, taking the nearest.
+
+    Pillow adds up its position pixel by pixel, so at a tie it may change sides half way.
+    """
     height = image.shape[1] // width
-    turn = fixed_point_rotation(degrees, height, width)
+    length, places = height if vertical else width, spare[0]
+    position, is_even = share * length + 0.5, True
+    first = math.floor(position)
+    for along in range(length):
+        places[along] = int(position) if 0 <= position < length else length
+        is_even &= math.floor(position) == first + along
+        position += 1.0
+    if is_even:
+        cut_window(image, width, first * vertical, first * (not vertical), fill, out, width)
+        return
+    for channel in range(image.shape[0]):
+        for y in range(height):
+            for x in range(width):
+                place = np.int64(places[y if vertical else x])
+                at = place * width + x if vertical else y * width + place
+                out[channel, y * width + x] = (
+                    image[channel, at] if place < length else fill[channel]
+                )
+
+
+@inline_helper
+def _pick(image: Array, width: int, turn: Any, fill: Array, spare: Array, out: Array) -> None:
+    """Copy the pixels that an affine map chooses, given as `fixed_point_rotation` gives it."""
+    height = image.shape[1] // width
     places, inside = spare[0], spare[1]
     per_width = 1.0 / width
     # Rows may be too short to vectorise, so the loops run on across their ends.

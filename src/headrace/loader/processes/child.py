@@ -120,7 +120,9 @@ class _RowReader:
         rows = np.asarray(message.rows)
         if self._ahead.wants_batches:
             self._ahead.expect(message.ticket, functools.partial(draft.request.rows, rows))
-        pieces = np.array_split(rows, min(len(rows), self._workers.count))
+        starts = np.arange(0, len(rows), self._maker.rows_together)
+        parts = np.array_split(starts, min(len(starts), self._workers.count))
+        pieces = np.split(rows, [part[0] for part in parts[1:]])
         share = _Share(message.ticket, draft, rows, len(pieces))
         self._work.extend(functools.partial(self._fill, share, piece) for piece in pieces)
         self._workers.start()

@@ -16,6 +16,7 @@ class Owners:
 
     def __init__(self, maker: BatchMaker, count: int) -> None:
         self._count = count
+        self._together = maker.rows_together
         self._global_size = maker.schedule.global_size
         self._has_lanes = maker.order_has_groups
         groups = maker.source.groups() if count > 1 else None
@@ -35,19 +36,22 @@ class Owners:
         in_lanes = self._has_lanes and draft.cursor.lanes in (None, self._global_size)
         if self._edges is not None and in_lanes and len(indices) >= self._count:
             # Each row of a block shuffle works through whole groups.
-            return _runs(len(indices), range(self._count))
+            return self._runs(len(indices), range(self._count))
         if self._edges is not None:
             return self._by_number(self._edges.searchsorted(indices, "right"))
-        return self._by_number(indices) if self._by_index else _runs(len(indices), idlest[:least])
+        if self._by_index:
+            return self._by_number(indices)
+        return self._runs(len(indices), idlest[:least])
 
     def _by_number(self, numbers: Array) -> dict[int, Sequence[int]]:
         shares: dict[int, list[int]] = {}
+        numbers = numbers[:: self._together].repeat(self._together)[: len(numbers)]
         for row, owner in enumerate(np.remainder(numbers, self._count).tolist()):
             shares.setdefault(owner, []).append(row)
         return dict(shares)
 
-
-def _runs(rows: int, owners: Sequence[int]) -> dict[int, Sequence[int]]:
-    edges = [rows * share // len(owners) for share in range(len(owners) + 1)]
-    runs = zip(owners, map(range, edges, edges[1:]), strict=True)
-    return {owner: run for owner, run in runs if run}
+    def _runs(self, rows: int, owners: Sequence[int]) -> dict[int, Sequence[int]]:
+        starts = [rows * share // len(owners) for share in range(len(owners))]
+        edges = [*(start - start % self._together for start in starts), rows]
+        runs = zip(owners, map(range, edges, edges[1:]), strict=True)
+        return {owner: run for owner, run in runs if run}

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import csv
 import posixpath
 from collections.abc import Sequence
 
 from headrace.base.errors import DataError, listing, warn
 from headrace.datasets.splits import missing_split, reached_split
+from headrace.datasets.tables import read_table
 from headrace.io import paths
-from headrace.io.files import read_file
 from headrace.mri.folders.pairs import Pair
 from headrace.mri.folders.structures import Structures
 from headrace.mri.formats import names
@@ -45,15 +44,14 @@ def of_split(root: str, pairs: list[Pair], split: str) -> list[Pair]:
     """The cases that `meta.csv` puts in a split. Without that table, all of them train."""
     splits = dict.fromkeys((pair.id for pair in pairs), "train")
     if paths.is_file(table := paths.join(root, "meta.csv")):
-        lines = read_file(table, _MOST_TABLE_BYTES).decode("utf-8-sig", "replace").splitlines()
-        try:
-            rows = list(csv.DictReader(lines, delimiter=";" if ";" in "".join(lines[:1]) else ","))
-            splits = {row["image_id"]: row["split"] for row in rows}
-        except (KeyError, csv.Error) as error:
+        header, rows = read_table(table, {"image_id", "split"}.issubset, _MOST_TABLE_BYTES)
+        if header is None:
             raise DataError(
                 "Expected a table with the columns image_id and split. Mend it, or remove it.",
                 table,
-            ) from error
+            )
+        named = (dict(zip(header, row.cells, strict=False)) for row in rows)
+        splits = {row.get("image_id", ""): row.get("split", "") for row in named}
         if unlisted := [pair.id for pair in pairs if pair.id not in splits]:
             warn(
                 f"{len(unlisted)} cases that it lacks are left out: {listing(unlisted, 5)}.", table

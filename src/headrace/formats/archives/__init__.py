@@ -1,0 +1,1 @@
+"""Files that hold many others, which are read where they lie: tar, zip and Parquet."""
