@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import ctypes
 import functools
 import mmap
 import os
@@ -15,6 +16,8 @@ import numpy as np
 
 from headrace.base.mapping import Mapping, free_pages
 from headrace.base.types import Array
+
+_CLOSE_ON_EXEC = 1
 
 
 class SharedFile:
@@ -69,7 +72,10 @@ class Arena:
 
 
 def _anonymous_file() -> int:
-    with contextlib.suppress(AttributeError, OSError):
-        return os.memfd_create("headrace")
+    with contextlib.suppress(AttributeError):
+        # Not `os.memfd_create`, which conda's builds of Python lack.
+        descriptor: int = ctypes.CDLL(None).memfd_create(b"headrace", _CLOSE_ON_EXEC)
+        if descriptor >= 0:
+            return descriptor
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
