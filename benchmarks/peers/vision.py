@@ -125,10 +125,11 @@ def check_alike(ours, peers):
 
 
 def _some_batches(next_batch):
-    made = (next_batch() for _ in range(4))
-    return np.concatenate(
-        [np.asarray(b.as_array() if hasattr(b, "as_array") else b).copy() for b in made]
-    )
+    made = []
+    while len(made) < 4 or sum(map(len, made)) < 128:
+        batch = next_batch()
+        made.append(np.asarray(batch.as_array() if hasattr(batch, "as_array") else batch).copy())
+    return np.concatenate(made)
 
 
 def _index_batches(length, batch_size):

@@ -226,6 +226,17 @@ def test_mixup_joins_neighbours_on_any_number_of_ranks(alphas):
     hr.testing.check_source(source)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_cutmix_swaps_a_box_that_is_clipped_at_the_edge(dtype):
+    pixels = np.stack([noise(10, 12, seed=seed) for seed in range(2)]).astype(dtype)
+    source = hr.from_arrays({"image": pixels, "label": np.arange(2)})
+    step = images.MixUp(2, 0, 1).fixed(weight=0.75, y=1, x=6)
+    batch, expected = mixed_batches(source.transform(step), 2), pixels.copy()
+    expected[:, :4, 3:9] = pixels[::-1, :4, 3:9]
+    assert np.array_equal(batch["image"], expected)
+    assert np.allclose(batch["label"], [[0.8, 0.2], [0.2, 0.8]])
+
+
 def test_mixup_draws_and_smooths():
     draws = many_draws(images.MixUp(5, 0.2, 3, probability=0.7), dtype=np.float32)
     assert np.allclose([draws["cutmix"].mean(), draws["applied"].mean()], [0.5, 0.7], atol=0.01)

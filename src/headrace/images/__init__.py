@@ -1,7 +1,7 @@
 """Images: MNIST, CIFAR, Caltech101, ImageNet, folders and shards, and their transforms."""
 
 import headrace.images.prepared
-import headrace.images.sample.mixed  # noqa: F401 - It registers the source that applies MixUp.
+import headrace.images.sample.mixed  # noqa: F401 - It registers the sources that apply float steps.
 from headrace.images.formats.decode import read
 from headrace.images.opening import open
 from headrace.images.transforms.autoaugment import AutoAugment

@@ -1,4 +1,4 @@
-"""A source with `MixUp` applied, which finds each row's partner in the global batch."""
+"""The sources that apply `RandomErasing` and `MixUp`, in the memory of the batch itself."""
 
 from __future__ import annotations
 
@@ -19,9 +19,35 @@ from headrace.core.transformed import Transformed
 from headrace.images.transforms.mixup import MixUp
 
 
+@stored_as("images.in_place")
+class InPlace(Transformed):
+    """For a transform that can write over its input, which spares a copy of large floats."""
+
+    def read(self, request: Request, out: Arrays) -> None:
+        if self.outputs.keys().isdisjoint(out):
+            self.source.read(request, out)
+            return
+        results = self._results(request, out)
+        self.source.read(request, out | results)
+        with request.context.stage(self._stage):
+            self.step.apply(results, self.draw(request), results, self.source.spec)
+
+    def _results(self, request: Request, out: Arrays) -> Arrays:
+        """The rows of every output: those of `out`, or scratch memory."""
+        scratch = request.context.scratch
+        return {
+            name: out[name] if name in out else empty_rows(field, len(request), scratch)
+            for name, field in self.outputs.items()
+        }
+
+    def _recipe(self) -> Recipe:
+        kind = unfixed(self.step)._view_kind
+        return Recipe(kind, source=recipe_of(self.source), transform=self.step)
+
+
 @stored_as("images.mixed")
-class Mixed(Transformed):
-    """A row depends on its partner, but not on how the batch is divided among threads or ranks."""
+class Mixed(InPlace):
+    """Finds each row's partner in the global batch, however that is divided among readers."""
 
     _reads_pairs = True
 
@@ -43,17 +69,19 @@ class Mixed(Transformed):
         whole = request.whole_batch()
         own, other = _positions(request, whole)
         absent = np.setdiff1d(other[other >= 0], own)
-        inner = {n: empty_rows(spec[n], count + len(absent), context.scratch) for n in self.inputs}
-        rest = {name: rows for name, rows in out.items() if name not in self.outputs}
-        self.source.read(request, rest | {name: rows[:count] for name, rows in inner.items()})
+        further = {
+            name: empty_rows(spec[name], len(absent), context.scratch) for name in self.inputs
+        }
+        labels = np.zeros((count + len(absent), *spec["label"].shape), spec["label"].dtype)
+        further["label"], results = labels[count:], self._results(request, out)
+        self.source.read(request, out | results | {"label": labels[:count]})
         row_of = {position: row for row, position in enumerate(own.tolist()) if position >= 0}
-        for row, position in enumerate(absent.tolist(), count):
-            inner["label"][row] = 0
+        for row, position in enumerate(absent.tolist()):
             # A damaged partner is reported, or replaced, where it is read as a row of its own.
             with ignoring_damage():
-                rows = {name: each[row : row + 1] for name, each in inner.items()}
+                rows = {name: each[row : row + 1] for name, each in further.items()}
                 self.source.read(whole.rows(slice(position, position + 1)), rows)
-                row_of[position] = row
+                row_of[position] = count + row
         with context.stage(self._stage):
             partners = np.array([row_of.get(at, row) for row, at in enumerate(other.tolist())])
             keys = (
@@ -62,11 +90,7 @@ class Mixed(Transformed):
                 else request.keys
             )
             draws = self.draw(Request(request.indices, keys, context))
-            results = {
-                name: out[name] if name in out else empty_rows(field, count, context.scratch)
-                for name, field in self.outputs.items()
-            }
-            self._mixup._mix(inner, partners, draws, results, spec)
+            self._mixup._mix(results, further, labels, partners, draws, spec)
 
     def labels(self) -> Array:
         """Each sample's own class, so that classes can still be balanced."""
@@ -79,9 +103,6 @@ class Mixed(Transformed):
         yield from super()._plan(request, names)
         if len(absent):
             yield from super()._plan(whole.rows(absent), names)
-
-    def _recipe(self) -> Recipe:
-        return Recipe("images.mixed", source=recipe_of(self.source), transform=self.step)
 
 
 def _positions(request: Request, whole: Request) -> tuple[Array, Array]:

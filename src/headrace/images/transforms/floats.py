@@ -67,6 +67,8 @@ class RandomErasing(FloatTransform):
     probability: float = 0.25
     value: str | float = "random"
 
+    _view_kind = "images.in_place"
+
     def __post_init__(self) -> None:
         if isinstance(self.value, str) and self.value != "random":
             raise ValueError(f'value must be "random" or a number; got {self.value!r}.')
@@ -83,7 +85,8 @@ class RandomErasing(FloatTransform):
         }
 
     def _apply(self, images: Array, draws: Arrays, out: Array, spec: Spec, name: str) -> None:
-        out[...] = images
+        if out is not images:
+            out[...] = images
         planes = self._planes(spec, name, out)
         for row in np.flatnonzero(draws["applied"]).tolist():
             top, left, height, width = (int(draws[side][row]) for side in _BOX)

@@ -84,36 +84,55 @@ class MixUp(FloatTransform):
         """Mix the rows of `batch` with each other, as if it were a whole batch."""
         rows = np.arange(len(batch["label"]))
         partners = np.where(rows ^ 1 < len(rows), rows ^ 1, rows)
-        self._mix(
-            batch, partners, {name: each[rows & ~1] for name, each in draws.items()}, out, spec
-        )
+        for name in self._field_names:
+            out[name][...] = batch[name]
+        shared = {name: each[rows & ~1] for name, each in draws.items()}
+        self._mix(out, {}, batch["label"], partners, shared, spec)
 
-    def _mix(self, batch: Arrays, partners: Array, draws: Arrays, out: Arrays, spec: Spec) -> None:
-        """Fill `out` from the first rows of `batch`, each with the row that `partners` names.
+    def _mix(
+        self,
+        out: Arrays,
+        further: Arrays,
+        labels: Array,
+        partners: Array,
+        draws: Arrays,
+        spec: Spec,
+    ) -> None:
+        """Mix the n images of `out` in place, and write its labels.
 
-        A row that names itself stays unmixed.
+        Args:
+            further: The images of partners that are not in `out`. They are numbered from n on.
+            labels: Those of the images of both.
+            partners: int64 (n,). A row that names itself stays unmixed.
         """
         count, weights = len(partners), draws["weight"]
         if not ((weights >= 0) & (weights <= 1)).all():
             raise ValueError("The fixed weight must be from 0 to 1.")
-        is_mixed = draws["applied"] & (partners != np.arange(count))
+        rows = np.arange(count)
+        is_mixed = draws["applied"] & (partners != rows)
         size, is_cut = self._size(spec), is_mixed & draws["cutmix"]
         boxes = _boxes(draws, size) * is_cut[:, None]
         areas = (boxes[:, 1] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 2])
         blends = np.where(is_mixed & ~is_cut, weights, 1)
+        is_mutual = (partners < count) & (partners[partners % count] == rows)
+        pairs, lone = rows[is_mixed & is_mutual & (rows < partners)], rows[is_mixed & ~is_mutual]
         for name in self._field_names:
-            images = np.ascontiguousarray(batch[name], np.float32)
-            mixed = out[name] if out[name].dtype == np.float32 else np.empty_like(images[:count])
-            form = self._form(spec, name)
+            images, form = np.ascontiguousarray(out[name], np.float32), self._form(spec, name)
             step = form.channels if form.layout == "HWC" else 1
             shape = -1, form.channels // step, size[0], size[1] * step
-            places = boxes * (1, 1, step, step)
-            _mix_each(images.reshape(shape), partners, blends, places, mixed.reshape(shape))
-            if mixed is not out[name]:
-                out[name][...] = mixed
+            planes, places = images.reshape(shape), boxes * (1, 1, step, step)
+            if len(lone):  # The kernel changes both of a pair, so these get a copy of the other.
+                others = [
+                    images[at] if at < count else further[name][at - count] for at in partners[lone]
+                ]
+                copies = np.array(others, np.float32).reshape(shape)
+                _mix_pairs(planes, lone, copies, np.arange(len(lone)), blends, places)
+            _mix_pairs(planes, pairs, planes, partners[pairs], blends, places)
+            if images is not out[name]:
+                out[name][...] = images
         shares = (blends - areas / math.prod(size))[:, None]
-        labels = self._smoothed(batch["label"])
-        out["label"][...] = labels[:count] * shares + labels[partners] * (1 - shares)
+        vectors = self._smoothed(labels)
+        out["label"][...] = vectors[:count] * shares + vectors[partners] * (1 - shares)
 
     def _smoothed(self, labels: Array) -> Array:
         if labels.ndim == 2:  # Each entry is then a yes or no of its own.
@@ -136,27 +155,27 @@ def _boxes(draws: Arrays, size: Size) -> Array:
 
 
 @jit
-def _mix_each(images: Array, partners: Array, weights: Array, boxes: Array, out: Array) -> None:
-    """Blend float32 (n, C, H, W) images with their partners, or paste a box from those."""
-    for row in range(out.shape[0]):
-        own, other = images[row].reshape(-1), images[partners[row]].reshape(-1)
-        target, weight, rest = (
-            out[row].reshape(-1),
-            np.float32(weights[row]),
-            np.float32(1 - weights[row]),
-        )
-        if weights[row] == 1:
-            for at in range(own.size):
-                target[at] = own[at]
-        else:
-            for at in range(own.size):
-                target[at] = own[at] * weight + other[at] * rest
-        for channel in range(out.shape[1]):
+def _mix_pairs(
+    images: Array, rows: Array, others: Array, partners: Array, weights: Array, boxes: Array
+) -> None:
+    """Blend each of `images[rows]` and `others[partners]` with the other, or swap a box.
+
+    Both are float32 (n, C, H, W). `weights` and `boxes` have a row for each of `images`.
+    """
+    for pair in range(len(rows)):
+        row = rows[pair]
+        one, other = images[row].reshape(-1), others[partners[pair]].reshape(-1)
+        weight, rest = np.float32(weights[row]), np.float32(1 - weights[row])
+        if weights[row] != 1:
+            for at in range(one.size):
+                first, second = one[at], other[at]
+                one[at], other[at] = first * weight + second * rest, second * weight + first * rest
+        for channel in range(images.shape[1]):
             for y in range(boxes[row, 0], boxes[row, 1]):
-                pasted = images[partners[row], channel, y, boxes[row, 2] : boxes[row, 3]]
-                line = out[row, channel, y, boxes[row, 2] :]
-                for x in range(pasted.size):
-                    line[x] = pasted[x]
+                start = (channel * images.shape[2] + y) * images.shape[3] + boxes[row, 2]
+                own, theirs = one[start:], other[start:]
+                for x in range(boxes[row, 3] - boxes[row, 2]):
+                    own[x], theirs[x] = theirs[x], own[x]
 
 
 @jit(hold_gil=True)
