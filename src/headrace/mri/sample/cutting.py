@@ -49,7 +49,7 @@ def cut(excerpt: Excerpt, layers: Sequence[Layer], context: Context, *, keep: bo
     placed = excerpt.placed
     if not excerpt.warp:
         layers = [layer._replace(target=_padded(layer, excerpt.filled)) for layer in layers]
-        if not excerpt.filled.all():
+        if 0 in excerpt.filled.tolist():
             return
     if not (excerpt.warp or placed.is_resampled):
         box = stored_box(excerpt)

@@ -34,16 +34,15 @@ class Excerpt:
     @functools.cached_property
     def to_own(self) -> Array:
         """float64 (4, 4), from a voxel's index before mirroring to the scan's own voxels."""
-        linear, centre = np.eye(3), (self.size - 1) / 2
-        if self.warp and self.warp.turns:
+        matrix: Array = self.placed.to_own.copy()
+        if self.warp is None:
+            matrix[:3, 3] += matrix[:3, :3] @ self.corner
+            return matrix
+        linear, centre = np.eye(3) * self.warp.scale, (self.size - 1) / 2
+        if self.warp.turns:
             metric = self.placed.to_millimetres
-            linear = np.linalg.solve(metric, self.warp.rotation @ metric)
-        if self.warp:
-            linear = linear * self.warp.scale
-        matrix: Array = self.placed.to_own @ affine_of(
-            linear, self.corner + centre - linear @ centre
-        )
-        return matrix
+            linear = np.linalg.solve(metric, self.warp.rotation @ metric) * self.warp.scale
+        return np.asarray(matrix @ affine_of(linear, self.corner + centre - linear @ centre))
 
     @functools.cached_property
     def largest_offsets(self) -> Array:
@@ -76,7 +75,10 @@ class Excerpt:
         """The box fields, without the boxes that the excerpt's edges leave empty."""
         placed, lesions = self.placed, self.placed.scan.lesions
         assert lesions is not None
-        moved = boxes.moved(placed.own_boxes, np.linalg.inv(self.to_own), self.largest_offsets)
+        if self.warp:
+            moved = boxes.moved(placed.own_boxes, np.linalg.inv(self.to_own), self.largest_offsets)
+        else:
+            moved = placed.boxes - self.corner[boxes.AXES]
         inside = boxes.clipped(moved, self.size if self.warp else self.filled)
         is_whole = not self.warp and np.array_equal(self.filled, placed.lengths)
         kept = boxes.have_voxels(inside) | is_whole
@@ -84,5 +86,7 @@ class Excerpt:
         return {name: values[kept] for name, values in {**lesions, "boxes": mirrored}.items()}
 
     def _to_stored(self) -> Array:
-        matrix = self.placed.own_to_stored @ self.to_own @ mirror_of(self.mirrored, self.size)
+        matrix = self.placed.own_to_stored @ self.to_own
+        if self.mirrored.any():
+            matrix = matrix @ mirror_of(self.mirrored, self.size)
         return np.asarray(matrix + 0.0)  # This leaves no negative zero.

@@ -109,6 +109,11 @@ class PlacedScan:
         return boxes.mirrored(stored, self.own_lengths, self.turned)
 
     @functools.cached_property
+    def boxes(self) -> Array:
+        """(n, 6): the lesions' boxes in the whole example."""
+        return boxes.moved(self.own_boxes, np.linalg.inv(self.to_own), np.zeros(3))
+
+    @functools.cached_property
     def shown_labels(self) -> Volume | None:
         """The labels on the stored axes, without the voxels that a coarser spacing passes over."""
         if self.scan.labels is None or (self.lengths >= self.own_lengths).all():
@@ -137,11 +142,15 @@ class PlacedScan:
 
     def stored_view(self, own: Array) -> Array:
         """A 3-D array on the mask's axes, as a view on the stored ones."""
-        return own[turning(self.turned)].transpose(self._stored_order)
+        return own[self._turning].transpose(self._stored_order)
 
     def own_view(self, stored: Array) -> Array:
         """A 3-D array on the stored axes, as a view on the mask's."""
-        return stored.transpose(self.axes)[turning(self.turned)]
+        return stored.transpose(self.axes)[self._turning]
+
+    @functools.cached_property
+    def _turning(self) -> tuple[slice, ...]:
+        return turning(self.turned)
 
     @functools.cached_property
     def _stored_order(self) -> list[int]:
