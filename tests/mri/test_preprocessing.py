@@ -198,6 +198,8 @@ def test_a_table_gives_each_scan_a_class(tmp_path, header):
     assert source.classes == ["3", "9", "10"]
     assert source.labels().tolist() == [1, 1, 2, 2] == [sample["label"] for sample in source]
     assert np.array_equal(first(tmp_path, labels=str(table))["mask"], labels)
+    table.write_text("id;age;label\na;61;ill\nb;47;well\n")
+    assert hr.mri.open(tmp_path, labels=table).classes == ["ill", "well"]
     table.write_text(f"{header}a,9\n")
     with pytest.raises(ValueError, match="no row for b"):
         hr.mri.open(tmp_path, labels=table)

@@ -79,8 +79,12 @@ def check_columns(value: Any) -> tuple[Column, list[Column], bool]:
     )
 
 
-def labels_from_table(path: str, columns: Any, names: Names) -> FileLabels:
-    """From a table whose rows each name a file. `columns` is the option `label_columns`."""
+def labels_from_table(path: str, columns: Any, names: Names, *, spare: bool = False) -> FileLabels:
+    """From a table whose rows each name a file. `columns` is the option `label_columns`.
+
+    Args:
+        spare: Accept rows that name no file, as for another split. Their classes count too.
+    """
     name, labels, is_vector = check_columns((0, 1) if columns is None else columns)
     wanted = [name, *labels]
     if headings := [column for column in wanted if isinstance(column, str)]:
@@ -90,10 +94,14 @@ def labels_from_table(path: str, columns: Any, names: Names) -> FileLabels:
         places = list(map(int, wanted))
         header, rows = _below_any_header(path, places, names)
     found: dict[int, tuple[Row, Any]] = {}
+    others: list[str] = []
     for row in rows:
         file, *cells = _cells(row, places, header, path)
         label = [_value(cell, row, path) for cell in cells] if is_vector else cells[0]
         matches = names.find(file)
+        if spare and not matches:
+            others.append(cells[0])
+            continue
         if len(matches) != 1:
             raise _unmatched(row, file, matches, names, path)
         earlier, its_label = found.setdefault(matches[0], (row, label))
@@ -108,9 +116,20 @@ def labels_from_table(path: str, columns: Any, names: Names) -> FileLabels:
     chosen = sorted(found)
     values = [found[position][1] for position in chosen]
     if not is_vector:
-        return FileLabels(np.array(chosen), *numbered(values))
+        positions, classes = numbered([*values, *others])
+        return FileLabels(np.array(chosen), positions[: len(chosen)], classes)
     classes = [header[place] if place < len(header) else str(place) for place in places[1:]]
     return FileLabels(np.array(chosen), np.array(values, np.float32), classes)
+
+
+def label_column(path: str) -> int:
+    """The position of the column that is headed as the labels are, or else of the second."""
+
+    def headed(cells: list[str]) -> list[int]:
+        return [at for at, cell in enumerate(cells) if at and _LABEL_HEADING.fullmatch(cell)]
+
+    header, _ = read_table(path, lambda cells: bool(headed(cells)), MOST_TABLE_BYTES)
+    return headed(header)[0] if header else 1
 
 
 def _below_headings(path: str, headings: Collection[str]) -> tuple[list[str], list[Row]]:

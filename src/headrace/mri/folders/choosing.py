@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import posixpath
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,12 +11,15 @@ import numpy as np
 
 from headrace.base.checks import check_int
 from headrace.base.errors import MismatchError, listing, no_such
+from headrace.datasets.labels import label_column, labels_from_table
+from headrace.datasets.names import Names
 from headrace.io import paths
-from headrace.mri.folders import class_table as label_tables
 from headrace.mri.formats import names
 from headrace.mri.formats.scan import MriScan
 from headrace.mri.options import STORED_AXES, MriOptions
 from headrace.mri.transforms.base import is_list
+
+_TABLES = (".csv", ".tsv", ".txt")
 
 
 def checked_fold(fold: Any, split: str) -> tuple[int, int] | None:
@@ -63,7 +65,7 @@ def median_spacing(scans: Iterable[MriScan], options: MriOptions) -> tuple[float
 def table_path(labels: object) -> str | None:
     """The path of the table that `labels` names, if it names one."""
     is_path = isinstance(labels, str | os.PathLike)
-    is_table = is_path and str(labels).lower().endswith(label_tables.SUFFIXES)
+    is_table = is_path and str(labels).lower().endswith(_TABLES)
     return paths.resolve(labels) if is_table else None  # type: ignore[arg-type]
 
 
@@ -71,18 +73,31 @@ def labelled(
     scans: Sequence[MriScan], ids: Mapping[str, str], table: str
 ) -> tuple[list[MriScan], list[str]]:
     """The scans with their classes from a table, and all of its classes."""
-
-    def find(name: str) -> str | None:
-        stem = names.stem(name.replace("\\", "/")).removesuffix(".h5")
-        return ids.get(name) or ids.get(stem) or ids.get(posixpath.basename(stem))
-
-    found, classes = label_tables.read_classes(table, find)
+    known = _ScanNames(ids)
+    rows, values, classes = labels_from_table(table, (0, label_column(table)), known, spare=True)
+    found = dict(zip((known[row] for row in rows), values.tolist(), strict=True))
     if missing := [scan.id for scan in scans if scan.id not in found]:
         raise MismatchError(
             f"It has no row for {listing(missing, 5)}. Add them, or choose others with scans=.",
             table,
         )
     return [dataclasses.replace(scan, label=found[scan.id]) for scan in scans], classes
+
+
+class _ScanNames(Names):
+    """Finds a scan by its id or its case's name, with or without a volume's suffix."""
+
+    def __init__(self, ids: Mapping[str, str]) -> None:
+        positions = {name: at for at, name in enumerate(dict.fromkeys(ids.values()))}
+        super().__init__(list(positions), ())
+        self._aliases = {alias: [positions[name]] for alias, name in ids.items()}
+
+    def find(self, name: str) -> Sequence[int]:
+        stem = names.stem(name).removesuffix(".h5")
+        return self._aliases.get(name) or self._aliases.get(stem) or super().find(stem)
+
+    def has_suffix(self, name: str) -> bool:
+        return names.stem(name) != name
 
 
 def _wanted(ids: Mapping[str, str], wanted: Sequence[str] | None) -> list[str]:
