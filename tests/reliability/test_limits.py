@@ -215,6 +215,10 @@ LIMITS = {
         "*.json",
         grown,
     ],
+    "`RandomAffine`'s `scale`": ["mri.transforms.spatial:_MOST_SCALE"],
+    "`RandomElastic`'s `magnitude`, in millimetres": ["mri.transforms.spatial:_MOST_MILLIMETRES"],
+    "`RandomElastic`'s `points`": ["mri.transforms.spatial:_MOST_POINTS"],
+    "`RandomBlur`'s `sigma`, in voxels": ["mri.transforms.intensity:_MOST_BLUR_VOXELS"],
     "`patches_per_scan`": ["mri.options:_MOST_PATCHES_A_SCAN"],
     "`prepared.json`": [
         "preparation.manifest:_MOST_MANIFEST_BYTES",

@@ -16,8 +16,9 @@ from headrace.core.random import generator, uniforms
 from headrace.mri.sample.warp import Warp
 from headrace.mri.transforms.base import Step, check_numbers, check_range
 
-_SCALES = (0.01, 100.0)
-_MOST_MILLIMETRES = 1000.0
+_MOST_SCALE = 100
+_SCALES = (1 / _MOST_SCALE, _MOST_SCALE)
+_MOST_MILLIMETRES = 1000
 _MOST_POINTS = 64
 
 
