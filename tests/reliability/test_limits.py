@@ -105,12 +105,12 @@ LIMITS = {
     ],
     "A `.npy` header": ["formats.arrays.npy:_MOST_HEADER_BYTES"],
     "Time steps": [
-        "weather.index.tracks:MOST_STEPS",
+        "grids.windows:MOST_STEPS",
         *_FIELDS,
         declared((1 << 28, 1, 2, 2), (99, 1, 2, 2)),
     ],
     "A sample, before cropping": [
-        "weather.opening:MOST_SAMPLE_BYTES",
+        "weather.assembly:MOST_SAMPLE_BYTES",
         *_FIELDS,
         declared((2, 99, 9999, 9999), (1, 1, 99, 99)),
     ],

@@ -33,3 +33,24 @@ def everything(source, **options):
 def steps(path, **options):
     """Every stored step, as (time, channel, ...)."""
     return everything(hr.weather.open(path, target_steps=0, **options))["x"]
+
+
+def write_anemoi(path, values, names, *, hours=6, **attrs):
+    """A store of (date, variable, member, cell) `values` on the cells of `dataset`."""
+    import zarr
+
+    root = zarr.open_group(path, mode="w", zarr_format=2)
+    wide, latitude = values.astype(np.float64), np.repeat(LATITUDE, len(LONGITUDE))
+    arrays = {
+        "data": values,
+        "dates": np.datetime64("2020-01-01", "s") + np.arange(len(values)) * hours * 3600,
+        "latitudes": latitude,
+        "longitudes": np.tile(LONGITUDE, len(LATITUDE)),
+        "mean": wide.mean((0, 2, 3)),
+        "stdev": wide.std((0, 2, 3)),
+        f"statistics_tendencies_{2 * hours}h_stdev": (wide[2:] - wide[:-2]).std((0, 2, 3)),
+    }
+    for name, array in arrays.items():
+        root.create_array(name, data=array)
+    root.attrs.update(variables=list(names), **attrs)
+    return path

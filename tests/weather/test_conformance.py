@@ -169,7 +169,7 @@ def test_a_subset_of_cosmo_finds_its_statistics(data):
 
 
 def test_the_rotated_pole_gives_the_files_own_positions(data):
-    grid = hr.weather.open(data / "real/rotated_pole_pr.nc")._grid
+    grid = hr.weather.open(data / "real/rotated_pole_pr.nc")._place.grid
     # The file's pole attributes (18, -140.75) contradict its positions, which are EURO-CORDEX's.
     computed = type(grid)(grid.shape, grid.rows, grid.columns, pole=(39.25, -162)).positions()
     np.testing.assert_allclose(computed, grid.positions(), atol=1e-3)

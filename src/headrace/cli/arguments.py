@@ -196,7 +196,7 @@ def _value_parser(kinds: set[Any], items: set[Any]) -> Callable[[str], Any]:
     def value(text: str) -> Any:
         if text.lower() == "none" and NoneType in kinds:
             return None
-        if Mapping in kinds:
+        if Mapping in kinds and (str not in kinds or "=" in text):
             pairs = (part.partition("=") for part in text.split(","))
             return {name.strip(): _literal(setting) for name, _, setting in pairs}
         if only_list or (takes_list and "," in text):

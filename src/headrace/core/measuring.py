@@ -38,7 +38,8 @@ def what_to_measure(source: Source, field: str | None) -> Measured:
             )
     if field is not None or len(parts) == 1:
         return first
-    return dataclasses.replace(first, source=Concat(part.source for part in parts))
+    stride = first.stride if all(part.stride == first.stride for part in parts) else None
+    return dataclasses.replace(first, source=Concat(part.source for part in parts), stride=stride)
 
 
 def _first_array(source: Source) -> str:

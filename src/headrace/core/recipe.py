@@ -28,7 +28,8 @@ class Recipe:
 
     An argument is JSON values, arrays, fields, sources, tables or dataclasses that have a written
     name, nested freely. A table comes back as a `StoredTable`, and a list as a tuple. The kind and
-    the arguments' names are part of the stored format.
+    the arguments' names are part of the stored format. One named `notes` decides no batch, and is
+    left out of the prepared data's fingerprint. It holds no array.
     """
 
     def __init__(self, kind: str, /, **arguments: Any) -> None:

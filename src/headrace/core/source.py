@@ -278,6 +278,8 @@ class Measured:
         names: The channels' names, if they have any. Empty if a wrapper has made them unknown.
         change: A field with the difference from the step before, and NaN where there is none.
         per_cell: Whether the mean at each cell is wanted too.
+        stride: The steps between a sample's frames. The field `stride_change` is as `change`,
+            over that many.
     """
 
     source: Source
@@ -285,6 +287,7 @@ class Measured:
     names: tuple[str, ...] | None = None
     change: str | None = None
     per_cell: bool = False
+    stride: int | None = None
 
 
 def lineage(source: Source) -> list[Source]:

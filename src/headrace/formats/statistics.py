@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.checks import check_int
 from headrace.base.errors import DataError
 from headrace.base.fingerprint import digest_arrays
 from headrace.base.kinds import stored_as
@@ -30,7 +31,7 @@ _FILES = {
     "diff_std": "time_diff_stds.npy",
     "time_mean": "time_means.npy",
 }
-_LISTED = {"count": np.int64, "minimum": np.float64, "maximum": np.float64}
+_LISTED = {"count": np.int64} | dict.fromkeys(("minimum", "maximum", "stride_diff_std"), np.float64)
 
 
 @stored_as(
@@ -46,6 +47,8 @@ class Statistics:
         count: How many values were not NaN.
         diff_std: The standard deviation of one-step differences, for time series.
         time_mean: (channels, *grid): the mean over time at each cell, for time series.
+        stride: The steps between the frames of the source's samples, for time series.
+        stride_diff_std: The standard deviation of differences over `stride` steps.
     """
 
     mean: Array
@@ -56,11 +59,15 @@ class Statistics:
     maximum: Array | None = None
     diff_std: Array | None = None
     time_mean: Array | None = dataclasses.field(default=None, repr=False)
+    stride: int | None = None
+    stride_diff_std: Array | None = None
 
     def __post_init__(self) -> None:
         mean, std = (np.array(values, np.float64).ravel() for values in (self.mean, self.std))
         if len(mean) != len(std) or (self.names is not None and len(self.names) != len(mean)):
             raise ValueError("mean, std and names must have one entry for each channel.")
+        if self.stride_diff_std is not None and np.size(self.stride_diff_std) != len(mean):
+            raise ValueError("stride_diff_std must have one entry for each channel.")
         mean.flags.writeable = std.flags.writeable = False
         vars(self).update(mean=mean, std=std)
 
@@ -70,10 +77,12 @@ class Statistics:
         manifest: dict[str, Any] = {"format": _FORMAT, "version": _VERSION, "names": self.names}
         arrays = {name: values for name in _FILES if (values := getattr(self, name)) is not None}
         manifest["digests"] = {name: digest_arrays([values]) for name, values in arrays.items()}
+        if self.stride is not None:
+            manifest["stride"] = int(self.stride)
         for name in _LISTED:
             if (values := getattr(self, name)) is not None:
                 # As text, because JSON has no NaN or infinity.
-                manifest[name] = [repr(value) for value in values.tolist()]
+                manifest[name] = [repr(value) for value in np.ravel(values).tolist()]
         # No file appears until all are written. The manifest then comes first, because its
         # digests refuse the folder for as long as an array is old or missing.
         with contextlib.ExitStack() as written:
@@ -124,6 +133,8 @@ def _load(folder: PathLike, *, with_cells: bool) -> Statistics:
                 values[name] = _read_array(paths.join(folder, _FILES[name]), name, digest)
         for name in _LISTED.keys() & manifest.keys():
             values[name] = np.array(manifest[name]).astype(_LISTED[name])
+        if "stride" in manifest:
+            values["stride"] = check_int("stride", manifest["stride"], 1)
         names = manifest.get("names")
         return Statistics(names=None if names is None else tuple(map(str, names)), **values)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:

@@ -14,7 +14,8 @@ import numpy.typing as npt
 from headrace.base.types import Array
 from headrace.core.order import Groups
 
-MOST_STEPS = 1 << 28
+# Over 150 years of steps five minutes apart, whose index takes a gigabyte.
+MOST_STEPS = 1 << 24
 
 # No window reaches this far, so runs whose ticks are this far apart never share one.
 RUN_GAP = 1 << 32

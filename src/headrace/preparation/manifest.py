@@ -120,7 +120,7 @@ def restore(
 ) -> Prepared:
     """The source that a manifest describes. What is not among `files` is read from `folder`."""
     path = paths.join(folder, NAME)
-    content, checksum = _checked_content(files[NAME], path)
+    content = _checked_content(files[NAME], path)
     if content["code"] != plain(list(code)):
         raise ValueError(
             f"{folder} was prepared with these steps of your own on top, which are not stored: "
@@ -135,7 +135,7 @@ def restore(
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
             decoder = _SourceMaker(folder, arrays, code, mmap)
             source, facts = decoder.decode(content["source"]), decoder.decode(content["facts"])
-        return Prepared(source, checksum, **facts)
+        return Prepared(source, _checksum(_json(_without_notes(content))), **facts)
     except (LookupError, TypeError, ValueError, AttributeError, zipfile.BadZipFile) as error:
         raise _damaged(f"this release cannot make its source: {error!r}", path) from error
 
@@ -206,7 +206,7 @@ def _table_facts(table: Table) -> dict[str, Any]:
     }
 
 
-def _checked_content(text: bytes, path: str) -> tuple[dict[str, Any], str]:
+def _checked_content(text: bytes, path: str) -> dict[str, Any]:
     try:
         content = json.loads(text)
         found, version, checksum = (content.pop(key) for key in ("format", "version", "checksum"))
@@ -220,7 +220,16 @@ def _checked_content(text: bytes, path: str) -> tuple[dict[str, Any], str]:
         )
     if found != _FORMAT or checksum != _checksum(_json(content)) or "code" not in content:
         raise _damaged("its checksum is wrong", path)
-    return content, checksum
+    return dict(content)
+
+
+def _without_notes(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_without_notes, value))
+    if not isinstance(value, dict):
+        return value
+    is_recipe = "$make" in value
+    return {k: _without_notes(v) for k, v in value.items() if not (is_recipe and k == "notes")}
 
 
 def _damaged(fault: str, path: str) -> DataError:

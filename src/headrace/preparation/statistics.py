@@ -125,6 +125,8 @@ def statistics(
         return summation.result(compute(pieces))
     key = identity.Digest()
     key.add([source, repr((measured.field, summation.axis, pieces)).encode()])
+    if measured.stride is not None:
+        key.add(f"stride {measured.stride}".encode())
     if key.met_user_code:
         key.add(_evidence(measured, threads))
     saved = _SavedSums(folders.local_folder(directory), key.hexdigest())
@@ -197,12 +199,21 @@ class _Summation:
             names = tuple(f"{self.measured.field}[{channel}]" for channel in range(len(values)))
         elif self.axis != _channel_axis(self._field, "channel"):
             names = None
-        return statistics_of(values, names, diff_std=diff_std, time_mean=time_mean)
+        stride = self.measured.stride
+        return statistics_of(
+            values,
+            names,
+            diff_std=diff_std,
+            time_mean=time_mean,
+            stride=stride,
+            stride_diff_std=moments.deviation(change[-1]) if stride else None,
+        )
 
     def _measure_batch(self, context: Context, rows: range) -> tuple[Array, Array | None]:
         """The moments of some samples, and their values if those are summed at each cell."""
         measured = self.measured
         names = [measured.field, *([measured.change] if measured.change else [])]
+        names += ["stride_change"] * ((measured.stride or 1) > 1)
         batch, found = read_range(measured.source, rows, names, context), []
         for values in batch.values():
             if self._field.variable_axis is None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
+from headrace.base.checks import check_choice
 from headrace.base.errors import DataError, ignoring_damage
-from headrace.base.fingerprint import plain
+from headrace.base.fingerprint import digest_arrays, plain
 from headrace.base.kinds import options_of, stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.fetch import Fetch
@@ -20,10 +22,14 @@ from headrace.core.request import Context, Request
 from headrace.core.source import Measured, Source, plan_of, recipe_of
 from headrace.formats.statistics import Statistics
 from headrace.grids import symmetries
+from headrace.grids.changes import StepChanges
+from headrace.grids.forecast import Horizon, StepLayout
+from headrace.grids.scaling import denormalized
 from headrace.ops import moments
 from headrace.simulation.sample.arranger import Arranger
-from headrace.simulation.sample.channels import joined_vectors
-from headrace.simulation.sample.frames import FrameChanges, SimulationFrames, gather, pieces
+from headrace.simulation.sample.channels import joined_vectors, negated_channels
+from headrace.simulation.sample.frame_sets import FrameSet, JoinedSets
+from headrace.simulation.sample.frames import SimulationFrames, gather, pieces
 from headrace.simulation.sample.normalizer import (
     BATCH_KINDS,
     FRAME_KINDS,
@@ -42,6 +48,8 @@ class SimulationOptions:
     Attributes:
         symmetries: The codes that are drawn from; (0,) without augmentation.
         rate: The `augment_rate` of `open`.
+        step_axis: Whether steps have an axis of their own.
+        other_targets: Whether `y` comes from files of its own.
     """
 
     split: str
@@ -51,73 +59,101 @@ class SimulationOptions:
     symmetries: tuple[int, ...]
     rate: float | None
     dtype: str
+    lead: int = 1
+    differences: bool = False
+    every: int = 1
+    step_axis: bool = False
+    other_targets: bool = False
 
     @property
-    def offsets(self) -> range:
-        """An example's frames, oldest first, counted from its first label."""
-        return range(-self.input_steps * self.stride, self.target_steps * self.stride, self.stride)
+    def horizon(self) -> Horizon:
+        """The steps of an example."""
+        return Horizon(
+            self.input_steps, self.target_steps, self.stride, self.lead, self.differences
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _GridField:
+    """How one field is made.
+
+    Attributes:
+        slots: int64, the steps of a window that it reads, in the order in which it joins them.
+        differences: Whether it delivers the changes between those.
+    """
+
+    raw: FrameSet
+    slots: Array
+    arranger: Arranger
+    differences: bool
 
 
 class SimulationSource(Source):
     """The source that `open` returns. It cuts windows from raw frames, and arranges them.
 
     Args:
-        frames: Has one raw frame in each row, as `values`. It reads files or a prepared table.
-        frame: That field, with its vectors.
+        sets: The raw frames of each field on the grid. If `y` is not among them, it has those of
+            `x`, and is not normalised.
         statistics: Those of the training split, if they are known.
         measure: Finds them when they are first wanted.
+        scalars: float32 (steps, scalars), to deliver with the trajectory's number.
+        firsts: int64 (segments,): what to add to the number of a trajectory within its run.
         chunk_steps: How many frames are decoded together.
         summary: What `summary` returns.
 
     Attributes:
-        variables: The names of one frame's channels.
+        variables, targets, constants, forcings: The names of one frame's channels in `x`, `y`,
+            `constants` and `forcing`.
+        scalar_names: Those of the entries of `scalars`.
         padding: Adds the ghost cells that `x` has.
         normalizer: Normalises as `x` is, and has the `inverse`.
     """
 
     def __init__(
         self,
-        frames: Source,
+        sets: Mapping[str, FrameSet],
         numbering: Numbering,
         *,
-        names: tuple[str, ...],
-        frame: Field,
         options: SimulationOptions,
         padding: Padding,
-        normalizer: Normalizer,
         statistics: Statistics | None,
         measure: Callable[[], Statistics] | None = None,
+        scalars: Array | None = None,
+        scalar_names: tuple[str, ...] = (),
+        firsts: Array | None = None,
         chunk_steps: int = 1,
         summary: Mapping[str, str] | None = None,
     ) -> None:
-        self.variables = names
+        self._inputs = inputs = sets["x"]
+        self._others = {name: each for name, each in sets.items() if name != "x"}
+        raw = Normalizer.fit(None, len(inputs.names), inputs.normalizer.grid)
+        sets = {"x": inputs, "y": dataclasses.replace(inputs, normalizer=raw), **sets}
+        self.variables, self.targets, self.constants, self.forcings = (
+            sets[name].names if name in sets else () for name in ("x", "y", "constants", "forcing")
+        )
+        self.scalar_names = scalar_names
         self.padding = padding
-        self.normalizer = normalizer
+        self.normalizer = inputs.normalizer
         self._options = options
-        self._frames = frames
         self._numbering = numbering
-        self._frame = frame
         self._statistics = statistics
         self._measure = measure
+        self._scalars = scalars
+        self._firsts = firsts
         self._chunk_steps = chunk_steps
         self._summary = summary or {}
-        self._windows = numbering.windows(options.offsets)
-        self._input_slots = np.arange(options.input_steps)[::-1].copy()
-        self._target_slots = np.arange(options.target_steps)
-        self._inputs = Arranger(frame, options.symmetries, padding)
-        self._targets = Arranger(frame, options.symmetries, dataclasses.replace(padding, width=0))
         self._identity = object()
-        # `stats=` matches by name, so only the raw values of one frame bear a variable's own name.
-        inputs = [f"normalised {name}" for name in names] if normalizer.kind else names
-        self._channel_names = {
-            "x": _joined_names(inputs, options.input_steps, -options.stride),
-            "y": _joined_names(names, options.target_steps, options.stride),
-        }
-        self.spec = {
-            "x": self._joined(frame, options.input_steps, padding.width),
-            "y": self._joined(frame, options.target_steps, 0),
-            "frame": Field((), np.int64),
-        }
+        rows = sets["y"].rows
+        has_targets = None if rows is None else rows >= 0
+        self._windows = numbering.windows(options.horizon, options.every, has_targets)
+        self._fields = {name: self._grid_field(name, each) for name, each in sets.items()}
+        self.parents = list({id(each.frames): each.frames for each in sets.values()}.values())
+        self._channel_names = {name: self._names(name) for name in sets}
+        self.spec = spec = {name: self._joined(name) for name in sets}
+        spec["frame"] = Field((), np.int64)
+        if scalars is not None:
+            spec["scalars"] = Field(scalars.shape[1:], np.float32)
+            spec["trajectory"] = Field((), np.int64)
 
     def __len__(self) -> int:
         return len(self._windows)
@@ -137,37 +173,44 @@ class SimulationSource(Source):
     def input_statistics(self) -> tuple[Array, Array]:
         """The training mean and variance of each channel of `x`, for a normalisation layer.
 
-        Both are float32 (input_steps × channels,), and describe raw values.
+        Both are float32, as long as its channel axis, and describe raw values.
         """
-        stats, count = self.statistics, self._options.input_steps
-        mean, variance = np.tile([stats.mean, stats.std**2], count).astype(np.float32)
+        stats, count = self.statistics, 1 if self._options.step_axis else self._options.input_steps
+        figures = np.array([stats.mean, stats.std**2])[:, : len(self.variables)]
+        mean, variance = np.tile(figures, count).astype(np.float32)
         return mean, variance
 
+    def denormalize(self, values: Any, field: str = "y") -> Any:
+        """Physical units, from an array or tensor in a field's layout with any leading axes.
+
+        With `differences`, those of `y` are changes. 16-bit floats become float32.
+        """
+        normalizer = self._fields[check_choice("field", field, self._fields)].raw.normalizer
+        if normalizer.kind in FRAME_KINDS + BATCH_KINDS:
+            raise ValueError(
+                f"{normalizer.kind!r} takes its figures from the frames themselves, so undoing it "
+                "needs those too. Use source.normalizer.inverse(values, frames)."
+            )
+        figures = np.array([normalizer.shift, normalizer.scale]).T
+        return denormalized(values, self.spec[field], figures, len(figures))
+
     def read(self, request: Request, out: Arrays) -> None:
-        context, inputs = request.context, self._options.input_steps
-        steps = self._windows.steps(request.indices)
-        if "frame" in out:
-            out["frame"][:] = self._numbering.locate(steps[:, inputs]).frames
-        if "x" not in out and "y" not in out:
+        steps, inputs = self._windows.steps(request.indices), self._options.input_steps
+        if "frame" in out or "trajectory" in out:
+            places = self._numbering.locate(steps[:, inputs])
+            if "frame" in out:
+                out["frame"][:] = places.frames
+            if "trajectory" in out and self._firsts is not None:
+                out["trajectory"][:] = self._firsts[places.segments] + places.trajectories
+        if "scalars" in out and self._scalars is not None:
+            out["scalars"][:] = self._scalars[steps[:, inputs - 1]]
+        if self._fields.keys().isdisjoint(out):
             return
         codes = self._draw(request.keys)
         if self._options.symmetries != (0,):
-            context.record({"symmetry": codes})
-        scaling = self._shared_scaling(request) if "x" in out else None
-        steps = steps[:, 0 if "x" in out else inputs : None if "y" in out else inputs]
-        label_slots = self._target_slots + (inputs if "x" in out else 0)
-        for rows in pieces(len(request), steps.shape[1] * self._frame.nbytes):
-            frames, places = self._place(steps[rows], context)
-            with context.stage("arrange"):
-                if "x" in out:
-                    chosen = places.take(self._input_slots, axis=1)
-                    own = scaling or self._frame_scaling(frames[chosen], codes[rows])
-                    self._inputs.fill(out["x"][rows], frames, chosen, codes[rows], own, context)
-                if "y" in out:
-                    labels, chosen = out["y"][rows], places.take(label_slots, axis=1)
-                    self._targets.fill(
-                        labels, frames, chosen, codes[rows], ShiftAndScale(), context
-                    )
+            request.context.record({"symmetry": codes})
+        for names, window in self._reads(out):
+            self._fill(names, window, steps, codes, request, out)
 
     def fingerprint(self) -> Fingerprint:
         settings = {
@@ -176,103 +219,200 @@ class SimulationSource(Source):
             "normalizer": options_of(self.normalizer),
             "vectors": [sorted(vector.items()) for vector in self.spec["y"].vectors],
         }
-        return {"simulation": self._frames.fingerprint(), **plain(settings)}
+        if self._others:
+            settings["vectors of x"] = [sorted(v.items()) for v in self._inputs.frame.vectors]
+        for name, each in self._others.items():
+            settings[name] = {
+                "frames": each.frames.fingerprint(),
+                "normalizer": options_of(each.normalizer),
+                "vectors": [sorted(vector.items()) for vector in each.frame.vectors],
+            }
+        if self._scalars is not None and self._firsts is not None:
+            settings["scalars"] = [*self.scalar_names, digest_arrays([self._scalars, self._firsts])]
+        return {"simulation": self._inputs.frames.fingerprint(), **plain(settings)}
 
     def describe(self, index: int) -> str:
-        return self._frames.describe(int(self._windows.anchors[index]))
+        return self._inputs.frames.describe(int(self._windows.anchors[index]))
 
     def groups(self) -> Groups:
-        return self._windows.groups(self._frame.nbytes, self._chunk_steps)
+        return self._windows.groups(self._inputs.frame.nbytes, self._chunk_steps)
 
     def summary(self) -> dict[str, str]:
         return dict(self._summary)
 
-    def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
-        if "x" not in names and "y" not in names:
-            return ()
-        steps = np.unique(self._windows.steps(request.indices))
-        frames = Request(steps, np.zeros(len(steps), np.uint64), request.context)
-        return plan_of(self._frames, frames, ["values"])
+    def _plan(self, request: Request, names: Collection[str]) -> Iterator[Fetch]:
+        steps = self._windows.steps(request.indices)
+        for fields, window in self._reads(names):
+            raw = self._fields[fields[0]].raw
+            rows = np.unique(raw.rows_of(steps[:, window]))
+            frames = Request(rows, np.zeros(len(rows), np.uint64), request.context)
+            yield from plan_of(raw.frames, frames, ["values"])
 
     def _measured(self, indices: Array | None) -> Measured:
         ticks = self._numbering.ticks()
         steps = (
             np.arange(len(ticks)) if indices is None else np.unique(self._windows.steps(indices))
         )
-        frames = FrameChanges(self._frames, steps, ticks[steps])
-        return Measured(frames, "values", self.variables, change="change")
+        apart = "y" if self._options.other_targets else None
+        frames = JoinedSets(field.raw for name, field in self._fields.items() if name != apart)
+        return StepChanges(frames, steps, ticks[steps], self._options.stride).measured(frames.names)
 
     def _recipe(self) -> Recipe:
+        inputs, statistics = self._inputs, self._statistics
+        if statistics is not None and not self._options.differences:
+            # They decide no batch, so they must not change the prepared data's fingerprint.
+            statistics = dataclasses.replace(statistics, stride=None, stride_diff_std=None)
+        more: dict[str, Any] = {}
+        for name, each in self._others.items():
+            parts = more.setdefault("others", {})[name] = dict(vars(each))
+            if each.frames is inputs.frames:
+                del parts["frames"]
+        if self._scalars is not None:
+            more.update(scalars=self._scalars, scalar_names=self.scalar_names, firsts=self._firsts)
         return Recipe(
             "simulation.source",
-            table=recipe_of(self._frames),
+            table=recipe_of(inputs.frames),
             names=self.variables,
             spans=[tuple(segment) for segment in self._numbering.segments],
-            frame=self._frame,
+            frame=inputs.frame,
             options=self._options,
             padding=self.padding,
             normalizer=self.normalizer,
-            statistics=self._statistics,
+            statistics=statistics,
+            **more,
         )
 
-    def _place(self, steps: Array, context: Context) -> tuple[Array, Array]:
-        """Read-only (n, channels, cells) frames, and which of them each of `steps` is.
+    def _grid_field(self, name: str, raw: FrameSet) -> _GridField:
+        options, horizon = self._options, self._options.horizon
+        window = np.arange(horizon.whole.stop)
+        slots = {
+            "x": window[horizon.inputs][:: 1 if options.step_axis else -1],
+            "y": window[horizon.targets],
+            "constants": window[:1],
+            "forcing": window,
+        }
+        padding = dataclasses.replace(
+            self.padding,
+            width=0 if name == "y" else self.padding.width,
+            channels=len(raw.names),
+            negated=negated_channels(raw.frame),
+        )
+        arranger = Arranger(raw.frame, options.symmetries, padding)
+        return _GridField(raw, slots[name].copy(), arranger, name == "y" and options.differences)
 
-        Use them at once: they may be the file's own pages.
+    def _joined(self, name: str) -> Field:
+        field, options = self._fields[name], self._options
+        frame, count = field.raw.frame, len(field.slots) - field.differences
+        (channels, *sizes), ghost = stored_shape(frame), 0 if name == "y" else self.padding.width
+        grid = {axis: size + 2 * ghost for axis, size in zip(frame.axes[1:], sizes, strict=True)}
+        layout = StepLayout(self.padding.layout == "HWC", options.step_axis)
+        steps = None if name == "constants" else count
+        joined = layout.field(steps, channels * count, grid, options.dtype)
+        return joined.replace(vectors=joined_vectors(frame, 1 if options.step_axis else count))
+
+    def _names(self, name: str) -> tuple[str, ...]:
+        """Those of a field's channels: "h" in its first frame, and such as "h (t-1)" after it.
+
+        `stats=` matches by name, so only the raw values of one frame bear a variable's own name.
         """
-        frames = self._frames
-        mapped = frames.in_place(steps, context) if isinstance(frames, SimulationFrames) else None
-        if mapped:
-            return mapped
-        values = gather(frames, steps.ravel(), context)
-        values.flags.writeable = False
-        return values, np.arange(steps.size).reshape(steps.shape)
+        field = self._fields[name]
+        prefix = "normalised " * bool(field.raw.normalizer.kind) + "change of " * field.differences
+        times = np.array(self._options.horizon.offsets)[field.slots[field.differences :]]
+        later = [] if self._options.step_axis else (times[1:] - times[0]).tolist()
+        suffixes = ["", *(f" (t{distance:+})" for distance in later)]
+        return tuple(prefix + own + suffix for suffix in suffixes for own in field.raw.names)
 
-    def _joined(self, frame: Field, count: int, ghost: int) -> Field:
-        channels, *grid = stored_shape(frame)
-        shape, axes = [channels * count, *(size + 2 * ghost for size in grid)], list(frame.axes)
-        if self.padding.layout == "HWC":
-            shape, axes = shape[1:] + shape[:1], axes[1:] + axes[:1]
-        return Field(shape, self._options.dtype, axes, vectors=joined_vectors(frame, count))
+    def _reads(self, wanted: Collection[str]) -> Iterator[tuple[list[str], slice]]:
+        """The wanted fields that share their raw frames, with the steps of a window they need."""
+        sharing: dict[int, list[str]] = {}
+        for name, field in self._fields.items():
+            if name in wanted:
+                sharing.setdefault(id(field.raw.frames), []).append(name)
+        for names in sharing.values():
+            ends = [int(self._fields[name].slots[end]) for name in names for end in (0, -1)]
+            yield names, slice(min(ends), max(ends) + 1)
+
+    def _fill(
+        self,
+        names: list[str],
+        window: slice,
+        steps: Array,
+        codes: Array,
+        request: Request,
+        out: Arrays,
+    ) -> None:
+        """Write some fields from one read of their raw frames."""
+        context, raw = request.context, self._fields[names[0]].raw
+        scalings = [self._shared_scaling(name, request) for name in names]
+        stored = raw.rows_of(steps[:, window])
+        for rows in pieces(len(request), stored.shape[1] * raw.frame.nbytes):
+            frames, places = _place(raw.frames, stored[rows], context)
+            with context.stage("arrange"):
+                for name, scaling in zip(names, scalings, strict=True):
+                    field, values = self._fields[name], frames
+                    chosen = places.take(field.slots - window.start, axis=1)
+                    if field.differences:
+                        values, chosen = _changes(frames, chosen, context)
+                    own = scaling or _scaling(field, moments.moments(values[chosen]), codes[rows])
+                    field.arranger.fill(out[name][rows], values, chosen, codes[rows], own, context)
 
     def _draw(self, keys: Array) -> Array:
         return symmetries.draw_codes(keys, 0, self._options.symmetries, self._options.rate)
 
-    def _shared_scaling(self, request: Request) -> ShiftAndScale | None:
-        """The shift and scale of all rows, unless each frame has its own."""
-        if self.normalizer.kind in FRAME_KINDS:
+    def _shared_scaling(self, name: str, request: Request) -> ShiftAndScale | None:
+        """The shift and scale of all rows of a field, unless each frame has its own."""
+        field = self._fields[name]
+        if field.raw.normalizer.kind in FRAME_KINDS:
             return None
-        if self.normalizer.kind not in BATCH_KINDS:
-            return self.normalizer._scaling()
+        if field.raw.normalizer.kind not in BATCH_KINDS:
+            return field.raw.normalizer._scaling()
         batch = request.whole_batch()
-        key = (self._identity, batch.indices.tobytes(), batch.keys.tobytes())
-        return request.context.cache.get(key, functools.partial(self._batch_scaling, batch))
+        key = (self._identity, name, batch.indices.tobytes(), batch.keys.tobytes())
+        return request.context.cache.get(key, functools.partial(self._batch_scaling, field, batch))
 
-    def _frame_scaling(self, frames: Array, codes: Array) -> ShiftAndScale:
-        measured = moments.moments(frames)
-        return self.normalizer._scaling(self._inputs.turned_moments(measured, codes))
-
-    def _batch_scaling(self, batch: Request) -> ShiftAndScale:
-        steps = self._windows.steps(batch.indices)[:, self._input_slots]
-        measured = np.zeros((*steps.shape, len(self.variables), 5))
+    def _batch_scaling(self, field: _GridField, batch: Request) -> ShiftAndScale:
+        raw = field.raw
+        steps = raw.rows_of(self._windows.steps(batch.indices)[:, field.slots])
+        measured = np.zeros((*steps.shape, len(raw.names), 5))
 
         def measure(rows: slice) -> None:
-            measured[rows] = moments.moments(gather(self._frames, steps[rows], batch.context))
+            measured[rows] = moments.moments(gather(raw.frames, steps[rows], batch.context))
 
         try:
-            for rows in pieces(len(steps), steps.shape[1] * self._frame.nbytes):
+            for rows in pieces(len(steps), steps.shape[1] * raw.frame.nbytes):
                 measure(rows)
         except DataError:
             # A damaged example fails when its own row is read, and must not take the others along.
             for row in range(len(steps)):
                 with ignoring_damage():
                     measure(slice(row, row + 1))
-        return self.normalizer._scaling(
-            self._inputs.turned_moments(measured, self._draw(batch.keys))
-        )
+        return _scaling(field, measured, self._draw(batch.keys))
 
 
-def _joined_names(names: Sequence[str], count: int, stride: int) -> tuple[str, ...]:
-    """The channels of `count` joined frames: "h" in the first, and such as "h (t-1)" after it."""
-    suffixes = ["", *(f" (t{slot * stride:+})" for slot in range(1, count))]
-    return tuple(name + suffix for suffix in suffixes for name in names)
+def _scaling(field: _GridField, measured: Array, codes: Array) -> ShiftAndScale:
+    """The shift and scale from the moments of a field's frames, before their symmetries."""
+    return field.raw.normalizer._scaling(field.arranger.turned_moments(measured, codes))
+
+
+def _place(frames: Source, rows: Array, context: Context) -> tuple[Array, Array]:
+    """Read-only (n, channels, cells) frames, and which of them each of `rows` is.
+
+    Use them at once: they may be the file's own pages.
+    """
+    mapped = frames.in_place(rows, context) if isinstance(frames, SimulationFrames) else None
+    if mapped:
+        return mapped
+    values = gather(frames, rows.ravel(), context)
+    values.flags.writeable = False
+    return values, np.arange(rows.size).reshape(rows.shape)
+
+
+def _changes(frames: Array, places: Array, context: Context) -> tuple[Array, Array]:
+    """As `_place`, for the differences between the neighbours in each row of `places`."""
+    after, before = places[:, 1:], places[:, :-1]
+    changes = context.scratch((after.size, *frames.shape[1:]), frames.dtype)
+    with np.errstate(invalid="ignore", over="ignore"):
+        for change, new, old in zip(changes, after.flat, before.flat, strict=True):
+            np.subtract(frames[new], frames[old], out=change)
+    changes.flags.writeable = False
+    return changes, np.arange(after.size).reshape(after.shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -10,10 +11,13 @@ import numpy as np
 
 from headrace.base.errors import DataError, listing, warn
 from headrace.base.types import Array
+from headrace.formats.arrays import netcdf3
 from headrace.formats.arrays.base import Container, StoredArray
 from headrace.formats.arrays.npy import MAGIC, open_npy
+from headrace.formats.arrays.zarr import is_zarr, open_zarr
 from headrace.io import paths
 from headrace.io.files import File
+from headrace.simulation.formats.named_arrays import ArrayNames, layout_roles, named_runs
 from headrace.simulation.formats.pdebench import pdebench_runs
 from headrace.simulation.formats.runs import (
     AXES,
@@ -32,57 +36,63 @@ from headrace.simulation.formats.runs import (
     check_channel_count,
     numbered,
     vectors_of,
+    without_lone_step,
 )
 
 MATTFLOW, NPY, WELL = "mattflow", "npy", "The Well"
 FRAMES_PREFIX, DROPS_PREFIX = "mattflow_data_", "drop_iters_list_"
 SHALLOW_WATER = ("h", "hu", "hv")
 
-_ROLES = {"B": TRAJECTORY, "T": TIME, "C": CHANNEL, "X": "x", "Y": "y", "Z": "z"}
-_ROLES |= {"W": "x", "H": "y", "D": "z"}
+_NO_NAMES = ArrayNames()
 _USUAL_LAYOUTS = {2: "TX", 3: "TYX", 4: "TCYX", 5: "TCZYX"}
 # A last axis this short, after a second axis this long, is taken for the channels.
 _FEW_CHANNELS, _MANY_CELLS = 4, 9
 _MANY_CHANNELS = 16
 
 
-def read_runs(path: str, stored_layout: str | None = None, drops: str | None = None) -> list[Run]:
-    """The runs in one file, whose format is told by its contents.
+def read_runs(
+    path: str,
+    stored_layout: str | Mapping[str, str] | None = None,
+    drops: str | None = None,
+    names: ArrayNames = _NO_NAMES,
+) -> list[Run]:
+    """The runs in one file or Zarr store, whose format is told by its contents.
 
     Args:
         drops: A mattflow run's list of drops, in place of the one beside it.
+        names: The arrays to take from a file whose axes `stored_layout` gives.
     """
-    file = File(path)
-    if file.head(len(MAGIC)) == MAGIC or path.lower().endswith(".npy"):
+    if not paths.is_file(path) and is_zarr(path):
+        container = open_zarr(path)
+    elif (file := File(path)).head(len(MAGIC)) == MAGIC or path.lower().endswith(".npy"):
         return [_npy_run(file, stored_layout, drops)]
-    # Importing it here spares runs of .npy files the import of h5py.
-    from headrace.formats.arrays.hdf5 import open_hdf5
+    elif file.head(4) in netcdf3.MAGICS:
+        container = netcdf3.open_netcdf3(file, mapped=False)
+    else:
+        # Importing it here spares runs of .npy files the import of h5py.
+        from headrace.formats.arrays.hdf5 import open_hdf5
 
+        container = open_hdf5(file, mapped=False)
     if stored_layout is not None:
-        raise ValueError(f"stored_layout is for .npy files only, and {path} is not one.")
-    container = open_hdf5(file, mapped=False)
+        return named_runs(container, path, names, stored_layout)
     if "spatial_dims" in container.attrs.get("dimensions", {}):
         return [_well_run(container)]
     if not (runs := pdebench_runs(container)):
         raise DataError(
-            "This HDF5 file is laid out neither like The Well (dimensions/, t0_fields/) nor like "
+            "This file is laid out neither like The Well (dimensions/, t0_fields/) nor like "
             "PDEBench (0000/data, x-coordinate with density or tensor, or velocity with "
-            f"particles). It holds: {listing(container.arrays, 20)}. Save its frames as .npy.",
+            f"particles). It holds: {listing(container.arrays, 20)}. Name the arrays with "
+            "variables, and their axes with stored_layout.",
             path,
         )
     return runs
 
 
-def layout_roles(letters: object) -> tuple[str, ...]:
-    """The role of each axis in a `stored_layout` such as "TCYX"."""
-    roles = [_ROLES.get(letter, "") for letter in letters] if isinstance(letters, str) else []
-    is_valid = "" not in roles and len(set(roles)) == len(roles) and {TIME, "x"} <= set(roles)
-    if not is_valid:
-        raise ValueError(
-            "stored_layout takes one letter an axis, such as 'TCYX': T (time) and X, and any of "
-            f"B (trajectory), C (channel), Y and Z; got {letters!r}."
-        )
-    return tuple(roles)
+def with_drops(run: Run, path: str) -> Run:
+    """The run with the list of drops in this file, in place of any other."""
+    file = File(path)
+    files = run.files[:1] if run.format == MATTFLOW else run.files
+    return dataclasses.replace(run, files=(*files, file), drops=_read_drops(file, run.steps))
 
 
 def drops_beside(path: str) -> str:
@@ -91,9 +101,13 @@ def drops_beside(path: str) -> str:
     return folder + slash + name.replace(FRAMES_PREFIX, DROPS_PREFIX)
 
 
-def _npy_run(file: File, stored_layout: str | None, drops: str | None) -> Run:
+def _npy_run(file: File, stored_layout: object, drops: str | None) -> Run:
+    if not (stored_layout is None or isinstance(stored_layout, str)):
+        raise ValueError(f"{file.path} holds one array, so stored_layout takes its letters alone.")
     array = open_npy(file, mapped=False)
     is_mattflow = file.name.startswith(FRAMES_PREFIX)
+    if stored_layout is not None:
+        layout_roles(stored_layout)
     letters = stored_layout or ("TCYX" if is_mattflow else _usual_layout(array.shape))
     if letters is None or len(letters) != len(array.shape):
         raise DataError(
@@ -177,7 +191,20 @@ def _well_run(container: Container) -> Run:
     count = counted[0].shape[0] if counted else 1
     steps = (times.shape or (1,))[-1]
     files = tuple(container.files)
-    return Run(WELL, files, count, steps, grid, variables, vectors_of(variables), times=times)
+    scalars = tuple(
+        _well_scalar(container.arrays[f"scalars/{name}"], name)
+        for name in _names(container.attrs.get("scalars", {}).get("field_names", ()))
+        if f"scalars/{name}" in container.arrays
+    )
+    variables = tuple(without_lone_step(variable, steps) for variable in variables)
+    vectors = vectors_of(variables)
+    return Run(WELL, files, count, steps, grid, variables, vectors, times=times, scalars=scalars)
+
+
+def _well_scalar(array: StoredArray, name: str) -> Quantity:
+    """One that does not vary is sometimes stored with an axis of length one."""
+    roles = _well_variable(array, name, 0, ()).roles if array.shape else ()
+    return Quantity(array, (*roles, *[CHANNEL] * (len(array.shape) - len(roles))), (name,))
 
 
 def _well_variable(array: StoredArray, name: str, rank: int, axes: tuple[str, ...]) -> Quantity:

@@ -22,6 +22,7 @@ from headrace.simulation.formats.runs import (
     check_channel_count,
     numbered,
     vectors_of,
+    without_lone_step,
 )
 
 GROUPS, FIELDS, FLOW = FORMATS = ("PDEBench groups", "PDEBench fields", "PDEBench incompressible")
@@ -62,13 +63,19 @@ def _fields_run(container: Container) -> Run:
     roles = _field_roles(first, _lengths(container, "{}-coordinate"))
     sizes = dict(zip(roles, first.shape, strict=True))
     velocity: Vector = {(axis,): names.index(f"V{axis}") for axis in AXES if f"V{axis}" in names}
+    variables = [Quantity(container.arrays[name], roles, (name,)) for name in names]
+    # Darcy flow has one step, and the coefficient that it is the solution for.
+    axes, nu = [role for role in roles if role in AXES], container.arrays.get("nu")
+    if nu is not None and sizes[TIME] == 1 and len(nu.shape) > len(axes):
+        own = roles if nu.shape == first.shape else (TRAJECTORY, *axes)
+        variables.append(Quantity(nu, own, ("nu",)))
     return Run(
         FIELDS,
         tuple(container.files),
         sizes.get(TRAJECTORY, 1),
         sizes[TIME],
         _grid(container, tuple(sizes[axis] for axis in AXES if axis in sizes), "{}-coordinate"),
-        tuple(Quantity(container.arrays[name], roles, (name,)) for name in names),
+        tuple(variables),
         (velocity,) if velocity else None,
         times=container.arrays.get("t-coordinate"),
     )
@@ -121,7 +128,8 @@ def _flow_run(container: Container) -> Run:
         roles = (TRAJECTORY, *[TIME] * (not is_steady), *grid.axes, CHANNEL)
         directions = () if name == "particles" else tuple((axis,) for axis in grid.axes)
         names = tuple(f"{name}_{axis}" for (axis,) in directions) or (name,)
-        variables.append(Quantity(array, roles, names, directions))
+        variable = Quantity(array, roles, names, directions)
+        variables.append(without_lone_step(variable, velocity.shape[1]))
     return Run(
         FLOW,
         tuple(container.files),
@@ -151,7 +159,7 @@ def _misfit(array: StoredArray, axes: str, lengths: dict[str, int]) -> DataError
     found = f", for coordinates of the lengths {lengths}" if lengths else ""
     return array.error(
         f"has the shape {array.shape}; expected {axes}{found}. Save it with those axes and "
-        "coordinates that match, or as .npy and name its axes with stored_layout."
+        "coordinates that match, or give variables and stored_layout."
     )
 
 

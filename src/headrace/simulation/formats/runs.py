@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -14,6 +14,7 @@ from headrace.base.errors import DataError, listing
 from headrace.base.types import Array
 from headrace.formats.arrays.base import StoredArray
 from headrace.io.files import File
+from headrace.ops.convert import Packing
 
 TRAJECTORY, TIME, CHANNEL = "trajectory", "time", "channel"
 AXES = ("x", "y", "z")
@@ -39,17 +40,36 @@ class Quantity:
             over time and trajectories if those are absent. The grid axes are in the grid's order.
         names: The name of each of its channels.
         directions: The axes along which each channel points, if it is a vector or a tensor.
+        label: What the user calls the array, if that is not its own name.
+        packing: How its stored values stand for physical ones, where attributes can say so.
     """
 
     array: StoredArray
     roles: tuple[str, ...]
     names: tuple[str, ...]
     directions: tuple[tuple[str, ...], ...] = ()
+    label: str = ""
+    packing: Packing | None = None
 
     @property
     def name(self) -> str:
         """The array's name, without its group."""
-        return self.array.name.rpartition("/")[2]
+        return self.label or self.array.name.rpartition("/")[2]
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether its stored values differ from the physical ones."""
+        return self.packing is not None and self.packing != Packing(self.array.dtype)
+
+    def physical(self, stored: Array) -> Array:
+        """Stored values, in either byte order, unpacked and with NaN for the missing ones."""
+        if self.packing is None or not self.is_packed:
+            return stored
+        packing = self.packing
+        values = stored.astype(self.array.dtype, copy=False).view(packing.dtype)
+        kind = np.float32 if packing.single else np.float64
+        unpacked = values.astype(kind) * kind(packing.scale) + kind(packing.offset)
+        return np.where(np.isin(values, packing.missing), kind(np.nan), unpacked)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +91,12 @@ class Mesh:
     def __str__(self) -> str:
         return " × ".join(f"{axis}={n}" for axis, n in zip(self.axes, self.shape, strict=True))
 
+    def thinned(self, step: int) -> Mesh:
+        """Every so many of its cells along each axis, from the first."""
+        centres = self.coordinates and tuple(each[::step] for each in self.coordinates)
+        shape = tuple(-(-size // step) for size in self.shape)
+        return dataclasses.replace(self, shape=shape, coordinates=centres)
+
     def spacing(self, axis: str) -> Array:
         """The distances between neighbouring cells; ones if the file gives none."""
         position = self.axes.index(axis)
@@ -91,6 +117,8 @@ class Run:
         drops: The sorted numbers of the frames in which a drop, or another disturbance from
             outside, first shows.
         times: Each frame's time, (steps or more,) or (trajectories, steps), if the file tells.
+        scalars: Its parameters, which lie on no grid. Each is checked when it is used.
+        store: The folder of a Zarr store, whose `files` are only its metadata.
     """
 
     format: str
@@ -103,6 +131,8 @@ class Run:
     group: str = ""
     drops: Array = dataclasses.field(default_factory=lambda: np.empty(0, np.int64))
     times: StoredArray | None = None
+    scalars: tuple[Quantity, ...] = ()
+    store: str | None = None
 
     def __post_init__(self) -> None:
         if not self.variables or 0 in self.grid.shape:
@@ -119,12 +149,28 @@ class Run:
     @property
     def path(self) -> str:
         """The file that holds the frames."""
-        return self.files[0].path
+        return self.store or self.files[0].path
 
     @property
     def names(self) -> tuple[str, ...]:
         """The names of all its channels."""
         return tuple(name for variable in self.variables for name in variable.names)
+
+    def series(self, scalar: Quantity) -> Array:
+        """The read-only (trajectories, steps) values of one of its scalars."""
+        self._check_variable(scalar)
+        if set(scalar.roles) & set(self.grid.axes):
+            raise scalar.array.error("lies on the grid, so it is no scalar. Name it in constants.")
+        roles = (*scalar.roles, TRAJECTORY, TIME)
+        values = scalar.physical(scalar.array.read())[..., None, None]
+        values = np.moveaxis(values, [roles.index(TRAJECTORY), roles.index(TIME)], [0, 1])
+        return np.broadcast_to(values.reshape(values.shape[:2]), (self.trajectories, self.steps))
+
+    def with_scalars(self, names: Collection[str]) -> Run:
+        """The run in which those of these scalars that it has are channels too."""
+        own = {*self.names, *(variable.name for variable in self.variables)}
+        more = [each for each in self.scalars if each.name in names and each.name not in own]
+        return dataclasses.replace(self, variables=(*self.variables, *more)) if more else self
 
     def error(self, cause: str) -> DataError:
         """An error that names the file, and the group if there is one."""
@@ -148,6 +194,15 @@ class Run:
                 f"for {self.trajectories} trajectories of {self.steps} frames, with "
                 f"{len(variable.names)} channel(s) on {self.grid}."
             )
+
+
+def without_lone_step(variable: Quantity, steps: int) -> Quantity:
+    """An array with one step, in a run that has more, holds at all times."""
+    sizes = dict(zip(variable.roles, variable.array.shape, strict=False))
+    if steps == 1 or sizes.get(TIME) != 1:
+        return variable
+    roles = tuple(CHANNEL if role == TIME else role for role in variable.roles)
+    return dataclasses.replace(variable, roles=roles)
 
 
 def check_channel_count(count: int, path: str) -> int:

@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
+import bisect
 import collections
 import dataclasses
+import itertools
 import math
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
 
-from headrace.base.errors import DataError, listing, warn
+from headrace.base.errors import DataError, MismatchError, listing, warn
 from headrace.datasets.splits import missing_split, reached_split, split_folders, split_named
+from headrace.formats.arrays.zarr import is_zarr
 from headrace.grids.windows import MOST_STEPS
 from headrace.io import paths
 from headrace.simulation.formats import layouts, pdebench
+from headrace.simulation.formats.named_arrays import ArrayNames
 from headrace.simulation.formats.runs import Run, check_times
 
 SUFFIXES = (".npy", ".h5", ".hdf5", ".hdf")
+_NETCDF_SUFFIXES = (".nc", ".nc3", ".nc4", ".cdf", ".netcdf")
 
 
 @dataclasses.dataclass(frozen=True)
 class Span:
-    """The same frames of some trajectories of a run."""
+    """The same frames of some trajectories of a run.
+
+    Attributes:
+        first: How many trajectories the files before the run have.
+    """
 
     run: Run
     trajectories: range
     frames: range
+    first: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,15 +44,19 @@ class Splitter:
 
     Attributes:
         files: The paths in each split's folder, or all under "" if `ratio` is to cut them.
-        by: "time", "trajectory", or None for what is usual for the format.
+        by: "time", "trajectory", "pdebench", or None for what is usual for the format.
         frames: The (start, stop) of each trajectory that is kept before splitting.
+        names: The arrays that the options name.
+        drops: A list of drops for each run, in place of those that are found by name.
     """
 
     files: dict[str, list[str]]
     ratio: float
     by: str | None
     frames: tuple[int, int | None]
-    stored_layout: str | None
+    stored_layout: str | Mapping[str, str] | None
+    names: ArrayNames = dataclasses.field(default_factory=ArrayNames)
+    drops: Sequence[str] = ()
     _runs: dict[str, list[Run]] = dataclasses.field(default_factory=dict, init=False)
 
     def spans(self, split: str) -> list[Span]:
@@ -50,7 +64,7 @@ class Splitter:
         if "" in self.files:
             return self._cut(self._whole(""), split)
         if split == "all":
-            return [span for name in self.files for span in self._whole(name)]
+            return _counted([span for name in self.files for span in self._whole(name)])
         name = reached_split(split, self.files)
         if name not in self.files:
             raise missing_split(
@@ -68,20 +82,38 @@ class Splitter:
             return dataclasses.replace(self, files=beside).spans("train")
         return self.spans("train")
 
+    def uncut(self, split: str) -> list[Span]:
+        """All that the files hold, or all in the split's folder if there is one."""
+        return self._whole("") if "" in self.files else self.spans(split)
+
+    @property
+    def has_split_folders(self) -> bool:
+        """Whether a file's folder decides its split."""
+        return "" not in self.files or self._is_split_by_folder(self._whole("")[0].run)
+
     def _is_split_by_folder(self, run: Run) -> bool:
         return run.format == layouts.WELL and self.by is None
 
     def _whole(self, name: str) -> list[Span]:
         if name not in self._runs:
             self._runs[name] = self._read(self.files[name])
-        return [Span(run, range(run.trajectories), self._kept(run)) for run in self._runs[name]]
+        runs = self._runs[name]
+        return _counted([Span(run, range(run.trajectories), self._kept(run)) for run in runs])
 
     def _read(self, files: Sequence[str]) -> list[Run]:
         runs = [
-            run
+            run.with_scalars((*self.names.forcings, *self.names.constants))
             for path, drops in _with_drops(files).items()
-            for run in layouts.read_runs(path, self.stored_layout, drops)
+            for run in layouts.read_runs(path, self.stored_layout, drops, self.names)
         ]
+        if self.drops:
+            if len(self.drops) != len(runs) or len(self.files) > 1:
+                raise MismatchError(
+                    f"drops names {len(self.drops)} list(s), and takes one for each run, in a "
+                    f"path without the splits' folders. Here there are {len(runs)} run(s).",
+                    runs[0].path,
+                )
+            runs = list(map(layouts.with_drops, runs, self.drops))
         total = 0
         for run in runs:
             total += max(run.trajectories, 1) * max(run.steps, 1)
@@ -114,12 +146,48 @@ class Splitter:
                 dataclasses.replace(s, frames=s.frames[share(len(s.frames), self.ratio, split)])
                 for s in whole
             ]
-        wanted, spans, first = share(count, self.ratio, split), [], 0
+        is_own = self.by == "pdebench"
+        wanted = _pdebench_share(count, run, split) if is_own else share(count, self.ratio, split)
+        spans = []
         for span in whole:
-            own = slice(max(wanted.start - first, 0), max(wanted.stop - first, 0))
+            own = slice(max(wanted.start - span.first, 0), max(wanted.stop - span.first, 0))
             spans.append(dataclasses.replace(span, trajectories=span.trajectories[own]))
-            first += len(span.trajectories)
         return spans
+
+
+def _counted(spans: Sequence[Span]) -> list[Span]:
+    firsts = itertools.accumulate((span.run.trajectories for span in spans), initial=0)
+    return [dataclasses.replace(s, first=first) for s, first in zip(spans, firsts, strict=False)]
+
+
+def _pdebench_share(count: int, run: Run, split: str) -> slice:
+    """The trajectories that PDEBench's own loaders give a split."""
+    if split == "val":
+        raise missing_split(
+            split, run.path, "split_by='pdebench' makes only a training and a test split."
+        )
+    if run.group:
+        return slice(9 * count // 10, count) if split == "test" else slice(0, 9 * count // 10)
+    return slice(0, count // 10) if split == "test" else slice(count // 10, count)
+
+
+def matched(spans: Sequence[Span], others: Sequence[Span]) -> list[Span]:
+    """The parts of `others` with the trajectories and frames of `spans`, in the order of those."""
+    firsts, found = [other.first for other in others], []
+    for span in spans:
+        start, stop = (
+            span.first + end for end in (span.trajectories.start, span.trajectories.stop)
+        )
+        lowest, highest = bisect.bisect_right(firsts, start) - 1, bisect.bisect_left(firsts, stop)
+        for other in others[lowest:highest]:
+            own = _shared(range(start - other.first, stop - other.first), other.trajectories)
+            if own and (frames := _shared(span.frames, other.frames)):
+                found.append(Span(other.run, own, frames, other.first))
+    return found
+
+
+def _shared(one: range, other: range) -> range:
+    return range(max(one.start, other.start), min(one.stop, other.stop))
 
 
 def share(count: int, ratio: float, split: str) -> slice:
@@ -129,12 +197,22 @@ def share(count: int, ratio: float, split: str) -> slice:
     return {"train": slice(0, train), "val": slice(train, val), "test": slice(val, count)}[split]
 
 
-def split_files(given: paths.Paths) -> dict[str, list[str]]:
-    """The files of frames and drops that a path stands for, in the form of `Splitter.files`."""
+def split_files(
+    given: paths.Paths, *, any_format: bool = False, drops: Sequence[str] = ()
+) -> dict[str, list[str]]:
+    """The files of frames and drops that a path stands for, in the form of `Splitter.files`.
+
+    Args:
+        any_format: Also take the NetCDF files and Zarr stores in a folder.
+        drops: Files that hold no frames, whatever their names.
+    """
     folders: Mapping[str, paths.Paths] = {}
     if isinstance(given, str | os.PathLike) and paths.is_folder(paths.resolve(given)):
+        if is_zarr(paths.resolve(given)):
+            return {"": [paths.resolve(given)]}
         folders = _split_folders(paths.resolve(given))
-    return {split: _frame_files(path) for split, path in (folders or {"": given}).items()}
+    found = (folders or {"": given}).items()
+    return {split: _frame_files(path, any_format, drops) for split, path in found}
 
 
 def _split_folders(folder: str) -> dict[str, str]:
@@ -152,9 +230,11 @@ def _folder_split(run: Run) -> str | None:
     return split_named(posixpath.basename(posixpath.dirname(run.path)))
 
 
-def _frame_files(given: paths.Paths) -> list[str]:
+def _frame_files(given: paths.Paths, any_format: bool, drops: Sequence[str]) -> list[str]:
     """Where there are mattflow runs, no other file is taken for frames."""
-    found = paths.find_files(given, SUFFIXES)
+    suffixes = SUFFIXES + _NETCDF_SUFFIXES * any_format
+    found = paths.find_files(given, suffixes, is_item=_is_store if any_format else None)
+    found = [path for path in found if path not in drops] or found
     names = {path: posixpath.basename(path) for path in found}
     files = [path for path in found if names[path].startswith(layouts.FRAMES_PREFIX)]
     files = files or [path for path in found if not names[path].startswith(layouts.DROPS_PREFIX)]
@@ -173,6 +253,10 @@ def _frame_files(given: paths.Paths) -> list[str]:
             others[0],
         )
     return files + lists
+
+
+def _is_store(path: str) -> bool:
+    return not paths.is_file(path) and is_zarr(path)
 
 
 def _with_drops(files: Sequence[str]) -> dict[str, str | None]:

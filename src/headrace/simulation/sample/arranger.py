@@ -80,7 +80,11 @@ class Arranger:
         """
         both = np.empty((2, *places.shape, frames.shape[1]), frames.dtype)
         both[0], both[1] = scaling
-        rows = storage(out).reshape(len(out), -1)
+        if self._channels_last and out.shape[-1] < places.shape[1] * frames.shape[1]:
+            # With a step axis, each step's channels are interleaved by themselves.
+            both, codes = both.reshape(2, places.size, 1, -1), codes.repeat(places.shape[1])
+            places = places.reshape(-1, 1)
+        rows = storage(out).reshape(len(places), -1)
         _arrange(
             frames,
             places,

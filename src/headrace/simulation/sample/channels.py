@@ -8,7 +8,7 @@ from headrace.base.checks import check_int, refuse_mapping
 from headrace.base.errors import MismatchError, listing, no_such
 from headrace.core.field import Field
 from headrace.grids import symmetries
-from headrace.simulation.formats.runs import Mesh, Run, Sides, Vector, same_spacing
+from headrace.simulation.formats.runs import TIME, Mesh, Run, Sides, Vector, same_spacing
 
 
 def chosen_channels(run: Run, variables: object, option: str = "variables") -> list[int]:
@@ -17,7 +17,11 @@ def chosen_channels(run: Run, variables: object, option: str = "variables") -> l
         return list(range(len(run.names)))
     refuse_mapping(option, variables)
     names = run.names
-    known = {v.name: [names.index(name) for name in v.names] for v in run.variables if v.directions}
+    known = {
+        v.name: [names.index(name) for name in v.names]
+        for v in run.variables
+        if v.directions or v.label
+    }
     known |= {name: [channel] for channel, name in enumerate(names)}
     is_list = hasattr(variables, "__iter__") and not isinstance(variables, str)
     chosen = []
@@ -30,6 +34,19 @@ def chosen_channels(run: Run, variables: object, option: str = "variables") -> l
             raise MismatchError(no_such("variable", item, known), run.path)
     if not chosen or len(set(chosen)) < len(chosen):
         raise ValueError(f"{option} must name one or more channels, each once; got {variables!r}.")
+    return chosen
+
+
+def constant_channels(run: Run, constants: object) -> list[int]:
+    """`chosen_channels` for the option `constants`, which refuses one that changes."""
+    chosen = chosen_channels(run, constants, "constants")
+    changes = [TIME in v.roles and run.steps > 1 for v in run.variables for _ in v.names]
+    if changing := [run.names[channel] for channel in chosen if changes[channel]]:
+        raise MismatchError(
+            f"{changing[0]!r} changes with time, so it cannot be among constants, which have no "
+            "time axis or one step. Name it in forcings.",
+            run.path,
+        )
     return chosen
 
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import posixpath
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from headrace.base.errors import ignoring_damage
 from headrace.base.fingerprint import digest_arrays
 from headrace.base.types import Array, Arrays, DType, Fingerprint
 from headrace.core.fetch import Fetch
@@ -17,7 +19,8 @@ from headrace.core.request import Context, Request
 from headrace.core.source import Source
 from headrace.formats.arrays.base import ContiguousArray, c_strides
 from headrace.grids.reading import Rows, mapped_whole, stretches
-from headrace.io.files import fingerprint_files
+from headrace.io import paths
+from headrace.io.files import File, fingerprint_files
 from headrace.simulation.formats.runs import CHANNEL, TIME, TRAJECTORY, Mesh, Quantity
 from headrace.simulation.formats.splits import Span
 from headrace.simulation.sample.numbering import Numbering, Segment
@@ -37,28 +40,37 @@ class SimulationFrames(Source):
         channels: The positions, among the runs' channels, of those to read.
         dtype: float32 or float64.
         mmap: Whether a single small run may be used where it lies.
+        thin: Keep every so many cells along each axis.
 
     Attributes:
         names: The name of each chosen channel.
         numbering: Which frame each row is.
-        runs: The run behind each of the numbering's segments.
+        spans, runs: The span and the run behind each of the numbering's segments.
         files: Every file that the frames depend on.
     """
 
     _reads_files = True
 
     def __init__(
-        self, spans: Sequence[Span], channels: Sequence[int], dtype: DType, *, mmap: bool = False
+        self,
+        spans: Sequence[Span],
+        channels: Sequence[int],
+        dtype: DType,
+        *,
+        mmap: bool = False,
+        thin: int = 1,
     ) -> None:
         grid = spans[0].run.grid
-        field = Field((len(channels), *grid.shape), dtype, (CHANNEL, *grid.axes))
+        field = Field((len(channels), *grid.thinned(thin).shape), dtype, (CHANNEL, *grid.axes))
         self.spec = {"values": field}
         self.names = tuple(spans[0].run.names[channel] for channel in channels)
         spans = [span for span in spans if span.trajectories and span.frames]
         self.numbering = Numbering([Segment(s.trajectories, s.frames, s.run.drops) for s in spans])
         self.runs = [span.run for span in spans]
         self.files = list({file.path: file for run in self.runs for file in run.files}.values())
-        self._readers = [_readers(run.variables, channels, grid) for run in self.runs]
+        self.spans = spans
+        self._thin = thin
+        self._readers = [_readers(run.variables, channels, grid, thin) for run in self.runs]
         self._mapped = self._readers[0][0].mappable(field) if mmap and len(spans) == 1 else None
 
     def __len__(self) -> int:
@@ -82,17 +94,29 @@ class SimulationFrames(Source):
         rows = places.trajectories * self.runs[0].steps + places.frames
         return values.reshape(-1, channels, math.prod(grid)), rows
 
+    def chunk_files(self) -> list[File]:
+        """All that is in the runs' Zarr stores, which can change with no trace in `files`."""
+        stores = dict.fromkeys(run.store for run in self.runs if run.store)
+        return [File(path) for store in stores for path in paths.walk(store)]
+
     def describe(self, index: int) -> str:
         segment, trajectory, frame = map(int, self.numbering.locate(np.array(index)))
         run = self.runs[segment]
         place = [f"frame {frame}"]
         if run.group or run.trajectories > 1:
             place.append(f"trajectory {run.group or trajectory}")
-        return " of ".join([*place, run.files[0].name])
+        return " of ".join(
+            [*place, posixpath.basename(run.store) if run.store else run.files[0].name]
+        )
 
     def fingerprint(self) -> Fingerprint:
         ranges = [self.numbering.corners, self.numbering.counts, self.numbering.lengths]
+        stores = [
+            readers[0] for run, readers in zip(self.runs, self._readers, strict=True) if run.store
+        ]
         return {
+            **({"thin": self._thin} if self._thin > 1 else {}),
+            **({"stores": [r.some_values() for r in stores[:4]]} if stores else {}),
             "files": fingerprint_files(self.files),
             "variables": list(self.names),
             "stored_axes": list(self.runs[0].variables[0].roles),
@@ -108,41 +132,11 @@ class SimulationFrames(Source):
 
     def _recipe(self) -> Table:
         behind = [f for run in self.runs for v in run.variables for f in v.array.behind]
-        return Table(self, lambda: [*self.files, *behind])
+        return Table(self, lambda: [*self.files, *behind, *self.chunk_files(), *self._own_axes()])
 
-
-class FrameChanges(Source):
-    """Some raw frames as `values`, each with its difference from the one before as `change`.
-
-    The change is NaN where the frame before is not among them.
-
-    Args:
-        steps: int64, the rising rows of `frames` to take.
-        ticks: int64, the place in time of each of those.
-    """
-
-    def __init__(self, frames: Source, steps: Array, ticks: Array) -> None:
-        self.spec = dict.fromkeys(("values", "change"), frames.spec["values"])
-        self._frames = frames
-        self._steps = steps
-        self._follows = np.diff(ticks, prepend=ticks[:1]) == 1
-
-    def __len__(self) -> int:
-        return len(self._steps)
-
-    def read(self, request: Request, out: Arrays) -> None:
-        steps, follows = self._steps[request.indices], self._follows[request.indices]
-        values = gather(self._frames, steps, request.context, out.get("values"))
-        if "change" in out:
-            before = gather(self._frames, steps - follows, request.context, out["change"])
-            np.subtract(values, before, out=before)
-            before[~follows] = np.nan
-
-    def describe(self, index: int) -> str:
-        return self._frames.describe(int(self._steps[index]))
-
-    def fingerprint(self) -> Fingerprint:
-        return {"frames": self._frames.fingerprint(), "steps": digest_arrays([self._steps])}
+    def _own_axes(self) -> list[bytes]:
+        """The axes that the user gave each array, of which the fingerprint has the first's."""
+        return [repr(v.roles).encode() for run in self.runs[:1] for v in run.variables if v.label]
 
 
 def gather(frames: Source, steps: Array, context: Context, out: Array | None = None) -> Array:
@@ -164,7 +158,8 @@ class _VariableReader:
         targets: For each chosen channel of the variable, its place in a frame.
     """
 
-    def __init__(self, variable: Quantity, targets: dict[int, int], grid: Mesh) -> None:
+    def __init__(self, variable: Quantity, targets: dict[int, int], grid: Mesh, thin: int) -> None:
+        self._variable = variable
         array, roles = variable.array, variable.roles
         self._outer = [role for role in (TRAJECTORY, TIME) if role in roles]
         inner = [role for role in roles if role not in self._outer]
@@ -177,12 +172,14 @@ class _VariableReader:
         self._rows = Rows(array, [roles.index(role) for role in self._outer], tuple(box))
         sizes = [n for role, n in zip(inner, self._rows.shape, strict=True) if role == CHANNEL]
         self._absent = tuple(1 + at for at, axis in enumerate(grid.axes) if axis not in roles)
-        self._picks = {}
+        self._picks, kept = {}, slice(None, None, thin)
         for channel, target in targets.items():
             digits = iter(np.unravel_index(channel - first, sizes or 1))
-            self._picks[target] = [next(digits) if r == CHANNEL else slice(None) for r in inner]
+            self._picks[target] = [next(digits) if r == CHANNEL else kept for r in inner]
         self._is_in_order = (
             is_channels_first
+            and thin == 1
+            and not variable.is_packed
             and all(channel - first == target for channel, target in targets.items())
             and math.prod(self._rows.shape) == len(targets) * math.prod(grid.shape)
         )
@@ -198,6 +195,13 @@ class _VariableReader:
         is_usable = self._is_by_time and self._is_in_order and is_whole and is_native and is_packed
         return dataclasses.replace(array, mapped=True) if is_usable else None
 
+    def some_values(self) -> str:
+        """A digest of one row from the middle of its array."""
+        array = self._rows.array
+        with ignoring_damage():
+            return digest_arrays([array.read(array.box(*(n // 2 for n in array.shape[:-1])))])
+        return "damaged"
+
     def fetches(self, trajectories: Array, frames: Array, context: Context) -> Iterable[Fetch]:
         """What `read` will fetch from storage."""
         positions = [frames if role == TIME else trajectories for role in self._outer]
@@ -211,6 +215,7 @@ class _VariableReader:
         positions = [frames if role == TIME else trajectories for role in self._outer]
         self._rows.fill(positions, stored, context)
         if not is_direct:
+            stored = self._variable.physical(stored)
             with np.errstate(over="ignore"):
                 for target, pick in self._picks.items():
                     out[:, target] = np.expand_dims(stored[:, *pick], self._absent)
@@ -223,13 +228,13 @@ def pieces(count: int, item_bytes: int) -> Iterator[slice]:
 
 
 def _readers(
-    variables: Sequence[Quantity], channels: Sequence[int], grid: Mesh
+    variables: Sequence[Quantity], channels: Sequence[int], grid: Mesh, thin: int
 ) -> list[_VariableReader]:
     readers, first = [], 0
     for variable in variables:
         own = range(first, first + len(variable.names))
         targets = {channel - first: at for at, channel in enumerate(channels) if channel in own}
         if targets:
-            readers.append(_VariableReader(variable, targets, grid))
+            readers.append(_VariableReader(variable, targets, grid, thin))
         first = own.stop
     return readers

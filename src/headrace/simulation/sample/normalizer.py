@@ -1,4 +1,4 @@
-"""SmartFlow's eight normalisations, each a shift and a scale."""
+"""Z-scores and SmartFlow's eight normalisations, each a shift and a scale."""
 
 from __future__ import annotations
 
@@ -14,13 +14,17 @@ from headrace.base.kinds import stored_as
 from headrace.base.tensors import as_numpy
 from headrace.base.types import Array
 from headrace.formats.statistics import Statistics
+from headrace.grids.scaling import z_score_figures
 from headrace.ops import moments
 from headrace.simulation.sample.joined_frames import along_channels, like, stack_shape
 
-TRAINED_KINDS = ("train_ds", "channelwise_train_ds", "custom")
+ZSCORE = "zscore"
+_SMARTFLOW_TRAINED = ("train_ds", "channelwise_train_ds", "custom")
+TRAINED_KINDS = (ZSCORE, *_SMARTFLOW_TRAINED)
 FRAME_KINDS = ("frame", "channelwise_frame")
 BATCH_KINDS = ("batch", "channelwise_batch")
-KINDS = (*TRAINED_KINDS, "zero_surface_level", *FRAME_KINDS, *BATCH_KINDS)
+KINDS = (*_SMARTFLOW_TRAINED, "zero_surface_level", *FRAME_KINDS, *BATCH_KINDS)
+"""SmartFlow's eight."""
 
 EPSILON = 0.001
 # The "custom" kind scales depth by a constant, and a flux by this part of its largest size.
@@ -44,7 +48,7 @@ class Normalizer:
     stores it beside a model.
 
     Attributes:
-        kind: One of the eight, or None to leave the values as they are.
+        kind: A value of `open`'s `normalize`, or None to leave the values as they are.
         channels: How many channels one frame has.
         grid: The grid's shape without ghost cells, which no statistic includes.
         shift, scale: One for each channel. None for the kinds that measure the frames themselves.
@@ -59,7 +63,7 @@ class Normalizer:
     layout: str = "CHW"
 
     def __post_init__(self) -> None:
-        check_choice("kind", self.kind, (None, *KINDS))
+        check_choice("kind", self.kind, (None, ZSCORE, *KINDS))
         check_choice("layout", self.layout, GRID_LAYOUTS)
         check_int("channels", self.channels, 1)
         vars(self).update(grid=tuple(check_int("grid", size, 1) for size in self.grid))
@@ -162,6 +166,10 @@ class Normalizer:
 
 
 def _trained_scaling(kind: str, stats: Statistics, is_depth: Array) -> tuple[Array, Array]:
+    if kind == ZSCORE:
+        rows = range(len(is_depth))
+        mean, std = z_score_figures(stats, rows, stats.names or [f"channel_{n}" for n in rows]).T
+        return mean, std
     if kind == "train_ds":
         ones = np.ones(len(is_depth))
         return ones * stats.mean.mean(), ones * (np.sqrt(np.mean(stats.std**2)) + EPSILON)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace.base.types import Array
+from headrace.grids.forecast import Horizon
 from headrace.grids.windows import Windows, run_ticks
 
 
@@ -56,16 +57,29 @@ class Numbering:
         """int64 (steps,) places in time, which differ by one only within a trajectory."""
         return run_ticks(np.repeat(self.lengths, self.counts))
 
-    def windows(self, offsets: range) -> Windows:
+    def trajectories(self) -> Array:
+        """int64 (steps,): which of these trajectories each step lies in, counted from 0."""
+        return np.repeat(np.arange(self.counts.sum()), np.repeat(self.lengths, self.counts))
+
+    def windows(self, horizon: Horizon, every: int = 1, targets: Array | None = None) -> Windows:
         """The examples that lie in one trajectory, with no drop after their newest input.
 
+        Each is anchored at its first label.
+
         Args:
-            offsets: An example's frames, oldest first, counted from its first label.
+            every: The newest input's frame number is a multiple of this.
+            targets: bool (steps,): the steps that can be labels. None is all.
         """
-        foreseeable = []
+        lead, wanted = horizon.lead * horizon.stride, []
+        offsets = [offset - lead for offset in horizon.offsets]
         for trajectories, frames, drops in self.segments:
             labels = np.arange(frames.start, frames.stop)
-            known = np.searchsorted(drops, labels - offsets.step, side="right")
+            known = np.searchsorted(drops, labels - lead, side="right")
             needed = np.searchsorted(drops, labels + offsets[-1], side="right")
-            foreseeable.append(np.tile(known == needed, len(trajectories)))
-        return Windows(self.ticks(), offsets, anchors=np.concatenate(foreseeable))
+            is_wanted = (known == needed) & ((labels - lead) % every == 0)
+            wanted.append(np.tile(is_wanted, len(trajectories)))
+        usable = None
+        if targets is not None:
+            usable = [np.ones_like(targets)] * horizon.input_steps
+            usable += [targets] * horizon.target_steps
+        return Windows(self.ticks(), offsets, usable=usable, anchors=np.concatenate(wanted))

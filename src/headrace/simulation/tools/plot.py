@@ -45,17 +45,20 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
     panels = figure.subplots(len(indices), inputs + labels, squeeze=False)
     for index, row in zip(indices, panels, strict=True):
         sample = source[index]
-        xs, ys = (_frames(sample[name], source.spec[name], len(base.variables)) for name in "xy")
-        frames = [*xs[:inputs][::-1], *ys[:labels]]
-        vector = _arrow_channels(source.spec["y"])
-        # Normalised inputs are in other units than the labels.
-        groups = (
-            [slice(None)] if base.normalizer.kind is None else [slice(inputs), slice(inputs, None)]
-        )
-        for group in groups:
-            _draw_frames(figure, row[group], frames[group], vector, base.variables[0])
+        names = {"x": base.variables, "y": base.targets}
+        xs, ys = (_frames(sample[name], source.spec[name], len(names[name])) for name in "xy")
+        frames = [*(xs if options.step_axis else xs[::-1])[-inputs:], *ys[:labels]]
+        # Inputs that are normalised, or are other quantities, need a scale of their own.
+        groups = {"x": slice(inputs), "y": slice(inputs, None)}
+        if base.normalizer.kind is None and "y" not in base._others:
+            groups = {"y": slice(None)}
+        for name, group in groups.items():
+            vector = _arrow_channels(source.spec[name])
+            _draw_frames(figure, row[group], frames[group], vector, names[name][0])
         for step, panel in enumerate(row, -inputs):
-            number = int(sample["frame"]) + step * options.stride
+            number = (
+                int(sample["frame"]) + (step + (step < 0) * (1 - options.lead)) * options.stride
+            )
             panel.set_title(f"{'input' if step < 0 else 'label'}: frame {number}", fontsize=10)
             if step < 0 and base.padding.width and frames[0].ndim > 2:
                 _outline(panel, frames[0].shape[1:], base.padding.width)
@@ -65,9 +68,11 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
 
 def _frames(values: Array, field: Field, channels: int) -> Array:
     """float32 (frames, channels, y, x), or (frames, channels, x). Of a volume, the middle layer."""
-    names = [axis for axis in field.axes if axis != "channel"]
+    leading = [axis for axis in ("time", "channel") if axis in field.axes]
+    names = [axis for axis in field.axes if axis not in leading]
     names.sort(key=lambda axis: {"y": 1, "x": 2}.get(axis, 0))
-    ordered = values.transpose([field.axes.index(axis) for axis in ("channel", *names)])
+    ordered = values.transpose([field.axes.index(axis) for axis in (*leading, *names)])
+    ordered = ordered.reshape(-1, *ordered.shape[len(leading) :])
     if len(names) > 2:
         ordered = ordered[:, ordered.shape[1] // 2]
     return ordered.reshape(-1, channels, *ordered.shape[1:]).astype(np.float32)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import numbers
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from headrace.formats.arrays.base import Container, StoredArray
+from headrace.grids.packing import packing_of
 from headrace.weather.formats.clocks import TIME_NAMES, Clocks
 from headrace.weather.formats.coordinates import (
     MOST_COORDINATES,
@@ -20,9 +21,8 @@ from headrace.weather.formats.coordinates import (
     named_in,
     text_values,
 )
-from headrace.weather.formats.grid import HorizontalGrid
-from headrace.weather.formats.packing import packing_of
-from headrace.weather.formats.selection import chosen_index, key_for, names_for
+from headrace.weather.formats.grid import POINT, HorizontalGrid
+from headrace.weather.formats.selection import MEMBER_AXES, chosen_index, key_for, names_for
 from headrace.weather.formats.times import HOUR, format_time, is_time, unit_seconds
 from headrace.weather.formats.variable import Axes, Channel, WeatherVariable
 
@@ -66,12 +66,20 @@ _COLUMNS = _Direction(
 
 
 def cf_variables(
-    container: Container, select: Mapping[str, Any], time_axis: str | None = None
+    container: Container,
+    select: Mapping[str, Any],
+    time_axis: str | None = None,
+    series: Collection[str] = (),
 ) -> list[WeatherVariable]:
-    """The arrays that hold fields on a grid, in stored order within each group."""
+    """The arrays that hold fields on a grid, in stored order within each group.
+
+    Those named in `series` may also lie on no grid.
+    """
     groups = dict.fromkeys(map(posixpath.dirname, container.arrays))
     return [
-        v for group in groups for v in _CfParser(container, group, select, time_axis).variables()
+        v
+        for group in groups
+        for v in _CfParser(container, group, select, time_axis).variables(series)
     ]
 
 
@@ -108,24 +116,32 @@ class _CfParser:
             for name in named_in(attrs, role)
         }
 
-    def variables(self) -> list[WeatherVariable]:
+    def variables(self, series: Collection[str]) -> list[WeatherVariable]:
         found = []
         for name, array in self._arrays.items():
             is_field = array.dtype.kind in "biuf" and array.shape and all(array.dims)
             is_field = is_field and name in self._own and "cf_role" not in array.attrs
             is_metadata = name in self._metadata or name in array.dims or is_time(array)
-            if is_field and not is_metadata and not name.endswith(("_bnds", "_bounds")):
+            if is_field and (name in series or array.name in series) and self._is_series(array):
+                found.append(self._variable(array, None, None))
+            elif is_field and not is_metadata and not name.endswith(("_bnds", "_bounds")):
                 horizontal = self._horizontal_axes(array)
                 if horizontal is not None:
                     found.append(self._variable(array, *horizontal))
         return found
 
-    def _variable(self, array: StoredArray, row: int | None, column: int) -> WeatherVariable:
+    def _is_series(self, array: StoredArray) -> bool:
+        has_steps = any(map(self._clocks.is_axis, array.dims)) and not is_time(array)
+        return has_steps and self._horizontal_axes(array) is None
+
+    def _variable(self, array: StoredArray, row: int | None, column: int | None) -> WeatherVariable:
         clock, time = self._clocks.find(array, (row, column))
         channel = problem = preliminary = lone_level = None
         channels, unit = self._single_level(array)
         fixed, is_passed_over = {}, False
         further: list[str] = []
+        members: list[Any] = []
+        level_units = None
         others = [
             (axis, dim) for axis, dim in enumerate(array.dims) if axis not in (row, column, time)
         ]
@@ -137,6 +153,8 @@ class _CfParser:
                 continue
             values = self._values(dim, None if axis is None else array.shape[axis])
             index = chosen_index(dim, values, self._select, self._lead_unit(dim))
+            if dim in MEMBER_AXES and not is_free:
+                members = values
             if is_aloft and isinstance(index, int) and isinstance(values[index], int | float):
                 hectopascals = self._hectopascals(dim)
                 if hectopascals or values[index] > _HIGHEST_SURFACE_LEVEL:
@@ -149,6 +167,7 @@ class _CfParser:
             elif is_free and channel is None and self._is_level(dim, values):
                 channel, unit = axis, self._hectopascals(dim) or 1.0
                 channels = tuple(Channel(array.name, _level(value, unit)) for value in values)
+                level_units = self._arrays[dim].attrs.get("units") if dim in self._arrays else None
             elif is_free and dim == "expver" and sorted(map(int, values)) == [_FINAL, _PRELIMINARY]:
                 fixed[axis] = [int(value) for value in values].index(_FINAL)
                 preliminary = axis
@@ -169,7 +188,7 @@ class _CfParser:
             array,
             Axes(column, row, time, channel, fixed, second),
             channels,
-            self._grid(array, row, column),
+            POINT if column is None else self._grid(array, row, column),
             packing_of(array),
             times,
             calendar,
@@ -181,6 +200,8 @@ class _CfParser:
             lone_level=lone_level,
             is_climatology=clock is None and time is not None and array.dims[time] == "month",
             has_time_axis=time is not None and array.dims[time] == self._clocks.given_axis,
+            members=tuple(members),
+            level_units=None if level_units is None else str(level_units),
         )
 
     def _scalars(self, array: StoredArray) -> list[str]:
@@ -252,7 +273,7 @@ class _CfParser:
         if cells is not None and set(cells[0].dims[-2:]) != set(dims):
             cells = None
         if row is None:
-            grid = HorizontalGrid(shape, is_flat=True, cells=cells)
+            grid = HorizontalGrid(shape, is_flat=True, cells=cells, dims=tuple(dims))
         else:
             axes = [self._coordinate(dim, size) for dim, size in zip(dims, shape, strict=True)]
             rows, columns = (
@@ -270,6 +291,7 @@ class _CfParser:
                 cells=cells,
                 transposed=cells is not None and cells[0].dims[-2] != dims[0],
                 pole=_pole(mapping),
+                dims=tuple(dims),
             )
         self._grids[key] = grid
         return grid

@@ -57,7 +57,7 @@ class Clocks:
         return dim in self._axes or any(clock.dims == (dim,) for clock in self._clocks.values())
 
     def find(
-        self, array: StoredArray, horizontal: tuple[int | None, int]
+        self, array: StoredArray, horizontal: tuple[int | None, int | None]
     ) -> tuple[StoredArray | None, int | None]:
         """The coordinate that dates an array's values, and the axis along which time runs."""
         sizes = {

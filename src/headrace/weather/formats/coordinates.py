@@ -10,7 +10,7 @@ import numpy as np
 
 from headrace.base.types import Array
 from headrace.formats.arrays.base import StoredArray
-from headrace.weather.formats.packing import unpacked
+from headrace.grids.packing import unpacked
 
 MOST_COORDINATES = 1 << 26
 

@@ -15,6 +15,7 @@ from headrace.formats.arrays import netcdf3
 from headrace.formats.arrays.base import Container
 from headrace.formats.arrays.hdf5 import is_hdf5, open_hdf5
 from headrace.formats.arrays.zarr import is_zarr, open_zarr
+from headrace.grids.packing import RANGE_ATTRIBUTES
 from headrace.io import paths
 from headrace.io.files import File
 from headrace.weather.formats import single_array
@@ -22,7 +23,6 @@ from headrace.weather.formats.cf import cf_variables
 from headrace.weather.formats.from_xarray import is_xarray, xarray_container, xarray_name
 from headrace.weather.formats.grib import grib_variables, is_grib
 from headrace.weather.formats.grib_names import GribNames
-from headrace.weather.formats.packing import RANGE_ATTRIBUTES
 from headrace.weather.formats.variable import WeatherVariable
 
 SUFFIXES = (
@@ -39,7 +39,11 @@ _FOURCASTNET_TEST_FOLDER = "out_of_sample"
 
 @dataclasses.dataclass(frozen=True)
 class ParseOptions:
-    """The options that decide how any file is understood."""
+    """The options that decide how any file is understood.
+
+    Attributes:
+        series: The names of arrays that count as variables even if they lie on no grid.
+    """
 
     select: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     channel_names: Sequence[str] | None = None
@@ -47,6 +51,7 @@ class ParseOptions:
     time_axis: str | None = None
     valid_range: bool = True
     grib_names: GribNames | None = None
+    series: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,11 +143,12 @@ def _interpret(container: Container, reading: ParseOptions) -> list[WeatherVaria
         positional = [
             array for array in container.arrays.values() if single_array.is_positional(array)
         ]
-        named = cf_variables(container, reading.select, reading.time_axis)
-        return [variable for variable in named if variable.array not in positional] + [
+        named = cf_variables(container, reading.select, reading.time_axis, reading.series)
+        found = [variable for variable in named if variable.array not in positional] + [
             single_array.positional_variable(container, array, reading.channel_names)
             for array in positional
         ]
+        return found + single_array.unnamed_series(container, found, reading.series)
     except (ValueError, TypeError, IndexError) as error:
         path = next(iter(container.arrays.values())).path
         raise DataError(f"Its coordinates or attributes make no sense: {error}.", path) from error

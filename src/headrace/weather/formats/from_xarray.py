@@ -13,8 +13,8 @@ from headrace.base.types import Array
 from headrace.core.request import Context
 from headrace.formats.arrays.base import ChunkedArray, Container, MemoryArray, StoredArray
 from headrace.formats.arrays.netcdf3 import DEFAULT_FILLS
+from headrace.grids.packing import RANGE_ATTRIBUTES, packing_of, valid_range_of
 from headrace.io.remote.addresses import is_remote, to_url
-from headrace.weather.formats.packing import RANGE_ATTRIBUTES, packing_of, valid_range_of
 from headrace.weather.formats.times import from_dates
 
 _TIME_AXES = ("time", "valid_time")

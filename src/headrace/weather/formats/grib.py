@@ -62,7 +62,7 @@ class _ScanOrder(NamedTuple):
         return np.ascontiguousarray(lines.T) if self.by_columns else lines
 
 
-class _Place(NamedTuple):
+class _FieldBytes(NamedTuple):
     """Where a field lies: its message's bytes, and its number among that message's fields."""
 
     start: int
@@ -88,6 +88,7 @@ class _Entry(NamedTuple):
     grid: str
     start: int
     number: int
+    units: str
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -95,7 +96,7 @@ class _Messages(ChunkedArray):
     """(time, row, column), one message a step."""
 
     file: File
-    places: list[_Place]
+    places: list[_FieldBytes]
     scan: _ScanOrder
 
     def load(self, position: tuple[int, ...], context: Context) -> Array:
@@ -157,7 +158,7 @@ def grib_variables(
         # GFS writes the first window twice: once for each of the two series that it begins.
         firsts = {(e.run, e.field): e for e in chosen if len(names[e.field]) > 1}
         chosen = [e for e in chosen if firsts.get((e.run, e.field), e) is e]
-        places = [_Place(entry.start, stops[entry.start], entry.number) for entry in chosen]
+        places = [_FieldBytes(entry.start, stops[entry.start], entry.number) for entry in chosen]
         grid, scan = grids[series.grid]
         array = _Messages(
             path=file.path,
@@ -184,6 +185,9 @@ def grib_variables(
                 further_axes=(*MEMBER_AXES, "step", "time"),
                 lone_level=series.level if series.level_type in (PRESSURE, "hybrid") else None,
                 grib=origin,
+                members=tuple(sorted({entry.member or 0 for entry in found[series]})),
+                units={series.name: found[series][0].units},
+                level_units="hPa" if series.level_type == PRESSURE else None,
             )
         )
     return variables
@@ -261,7 +265,8 @@ def _entry(message: Any, start: int, number: int) -> _Entry:
     field = GribField(
         name, level_type, float(f"{level:.7g}"), layer, variant, step_type, opens, lead
     )
-    return _Entry(field, run, message.get("number"), message["md5GridSection"], start, number)
+    member, units = message.get("number"), str(message.get("units", "unknown"))
+    return _Entry(field, run, member, message["md5GridSection"], start, number, units)
 
 
 def _upward(series: _Series) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from headrace.base.errors import warn
 from headrace.base.types import Array
 from headrace.formats.arrays.base import StoredArray
-from headrace.weather.formats.packing import packing_of, unpacked
+from headrace.grids.packing import packing_of, unpacked
 
 # Coordinates that one file has in float32 and another in float64 still name the same grid.
 _DEGREES_APART = 1e-4
@@ -36,6 +36,7 @@ class HorizontalGrid:
             WRF's have a leading axis of time.
         transposed: Whether `cells` are stored as (columns, rows).
         pole: The latitude and longitude of a rotated north pole.
+        dims: The file's names for its axes, if it has any.
     """
 
     shape: tuple[int, int]
@@ -46,6 +47,7 @@ class HorizontalGrid:
     cells: tuple[StoredArray, StoredArray] | None = None
     transposed: bool = False
     pole: tuple[float, float] | None = None
+    dims: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         if self.is_flat:
@@ -106,6 +108,10 @@ class HorizontalGrid:
         first = slice(_LANDMARK_CELLS) if self.is_flat else 0
         leading = (slice(None), first) if self.transposed else (first,)
         return np.stack([_degrees(array, *leading).ravel() for array in self.cells])
+
+
+POINT = HorizontalGrid((1, 1))
+"""The grid of a series over time alone."""
 
 
 def _degrees(array: StoredArray, *leading: int | slice) -> Array:

@@ -10,10 +10,10 @@ import numpy as np
 from headrace.base.errors import warn
 from headrace.base.types import Array
 from headrace.formats.arrays.base import Container, StoredArray
+from headrace.grids.packing import packing_of
 from headrace.weather.formats.cf import has_other_order
 from headrace.weather.formats.coordinates import coordinate_values
-from headrace.weather.formats.grid import HorizontalGrid
-from headrace.weather.formats.packing import packing_of
+from headrace.weather.formats.grid import POINT, HorizontalGrid
 from headrace.weather.formats.selection import MEMBER_AXES, chosen_index
 from headrace.weather.formats.times import decode_times, is_time
 from headrace.weather.formats.variable import Axes, Channel, WeatherVariable
@@ -34,16 +34,27 @@ def is_anemoi(container: Container) -> bool:
     return {"data", "dates"} <= arrays.keys() and len(arrays["data"].shape) == 4
 
 
+def anemoi_names(attrs: Mapping[str, Any]) -> Any:
+    """The names of a store's variables in stored order, if its attributes give them."""
+    names = attrs.get("variables")
+    if names is None and isinstance(order := attrs.get("name_to_index"), dict):
+        return sorted(order, key=order.__getitem__)
+    return names
+
+
 def anemoi_variable(container: Container, select: Mapping[str, Any]) -> WeatherVariable:
     """The array (date, variable, member, cell)."""
     arrays, attrs = container.arrays, container.attrs.get("", {})
     array = arrays["data"]
-    names = attrs.get("variables")
-    if names is None and isinstance(order := attrs.get("name_to_index"), dict):
-        names = sorted(order, key=order.__getitem__)
+    names = anemoi_names(attrs)
     times, calendar = _times(array, arrays["dates"])
     missing = np.array(attrs.get("missing_dates", []), "M8[s]").view(np.int64)
-    member = chosen_index("member", list(range(min(array.shape[2], MOST_CHANNELS))), select)
+    members = tuple(range(min(array.shape[2], MOST_CHANNELS)))
+    member = chosen_index("member", members, select)
+    described = attrs.get("variables_metadata")
+    described = described if isinstance(described, dict) else {}
+    facts = {name: own for name, own in described.items() if isinstance(own, dict)}
+    constant = [name for name, own in facts.items() if own.get("constant_in_time")]
     cells = [_beside(container, name, array.shape[3]) for name in ("latitudes", "longitudes")]
     positions = None if cells[0] is None or cells[1] is None else (cells[0], cells[1])
     return WeatherVariable(
@@ -58,7 +69,27 @@ def anemoi_variable(container: Container, select: Mapping[str, Any]) -> WeatherV
         is_stack=True,
         problem=None if isinstance(member, int) else member,
         further_axes=MEMBER_AXES,
+        members=members,
+        invariant=frozenset(map(Channel, [*(attrs.get("constant_fields") or ()), *constant])),
+        units={name: str(own["units"]) for name, own in facts.items() if own.get("units")},
     )
+
+
+def unnamed_series(
+    container: Container, fields: Sequence[WeatherVariable], names: Sequence[str]
+) -> list[WeatherVariable]:
+    """Those of the named arrays that have one unnamed axis, as long as the steps of a field."""
+    found = []
+    for array in filter(None, map(container.arrays.get, names)):
+        beside = [v for v in fields if v.axes.time is not None and array.shape == (v.steps,)]
+        if beside and array.dtype.kind in "biuf" and not any(array.dims):
+            axes, channels, dated = Axes(None, time=0), (Channel(array.name),), beside[0]
+            found.append(
+                WeatherVariable(
+                    array, axes, channels, POINT, packing_of(array), dated.times, dated.calendar
+                )
+            )
+    return found
 
 
 def is_positional(array: StoredArray) -> bool:
@@ -119,7 +150,7 @@ def _grid(container: Container, array: StoredArray) -> HorizontalGrid:
         rows, columns = _beside(container, names[0], height), _beside(container, names[1], width)
         if rows is not None and columns is not None:
             latitude, longitude = (coordinate_values(a).astype(np.float64) for a in (rows, columns))
-            return HorizontalGrid((height, width), latitude, longitude, is_regular=True)
+            return HorizontalGrid((height, width), latitude, longitude, is_regular=True, dims=names)
         beside = [container.arrays[name].shape for name in names if name in container.arrays]
         if len(beside) == 2 and all(len(s) == 1 and s[0] in array.shape for s in beside):
             warn(

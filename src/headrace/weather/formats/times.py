@@ -25,7 +25,7 @@ _CALENDARS = {
     **dict.fromkeys(("360", "360_day", "360_days"), "360_day"),
     "julian": "julian",
 }
-_GREGORIAN_REFORM = -12_219_292_800  # 1582-10-15, from when the two Gregorian calendars agree.
+GREGORIAN_REFORM = -12_219_292_800  # 1582-10-15, from when the two Gregorian calendars agree.
 _UNITS = {"week": 7 * DAY, "day": DAY, "d": DAY, "hour": HOUR, "hr": HOUR, "h": HOUR}
 _UNITS |= {"minute": 60, "min": 60, "second": 1, "sec": 1, "s": 1}
 _MONTHS = {"month": 1, "mon": 1, "year": 12, "yr": 12}
@@ -83,7 +83,7 @@ def decode_times(array: StoredArray, values: Array) -> tuple[Array, str]:
         raise array.error(
             f"does not hold readable times: {error}. Correct its units, calendar or values."
         ) from error
-    if calendar == "proleptic_gregorian" and (seconds >= _GREGORIAN_REFORM).all():
+    if calendar == "proleptic_gregorian" and (seconds >= GREGORIAN_REFORM).all():
         calendar = "standard"
     return seconds.astype(np.int64), calendar
 
@@ -157,7 +157,7 @@ def _seconds(values: Array, units: str, calendar: str) -> Array:
         return _absolute_seconds(values, _ABSOLUTE[units], calendar)
     unit, origin = _parse_units(units, calendar)
     if unit in _MONTHS and calendar != "360_day":
-        return _months_later(origin, values.astype(np.float64) * _MONTHS[unit], calendar)
+        return months_later(origin, values.astype(np.float64) * _MONTHS[unit], calendar)
     if unit in _FRACTIONS:
         per_second = _FRACTIONS[unit]
         seconds: Array = (values.astype(np.int64) + per_second // 2) // per_second + origin
@@ -185,7 +185,7 @@ def _absolute_seconds(values: Array, pairs: int, calendar: str) -> Array:
     return np.array(seconds, np.int64).reshape(values.shape)
 
 
-def _months_later(origin: int, months: Array, calendar: str) -> Array:
+def months_later(origin: int, months: Array, calendar: str) -> Array:
     """Counts calendar months. A fraction is a share of the month in which it falls."""
     date = to_date(origin, calendar)
     days, clock = divmod(origin - _date_seconds([date.year, date.month], calendar), DAY)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from headrace.base.types import Array
 from headrace.formats.arrays.base import Box, StoredArray
+from headrace.grids.packing import ValidRange, valid_range_of
 from headrace.ops.convert import Packing
 from headrace.weather.formats.grib_names import GribOrigin
 from headrace.weather.formats.grid import HorizontalGrid
-from headrace.weather.formats.packing import ValidRange, valid_range_of
 
 
 class Channel(NamedTuple):
@@ -27,12 +30,13 @@ class Axes:
     """The role of each of an array's axes, by position.
 
     Attributes:
+        column: The axis of columns or cells, or None in a series over time alone.
         row: The axis of rows, or None on a grid that is a list of cells.
         fixed: The index at which each other axis is read, which is 0 if it is not given.
         preliminary: Other indices at which to look for the cells that are missing at `fixed`.
     """
 
-    column: int
+    column: int | None
     row: int | None = None
     time: int | None = None
     channel: int | None = None
@@ -57,6 +61,10 @@ class WeatherVariable:
         is_climatology: Whether its steps are the months of no year.
         has_time_axis: Whether its steps run along the axis that the user named.
         grib: What its GRIB file holds, and which messages `select` took.
+        members: The values of its ensemble coordinate, if `select` chooses along that.
+        invariant: The channels that the file says never change, though it repeats them.
+        units: By channel name, where the array's attributes do not give them.
+        level_units: The units of its level coordinate.
     """
 
     array: StoredArray
@@ -76,11 +84,28 @@ class WeatherVariable:
     is_climatology: bool = False
     has_time_axis: bool = False
     grib: GribOrigin | None = None
+    members: tuple[Any, ...] = ()
+    invariant: frozenset[Channel] = frozenset()
+    units: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    level_units: str | None = None
 
     @functools.cached_property
     def valid_range(self) -> ValidRange | None:
         """The stored values outside which a cell is missing."""
         return valid_range_of(self.array, self.packing)
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether its stored values are the physical ones already, as native float32."""
+        packing = self.packing
+        is_unpacked = (packing.scale, packing.offset) == (1, 0) and self.valid_range is None
+        is_float32 = packing.dtype == self.array.dtype == np.float32
+        return is_float32 and is_unpacked and all(map(math.isnan, packing.missing))
+
+    @property
+    def is_series(self) -> bool:
+        """Whether it has one value a step, which holds in every cell."""
+        return self.axes.column is None
 
     @property
     def steps(self) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -74,6 +75,7 @@ class WeatherArchive:
         channels: Every channel, in the order in which they were met.
         examples: For each channel, the first variable that holds it.
         static: The channels of files with one step, where the other files have more.
+        members: The values of the ensemble coordinate along which `select` chooses.
     """
 
     def __init__(self, inputs: Sequence[Input], reading: ParseOptions) -> None:
@@ -99,6 +101,18 @@ class WeatherArchive:
     def is_constant(self, channel: Channel) -> bool:
         """Whether a channel holds at all times, as a land-sea mask does."""
         return self.examples[channel].is_constant or channel in self.static
+
+    def is_invariant(self, channel: Channel) -> bool:
+        """Whether a channel has no time axis or just one step, or is said never to change."""
+        variable = self.examples[channel]
+        if variable.is_constant or channel in variable.invariant or channel in self.static:
+            return True
+        counts = (h.steps or 0 for h in self.holdings if channel in h.channels)
+        return variable.steps == 1 and all(total <= 1 for total in itertools.accumulate(counts))
+
+    def can_read(self, channels: Iterable[Channel]) -> bool:
+        """Whether `select` leaves no doubt about any of the channels."""
+        return self._problems.keys().isdisjoint(channels)
 
     def require_named_axes(self) -> None:
         """Refuse a key of `select`, or a `time_axis`, that no variable has."""
@@ -128,7 +142,10 @@ class WeatherArchive:
         wanted = set(channels)
         for channel in wanted & self._problems.keys():
             raise self._problems[channel]
+        wanted = {channel for channel in wanted if not self.examples[channel].is_series}
         holdings = [h for h in self.holdings if not wanted.isdisjoint(h.channels)]
+        if not holdings:
+            raise MismatchError("None of the chosen channels lies on a grid.", self.inputs[0].path)
         first = holdings[0]
         for other in holdings:
             if other.grid is not first.grid and not other.grid.matches(first.grid):
@@ -184,6 +201,7 @@ class WeatherArchive:
         self._grib_fields: set[frozenset[GribField]] = set()
         self._behind: dict[str, File] = {}
         # Dicts serve as ordered sets. A detail decides values, and shows in no fingerprint.
+        self.members: dict[Any, None] = {}
         self._further_axes: dict[str, None] = {}
         self._details: dict[str, None] = {}
         count = len(self.inputs)
@@ -222,6 +240,7 @@ class WeatherArchive:
 
     def _note(self, variable: WeatherVariable) -> None:
         self._further_axes |= dict.fromkeys(variable.further_axes)
+        self.members |= dict.fromkeys(variable.members)
         self._behind |= {file.path: file for file in variable.array.behind}
         if variable.valid_range is not None:
             self._details[f"{variable.array.name} {variable.valid_range}"] = None

@@ -49,7 +49,8 @@ class Catalogue:
     def over_time(self) -> list[Channel]:
         """The channels that change with time, in stored order. Positions count these."""
         examples = self._archive.examples
-        changing = [channel for channel in examples if not self._archive.is_constant(channel)]
+        on_grid = (channel for channel in examples if not examples[channel].is_series)
+        changing = [channel for channel in on_grid if not self._archive.is_constant(channel)]
         return [channel for channel in changing if not examples[channel].is_climatology] or changing
 
     def cosmo_preset(self) -> list[Channel] | None:
@@ -86,6 +87,23 @@ class Catalogue:
                 "it with time_axis."
             )
         return chosen
+
+    def invariant(self, item: Any) -> list[Channel]:
+        """The channels for one of `constants`. Where "z" has levels too, it is the ground's."""
+        # GRIB tells the ground from the levels by a suffix.
+        names = [item + ending for ending in (_STATIC, "_surface")] if isinstance(item, str) else []
+        beside = [channel for name in names for channel in self._by_name.get(name, ())]
+        found = [*filter(self._archive.is_invariant, beside)] or self._resolve(item, None)
+        if not (kept := list(filter(self._archive.is_invariant, found))):
+            raise self._unknown(
+                f"{item!r} changes with time, so it cannot be among constants, which have no time "
+                "axis or one step. Name it in forcings."
+            )
+        return kept
+
+    def named(self, name: str) -> list[Channel]:
+        """The channels of the variable with exactly this name, if there is one."""
+        return self._by_name.get(name, [])
 
     def _default_names(self) -> Sequence[str]:
         names = tuple(dict.fromkeys(channel.name for channel in self.over_time()))

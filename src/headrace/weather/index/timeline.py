@@ -14,6 +14,7 @@ import numpy as np
 from headrace.base.checks import check_int
 from headrace.base.errors import DataError, MismatchError, listing
 from headrace.base.types import Array
+from headrace.grids.forecast import Horizon
 from headrace.grids.windows import RUN_GAP, Windows, run_ticks
 from headrace.weather.formats import times
 from headrace.weather.index.tracks import Track, file_lengths, require_one_calendar
@@ -58,15 +59,27 @@ class TimeAxis(NamedTuple):
 class Timeline:
     """The steps at which all input channels or all target channels are stored.
 
+    Args:
+        forcings: Tracks that a sample needs at all its steps. They add no step of their own.
+        reach: For targets from other files: how many steps they lie after the newest input at
+            most. Those that no sample can reach are left out.
+
     Attributes:
-        inputs, targets: The tracks, cut to the time range.
+        inputs, targets, forcings: The tracks, cut to the time range.
         moments: int64 (steps,), by which `Track.locate` finds each step.
         axis: The time of each step.
         step_seconds: The spacing of the steps, or None if it is unknown or is in months.
     """
 
-    def __init__(self, inputs: Sequence[Track], targets: Sequence[Track], timing: Timing) -> None:
-        timed = [track for track in (*inputs, *targets) if track.moments is not None]
+    def __init__(
+        self,
+        inputs: Sequence[Track],
+        targets: Sequence[Track],
+        timing: Timing,
+        forcings: Sequence[Track] = (),
+        reach: int | None = None,
+    ) -> None:
+        timed = [track for track in (*inputs, *targets, *forcings) if track.moments is not None]
         if not timed:
             raise DataError("None of the chosen channels changes with time.", inputs[0].path())
         require_one_calendar([(track.calendar, track.path()) for track in timed])
@@ -91,23 +104,37 @@ class Timeline:
         self.inputs = [_within(track, in_range, timing) for track in inputs]
         self.targets = [_within(track, in_range, timing) for track in targets]
         with_inputs, with_targets = _common(self.inputs, in_range), _common(self.targets, in_range)
+        self.forcings = [_within(track, in_range, timing) for track in forcings]
+        with_forcings = _common(self.forcings, in_range)
+        for role, tracks, found in (
+            ("targets", targets if reach is not None else (), with_targets),
+            ("forcings", forcings, with_forcings),
+        ):
+            if tracks and len(with_inputs):
+                self._require_common_time(role, tracks[0], found, with_inputs)
         self.moments = np.union1d(with_inputs, with_targets) if targets else with_inputs
         if self.is_dated:
             self.moments, ticks = self._lattice(with_inputs)
+            if reach is not None and len(with_inputs):
+                first, last = ticks[np.isin(self.moments, with_inputs)][[0, -1]]
+                is_near = (first <= ticks) & (ticks <= last + reach)
+                self.moments, ticks = self.moments[is_near], ticks[is_near] - first
             self.axis = TimeAxis(self.moments, ticks, self.calendar)
         else:
             self.axis = TimeAxis(all_times[self.moments], all_ticks[self.moments], self.calendar)
         self.has_inputs = np.isin(self.moments, with_inputs)
         self._has_targets = np.isin(self.moments, with_targets)
+        self._has_forcings = np.isin(self.moments, with_forcings)
         own = [t for t in (*self.inputs, *self.targets) if t.archive is inputs[0].archive]
         self._beyond = _beyond(own, self.moments)
 
-    def windows(
-        self, input_steps: int, target_steps: int, stride: int, every: int | str
-    ) -> tuple[Windows, int]:
+    def windows(self, horizon: Horizon, every: int | str) -> tuple[Windows, int]:
         """The samples, anchored at their newest input, and how many are lost to gaps."""
-        offsets = [stride * frame for frame in range(1 - input_steps, target_steps + 1)]
-        usable = [self.has_inputs] * input_steps + [self._has_targets] * target_steps
+        offsets, forced = horizon.offsets, self._has_forcings
+        usable = [self.has_inputs & forced] * horizon.input_steps
+        if horizon.differences:
+            usable[-1] = usable[-1] & self._has_targets
+        usable += [self._has_targets & forced] * horizon.target_steps
         period, places = self._thinning(every)
         anchors = places % period == 0
         if isinstance(every, str):
@@ -123,7 +150,8 @@ class Timeline:
             raise MismatchError(
                 f"There are no samples. One needs {offsets[-1] - offsets[0] + 1} steps in a row, "
                 f"and {self.describe()}. Widen the time range, add files, or lower input_steps, "
-                "target_steps or stride."
+                "target_steps, lead or stride."
+                + ("" if forced.all() else " The forcings' times lack some of those steps.")
                 + (
                     self._uneven_advice()
                     if self.is_dated
@@ -163,6 +191,22 @@ class Timeline:
         present, label = np.flatnonzero(self.has_inputs), self.axis.label
         breaks = np.flatnonzero(self.is_dated & (np.diff(self.axis.ticks[present]) > 1))
         return [f"{label(present[i])} to {label(present[i + 1])}" for i in breaks]
+
+    def _require_common_time(self, role: str, track: Track, own: Array, inputs: Array) -> None:
+        if np.isin(own, inputs).any():
+            return
+        calendar = self.calendar if self.is_dated else None
+        ranges = [
+            " to ".join(_format(time, calendar) for time in found[[0, -1]].tolist())
+            if len(found)
+            else "no time in this range"
+            for found in (own, inputs)
+        ]
+        raise MismatchError(
+            f"The {role} and the inputs have no time in common: they cover {ranges[0]}, and the "
+            f"inputs {ranges[1]}. Steps are matched by time, and none is interpolated.",
+            track.path(),
+        )
 
     def _usual_step(self) -> int:
         """The median distance between steps, in seconds."""

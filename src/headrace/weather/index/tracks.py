@@ -14,12 +14,10 @@ import numpy as np
 
 from headrace.base.errors import DataError
 from headrace.base.types import Array
+from headrace.grids.windows import MOST_STEPS
 from headrace.weather.formats.times import format_time
 from headrace.weather.formats.variable import Channel
 from headrace.weather.index.archive import Holding, WeatherArchive
-
-# Over 150 years of steps five minutes apart, whose index takes a gigabyte.
-MOST_STEPS = 1 << 24
 
 
 class Location(NamedTuple):
@@ -71,6 +69,10 @@ class Track:
             inputs=self.inputs[entries],
             rows=self.rows[entries],
         )
+
+    def held(self) -> Track:
+        """The track in which the first entry serves at all times."""
+        return Track(self.archive, self.channels, None, self.inputs[:1], self.rows[:1])
 
     def without_duplicates(self, keep: str) -> Track:
         """Keep the "first" or "last" entry of a time that is stored twice, or raise an "error"."""

@@ -6,14 +6,16 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from headrace.base.checks import check_choice, check_number
+from headrace.base.checks import check_choice, check_int, check_number, check_switches
 from headrace.base.errors import MismatchError
 from headrace.base.types import Array
 from headrace.weather.formats.grid import HorizontalGrid, Positions
 
+_MOST_COLUMN_RUNS = 4
 _ROWS_WITH_BOTH_POLES = 721
 _MARGIN_DEGREES = 1e-4  # Keeps a bound that float32 coordinates miss by a rounding error.
 
@@ -23,7 +25,7 @@ class Area:
     """Stored rows and columns, in the order in which they are delivered.
 
     Attributes:
-        rows: Neighbouring rows, rising or falling.
+        rows: Evenly spaced rows, rising or falling.
         columns: int64 (width,), the stored index of each delivered column.
     """
 
@@ -55,6 +57,15 @@ class Area:
             for start, stop in itertools.pairwise(edges)
         ]
 
+    @property
+    def is_scattered(self) -> bool:
+        """Whether its cells are picked from whole planes, and not read run by run."""
+        return abs(self.rows.step) > 1 or len(self.column_runs) > _MOST_COLUMN_RUNS
+
+    def thinned(self, step: int) -> Area:
+        """Every so many of its rows and columns, from the first."""
+        return self if step == 1 else Area(self.rows[::step], self.columns[::step])
+
     def cropped(self, shape: tuple[int, int], corner: Sequence[int], roll: int) -> Area:
         """The part left after rolling the columns to the right and then cropping."""
         columns = (np.arange(shape[1]) + corner[1] - roll) % len(self.columns)
@@ -65,30 +76,58 @@ class Area:
         return values[..., self.row_span, :][..., :: self.rows.step, :].take(self.columns, -1)
 
 
-def choose_area(
-    grid: HorizontalGrid,
-    drop_pole: bool,
-    latitude: Sequence[float] | None,
-    longitude: Sequence[float] | None,
-    latitude_order: str | None,
-    path: str,
-) -> Area:
-    """The area for `open`'s options of those names. Errors name `path`."""
-    area = Area.whole(grid.shape)
-    if drop_pole and grid.shape[0] == _ROWS_WITH_BOTH_POLES:
-        is_ascending = grid.rows is not None and grid.rows[0] < grid.rows[-1]
-        area = Area(area.rows[1:] if is_ascending else area.rows[:-1], area.columns)
-    if latitude is not None or longitude is not None:
-        area = _region(grid, area, latitude, longitude, path)
-    if check_choice("latitude_order", latitude_order, (None, "ascending", "descending")):
-        if grid.is_flat:
-            raise MismatchError("A grid of cells has no rows to order by latitude.", path)
-        rows = grid.rows
-        if rows is None:
-            rows = positions(grid, "latitude_order", path).latitude.mean(1)
-        if (rows[0] < rows[-1]) != (latitude_order == "ascending"):
-            area = Area(area.rows[::-1], area.columns)
-    return area
+@dataclasses.dataclass(frozen=True)
+class Region:
+    """The options of `open` that choose the cells which all samples are cut from."""
+
+    latitude: Sequence[float] | None = None
+    longitude: Sequence[float] | None = None
+    latitude_order: str | None = None
+    drop_pole: bool | None = None
+    thin: int = 1
+
+    def __post_init__(self) -> None:
+        check_choice("latitude_order", self.latitude_order, (None, "ascending", "descending"))
+        check_switches(drop_pole=self.drop_pole)
+        check_int("thin", self.thin, 1)
+
+    def area(self, grid: HorizontalGrid, is_fourcastnet: bool, path: str) -> Area:
+        """Those cells of a grid. Errors name `path`."""
+        area = Area.whole(grid.shape)
+        drop_pole = is_fourcastnet if self.drop_pole is None else self.drop_pole
+        if drop_pole and grid.shape[0] == _ROWS_WITH_BOTH_POLES:
+            is_ascending = grid.rows is not None and grid.rows[0] < grid.rows[-1]
+            area = Area(area.rows[1:] if is_ascending else area.rows[:-1], area.columns)
+        if self.latitude is not None or self.longitude is not None:
+            area = _region(grid, area, self.latitude, self.longitude, path)
+        if self.latitude_order:
+            if grid.is_flat:
+                raise MismatchError("A grid of cells has no rows to order by latitude.", path)
+            rows = grid.rows
+            if rows is None:
+                rows = positions(grid, "latitude_order", path).latitude.mean(1)
+            if (rows[0] < rows[-1]) != (self.latitude_order == "ascending"):
+                area = Area(area.rows[::-1], area.columns)
+        return area.thinned(self.thin)
+
+
+class Placement(NamedTuple):
+    """A stored grid, and the area of it that is delivered."""
+
+    grid: HorizontalGrid
+    area: Area
+
+    def positions(self) -> Positions | None:
+        """The area's degrees north and east: by axis on a regular grid, and else by cell."""
+        found = self.grid.positions()
+        if found is None:
+            return None
+        latitude, longitude = map(self.area.cut, found)
+        if self.grid.is_flat:
+            return Positions(latitude[0], longitude[0])
+        if self.grid.is_regular:
+            return Positions(latitude[:, 0].copy(), longitude[0].copy())
+        return Positions(latitude, longitude)
 
 
 def positions(grid: HorizontalGrid, option: str, path: str) -> Positions:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays
 from headrace.core.random import fold_keys, generator, integers
 from headrace.ops.geometry import draw_corners
+from headrace.weather.sample.area import Area
 
 # The first slot of each draw. The corner takes two.
 _ROLL, _CORNER, _NOISE = 0, 1, 3
@@ -25,6 +27,7 @@ class WeatherAugmentation:
         crop: The delivered (rows, columns).
         roll, corner: The shift of the columns and the crop's first cell, or None to draw them.
         noise: The standard deviation of the noise on the inputs.
+        unit: Draws are multiples of these (rows, columns), which make one cell of coarser targets.
     """
 
     shape: tuple[int, int]
@@ -32,6 +35,7 @@ class WeatherAugmentation:
     roll: int | None
     corner: tuple[int, ...] | None
     noise: float
+    unit: tuple[int, int] = (1, 1)
 
     @property
     def is_fixed(self) -> bool:
@@ -46,15 +50,29 @@ class WeatherAugmentation:
     def draw(self, keys: Array) -> Arrays:
         """Each sample's `roll` as int64 (n,), and its `corner` as int64 (n, 2)."""
         count = len(keys)
-        roll = (
-            integers(keys, _ROLL, self.shape[1]) if self.roll is None else np.full(count, self.roll)
-        )
+        if self.roll is None:
+            roll = integers(keys, _ROLL, self.shape[1] // self.unit[1]) * self.unit[1]
+        else:
+            roll = np.full(count, self.roll)
         if self.corner is None:
-            spares = np.subtract(self.shape, self.crop).tolist()
-            corner = np.stack(draw_corners(keys, _CORNER, *spares), axis=1)
+            spares = (np.subtract(self.shape, self.crop) // self.unit).tolist()
+            corner = np.stack(draw_corners(keys, _CORNER, *spares), axis=1) * self.unit
         else:
             corner = np.full((count, 2), self.corner)
         return {"roll": roll, "corner": corner}
+
+    def cut(self, area: Area, corner: Sequence[int], roll: int) -> Area:
+        """A sample's part of an area, which may have finer or coarser cells than `shape`."""
+        if area.shape == self.shape:
+            return area.cropped(self.crop, corner, roll)
+        if self.is_identity:
+            return area
+
+        def scaled(cells: int, axis: int) -> int:
+            return cells * area.shape[axis] // self.shape[axis]
+
+        crop = scaled(self.crop[0], 0), scaled(self.crop[1], 1)
+        return area.cropped(crop, (scaled(corner[0], 0), scaled(corner[1], 1)), scaled(roll, 1))
 
     def add_noise(self, values: Array, key: Array) -> None:
         """Add noise to a C-contiguous float32 sample; `key` is its uint64 (1,) key."""

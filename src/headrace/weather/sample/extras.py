@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
-from headrace.base.errors import DataError, listing
+from headrace.base.checks import check_choice, check_switches
+from headrace.base.errors import DataError, MismatchError, listing
 from headrace.base.types import Array
 from headrace.weather.formats import times
 from headrace.weather.formats.find import ParseOptions, find_inputs
 from headrace.weather.formats.grid import HorizontalGrid
 from headrace.weather.index.archive import WeatherArchive
 from headrace.weather.index.tracks import find_tracks
-from headrace.weather.sample.area import Area
+from headrace.weather.sample.area import Area, Placement, positions
 from headrace.weather.sample.raw_steps import FileSteps
 
 GRID_CHANNELS = {
@@ -26,6 +28,51 @@ _J2000 = 946_728_000  # 2000-01-01T12:00, in seconds.
 _DAYS_A_YEAR = {"noleap": 365, "all_leap": 366, "360_day": 360}
 _TROPICAL_YEAR = 365.2422
 _JULIAN_LAG_DAYS = 13  # 1970-01-01 in the Julian calendar is the Gregorian 14 January.
+
+
+@dataclasses.dataclass(frozen=True)
+class Extras:
+    """The options of `open` that append channels to `x`, as FourCastNet's loader does."""
+
+    grid: str | None = None
+    orography: Any = None
+    zenith: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("grid", self.grid, (None, *GRID_CHANNELS))
+        check_switches(zenith=self.zenith)
+
+    def __bool__(self) -> bool:
+        return bool(self.grid or self.orography is not None or self.zenith)
+
+    def labels(self, input_steps: int) -> list[str]:
+        """The names of the channels."""
+        static = [*GRID_CHANNELS.get(self.grid or "", ())]
+        static += ["orography"] * (self.orography is not None)
+        return static + ["cos_zenith"] * (input_steps if self.zenith else 0)
+
+    def static(self, place: Placement, path: str) -> Array | None:
+        """Those that never change, on the stored grid so that any area can be cut from them."""
+        (grid, area), parts = place, []
+        if self.grid is not None:
+            if grid.is_flat:
+                raise MismatchError(
+                    "grid needs rows and columns, but the data is a list of cells.", path
+                )
+            parts.append(grid_channels(self.grid, area.shape))
+        if self.orography is not None:
+            parts.append(read_orography(self.orography, grid, area))
+        if not parts:
+            return None
+        static = np.zeros((sum(map(len, parts)), *grid.shape), np.float32)
+        static[:, np.array(area.rows)[:, None], area.columns] = np.concatenate(parts)
+        return static
+
+    def upward(self, grid: HorizontalGrid, calendar: str | None, path: str) -> Array | None:
+        """The `upward_vectors` of the stored grid, if the zenith angle is wanted."""
+        if self.zenith and calendar is None:
+            raise MismatchError("zenith needs times, which the files do not have.", path)
+        return upward_vectors(*positions(grid, "zenith", path)) if self.zenith else None
 
 
 def grid_channels(kind: str, shape: tuple[int, int]) -> Array:
@@ -48,9 +95,8 @@ def read_orography(path: Any, grid: HorizontalGrid, area: Area) -> Array:
             f"Expected one field of orography, or one named 'orog'; got {names}.", where
         )
     own = archive.common_grid(channels)
-    is_already_cut = (
-        own.shape == (area.row_span.stop, grid.shape[1]) == (grid.shape[0] - 1, own.shape[1])
-    )
+    is_already_cut = own.shape == (grid.shape[0] - 1, grid.shape[1])
+    is_already_cut &= area.row_span.stop <= own.shape[0]
     if not (own.matches(grid) or (is_already_cut and own.rows is None)):
         raise DataError(f"The orography is on {own}, but the fields are on {grid}.", where)
     (track,) = find_tracks(archive, channels)

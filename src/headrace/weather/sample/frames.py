@@ -12,6 +12,7 @@ import numpy as np
 from headrace.base.types import Array
 from headrace.core.fetch import Fetch
 from headrace.core.request import Context
+from headrace.formats.arrays.base import box_shape
 from headrace.grids.reading import Keep, Part, Plan
 from headrace.ops.convert import FLOAT32, has_nan, unpack_into
 from headrace.weather.formats.variable import WeatherVariable
@@ -19,9 +20,6 @@ from headrace.weather.sample.area import Area
 from headrace.weather.sample.fill import fill_levels
 
 Job = Callable[[], None]
-
-# Beyond this, the cells of a region are picked from a decoded plane, and not read run by run.
-_MOST_COLUMN_RUNS = 4
 
 
 class Target(NamedTuple):
@@ -92,7 +90,7 @@ def write_decoded(planes: Array, target: Target) -> None:
     area = target.area
     pieces = (
         [(target.out, area.cut(planes))]
-        if len(area.column_runs) > _MOST_COLUMN_RUNS
+        if area.is_scattered
         else [
             (target.out[:, :: area.rows.step, delivered], planes[:, area.row_span, stored])
             for stored, delivered in area.column_runs
@@ -106,6 +104,33 @@ def write_decoded(planes: Array, target: Target) -> None:
                 unpack_into(
                     out, values, FLOAT32, target.mean_std, nan=target.nan, stream=target.stream
                 )
+
+
+def write_filler(value: float, target: Target) -> None:
+    """Write one physical value to every cell of the target."""
+    out, row = target.out, np.full(target.out.shape[2], value, np.float32)
+    values = np.broadcast_to(row, out.shape)
+    unpack_into(out, values, FLOAT32, target.mean_std, nan=target.nan, stream=target.stream)
+
+
+def stored_planes(run: ChannelRun, area: Area, context: Context) -> list[Array] | None:
+    """An area of a run where it lies, if it needs no decoding. Use it at once.
+
+    Each array is float32 (some channels, rows, columns) with adjacent columns.
+    """
+    variable, array = run.variable, run.variable.array
+    if not variable.is_plain or _is_indirect(run, area) or len(area.column_runs) > 1:
+        return None
+    box = variable.box(run.row, slice(run.start, run.stop), area.row_span, area.column_runs[0][0])
+    plan = Plan(array, [box], Keep.BOXES)
+    shapes = [box_shape(variable.planes_of(part.box)) for part in plan.parts]
+    if variable.axes.column != len(array.shape) - 1 or any(s[1:] != area.shape for s in shapes):
+        return None
+    views = [
+        variable.as_planes(plan.view(part, context), shape)[:, :: area.rows.step]
+        for part, shape in zip(plan.parts, shapes, strict=True)
+    ]
+    return views if all(view.strides[2] == view.itemsize for view in views) else None
 
 
 def write_filled(run: ChannelRun, target: Target, lowest_holes: dict[str, int]) -> None:
@@ -138,7 +163,7 @@ def write_filled(run: ChannelRun, target: Target, lowest_holes: dict[str, int]) 
 
 def _is_indirect(run: ChannelRun, area: Area) -> bool:
     """Whether channels must be decoded whole before their area is taken from them."""
-    return bool(run.variable.axes.preliminary) or len(area.column_runs) > _MOST_COLUMN_RUNS
+    return bool(run.variable.axes.preliminary) or run.variable.is_series or area.is_scattered
 
 
 def _write_part(
@@ -171,8 +196,13 @@ def _write_part(
 
 def _write_planes(run: ChannelRun, target: Target) -> None:
     for position, index in enumerate(range(run.start, run.stop)):
-        plane = _decode(run.between(index, index + 1), target.context)
-        write_decoded(plane, target.channels(slice(position, position + 1)))
+        one, context = run.between(index, index + 1), target.context
+        part = target.channels(slice(position, position + 1))
+        if run.variable.is_series:
+            write_filler(_decode(one, context).item(), part)
+        else:
+            views = stored_planes(one, Area.whole(run.variable.grid.shape), context)
+            write_decoded(_decode(one, context) if views is None else views[0], part)
 
 
 def _decode(run: ChannelRun, context: Context) -> Array:

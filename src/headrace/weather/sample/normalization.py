@@ -2,51 +2,64 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Sequence
-
-import numpy as np
+from typing import Any
 
 from headrace.base.errors import MismatchError, listing
-from headrace.base.types import Array, PathLike
-from headrace.formats.statistics import Statistics, given_statistics
+from headrace.base.types import Array
+from headrace.grids.scaling import difference_figures, z_score_figures
+from headrace.weather.formats.other_statistics import read_statistics
 from headrace.weather.formats.variable import Channel
 from headrace.weather.index.archive import WeatherArchive
 from headrace.weather.index.channels import Catalogue, full_label
 
 
-def channel_mean_std(
-    stats: PathLike | Statistics,
-    archive: WeatherArchive,
-    inputs: Sequence[Channel],
-    used: Sequence[Channel],
-) -> Array:
-    """float64 (len(used), 2): the mean and standard deviation of each channel in `used`.
+class ChannelFigures:
+    """The option `stats`, matched with the channels of an archive.
 
     Args:
         inputs: The channels of `variables`, whose order statistics without names may have.
     """
-    where = None if isinstance(stats, Statistics) else stats
-    stats = given_statistics(stats)
-    if stats.names is None:
-        order = _unnamed_order(len(stats.mean), archive, inputs, used, where)
-        rows = [order.index(channel) for channel in used]
-    else:
-        rows = [_named_row(stats.names, channel, archive, where) for channel in used]
-    mean_std = np.stack([stats.mean[rows], stats.std[rows]], axis=1)
-    for channel, (mean, std) in zip(used, mean_std.tolist(), strict=True):
-        if not (np.isfinite([mean, std]).all() and std > 0):
-            raise MismatchError(
-                f"Channel {full_label(channel)!r} has the mean {mean:g} and the std {std:g}, which "
-                "cannot normalise it. Leave it out, or compute the statistics again.",
-                where,
-            )
-    return mean_std
+
+    def __init__(
+        self,
+        stats: Any,
+        archive: WeatherArchive,
+        inputs: Sequence[Channel],
+        stride: int,
+        step_seconds: int | None,
+    ) -> None:
+        self._where = stats if isinstance(stats, str | os.PathLike) else None
+        self._stats = None if stats is None else read_statistics(stats, stride, step_seconds)
+        self._archive = archive
+        self._inputs = inputs
+        self._stride = stride
+
+    def of(self, channels: Sequence[Channel], *, differences: bool = False) -> Array | None:
+        """float64 (channels, 2): their means and standard deviations, if there are statistics."""
+        stats, archive, where = self._stats, self._archive, self._where
+        if stats is None or not channels:
+            return None
+        if stats.names is None:
+            used = [*self._inputs, *channels]
+            order = _unnamed_order(len(stats.mean), archive, self._inputs, used, where)
+            rows = [order.index(channel) for channel in channels]
+        else:
+            rows = [_named_row(stats.names, channel, archive, where) for channel in channels]
+        names = list(map(full_label, channels))
+        if differences:
+            return difference_figures(stats, rows, names, self._stride, where)
+        return z_score_figures(stats, rows, names, where)
 
 
 def _named_row(
     names: Sequence[str], channel: Channel, archive: WeatherArchive, where: object
 ) -> int:
     labels = [full_label(channel), Catalogue(archive).label(channel)]
+    # anemoi writes "t@850" as "t_850".
+    labels += [labels[0].replace("@", "_"), re.sub(r"_(\d+)$", r"@\1", labels[0])]
     variable = archive.examples[channel]
     if variable.is_stack:  # Measured before its channels were given names.
         labels.append(str(variable.channels.index(channel)))

@@ -8,14 +8,29 @@ from typing import Any
 
 import numpy as np
 
+from headrace.base.checks import check_int, check_number
 from headrace.base.errors import DataError, listing
 from headrace.weather.formats.find import Input, ParseOptions, find_inputs
 from headrace.weather.formats.grid import HorizontalGrid
 from headrace.weather.index.archive import WeatherArchive
 from headrace.weather.index.channels import Catalogue
+from headrace.weather.index.paired import stem_of
 from headrace.weather.index.tracks import Track, file_lengths, find_tracks
 
 _NAMES = ("tp", "total_precipitation", "pr", "TOT_PREC")
+
+
+@dataclasses.dataclass(frozen=True)
+class Precipitation:
+    """The options `precipitation`, `precipitation_eps` and `precipitation_offset` of `open`."""
+
+    path: Any
+    eps: float
+    offset: int
+
+    def __post_init__(self) -> None:
+        check_number("precipitation_eps", self.eps, float(np.finfo(np.float32).tiny))
+        check_int("precipitation_offset", self.offset, 0)
 
 
 def precipitation_track(
@@ -65,7 +80,7 @@ def _namesakes(inputs: list[Input], fields: Track) -> list[Input]:
         return inputs
     matched = []
     for path in wanted:
-        same = [item for item in inputs if _stem(item.path) == _stem(path)]
+        same = [item for item in inputs if stem_of(item.path) == stem_of(path)]
         if len(same) != 1:
             names = listing(os.path.basename(item.path) for item in inputs)
             raise DataError(
@@ -73,7 +88,3 @@ def _namesakes(inputs: list[Input], fields: Track) -> list[Input]:
             )
         matched += same
     return matched
-
-
-def _stem(path: str) -> str:
-    return os.path.splitext(os.path.basename(path))[0]

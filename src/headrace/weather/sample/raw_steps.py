@@ -26,6 +26,7 @@ from headrace.weather.sample.frames import (
     Target,
     run_fetches,
     run_jobs,
+    stored_planes,
     write_filled,
 )
 from headrace.weather.sample.packed import packed_mean_std, write_packed
@@ -45,6 +46,12 @@ class RawSteps(Protocol):
 
     def jobs(self, step: int, target: Target) -> Iterator[Job]:
         """Calls that together write one step. They may be made in any order."""
+
+    def planes(self, step: int, spare: Target) -> list[Array]:
+        """One step's physical values, as float32 (some channels, rows, columns) arrays in order.
+
+        They are views of where the values lie, or else are decoded into `spare`. Use them at once.
+        """
 
     def fetches(self, step: int, area: Area, context: Context) -> Iterable[Fetch]:
         """What writing an area of one step will fetch from storage."""
@@ -128,13 +135,18 @@ class FileSteps(Source):
 
     def jobs(self, step: int, target: Target) -> Iterator[Job]:
         for run, span in self._runs(step, self.channels):
-            variable, part = run.variable, target.channels(span)
-            if self.is_packed:
-                yield functools.partial(write_packed, run, part)
-            elif self.fill_levels and not variable.is_stack and len(variable.channels) > 1:
-                yield functools.partial(write_filled, run, part, self._lowest_holes)
-            else:
-                yield from run_jobs(run, part)
+            yield from self._run_jobs(run, target.channels(span))
+
+    def planes(self, step: int, spare: Target) -> list[Array]:
+        found = []
+        for run, span in self._runs(step, self.channels):
+            views = None if self._fills(run) else stored_planes(run, spare.area, spare.context)
+            if views is None:
+                views = [spare.out[span]]
+                for job in self._run_jobs(run, spare.channels(span)):
+                    job()
+            found += views
+        return found
 
     def fetches(self, step: int, area: Area, context: Context) -> Iterator[Fetch]:
         for run, _ in self._runs(step, self.channels):
@@ -178,6 +190,18 @@ class FileSteps(Source):
         yield [track.moments for track in self.tracks]
         yield self.mean_std if self.is_packed else None
         yield from self._archive.contents()
+
+    def _fills(self, run: ChannelRun) -> bool:
+        variable = run.variable
+        has_levels = not (variable.is_stack or variable.is_series) and len(variable.channels) > 1
+        return self.fill_levels and has_levels
+
+    def _run_jobs(self, run: ChannelRun, target: Target) -> Iterable[Job]:
+        if self.is_packed:
+            return [functools.partial(write_packed, run, target)]
+        if self._fills(run):
+            return [functools.partial(write_filled, run, target, self._lowest_holes)]
+        return run_jobs(run, target)
 
     def _selected(self) -> str:
         """The index that `select` chose along each further axis of each channel."""

@@ -32,16 +32,17 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
         sample = source[index]
         when = source.describe(index).partition(" in ")[0]
         for axes, (name, channel, label) in zip(row, panels, strict=True):
-            axis = source.spec[name].axes.index("channel")
-            values = sample[name].take(channel, axis).astype(np.float32)
-            figure.colorbar(_map(axes, values, base), ax=axes, shrink=0.85)
+            names = source.spec[name].axes
+            values = sample[name].take(channel, names.index("channel")).astype(np.float32)
+            values = values[0] if "time" in names else values
+            figure.colorbar(_map(axes, values, base, name), ax=axes, shrink=0.85)
             role = f"input {label}, {when}" if name == "x" else f"target {label}"
             axes.set_title(role, fontsize=9)
             axes.tick_params(labelsize=7)
 
 
-def _map(axes: Any, values: Array, source: WeatherSource) -> Any:
-    latitude, longitude = source.latitude, source.longitude
+def _map(axes: Any, values: Array, source: WeatherSource, name: str) -> Any:
+    latitude, longitude = source._place_of(name).positions() or (None, None)
     finite = values[np.isfinite(values)]
     style: dict[str, Any] = {"cmap": "viridis"}
     if finite.size and finite.min() < 0 < finite.max():
