@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= build/peers
+ANEMOI ?= build/anemoi
 BENCH_DATA ?= build/bench-data
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet
@@ -34,7 +35,8 @@ wheel: $(VENV)/.base
 
 # The peers need their own environment. BENCH="weather mri" runs only those modules.
 bench: export PATH := $(CURDIR)/build/rclone/bin:$(PATH)
-bench: $(PEERS)/.installed
+bench: export ANEMOI_PYTHON := $(ANEMOI)/bin/python
+bench: $(PEERS)/.installed $(ANEMOI)/.installed
 	-.ci/install-rclone
 	$(PEERS)/bin/python -m benchmarks --data $(BENCH_DATA) $(BENCH)
 
@@ -62,4 +64,10 @@ $(PEERS)/.installed: pyproject.toml $(wildcard benchmarks/peers/*.txt)
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --editable ".[test]" -r benchmarks/peers/requirements.txt
 	$(PEERS)/bin/pip install --quiet --no-deps -r benchmarks/peers/requirements-no-deps.txt
+	touch $@
+
+# anemoi-datasets pins zarr 2, which no other environment here can have.
+$(ANEMOI)/.installed: benchmarks/peers/requirements-anemoi.txt
+	$(PYTHON) -m venv $(ANEMOI)
+	$(ANEMOI)/bin/pip install --quiet -r $<
 	touch $@

@@ -29,7 +29,7 @@ MODULES = (
 )
 HEADLINES = (
     "ERA5 HDF5",
-    "Shallow water, `.npy`",
+    "Shallow water, The Well's HDF5",
     "Motion uint8, block shuffle",
     "DVS-Gesture, first epoch",
     "CIFAR-10 training",

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import re
 import threading
 from pathlib import Path
@@ -14,6 +15,7 @@ from pathlib import Path
 from benchmarks import harness
 
 # isort: split
+import h5py
 import numpy as np
 
 import headrace as hr
@@ -100,9 +102,53 @@ def one_core(folder: Path):
     for name in (NPY, COPIED):
         yield Comparison(name, "NumPy by example", rates[name], rates["NumPy by example"], 5)
         yield Comparison(name, "NumPy by batch", rates[name], rates["NumPy by batch"])
+    # WellDataset reads only its own format, so it is compared on that file alone.
+    yield Comparison(WELL, "WellDataset", rates[WELL], rates["WellDataset"], 20)
     for name in (NPY, COPIED, WELL):
-        yield Comparison(name, "WellDataset", rates[name], rates["WellDataset"], 20)
         yield Comparison(name, "memcpy", rates[name], rates["memcpy"], role=Role.LIMIT)
+
+
+def differences(folder: Path):
+    """Shaped as The Well's turbulent_radiative_layer_2D, and delivered in the_well's layout."""
+    from torch.utils.data import default_collate
+
+    root, size = harness.generated(folder / "well", write_layer), 8
+    options = {"input_steps": 4, "differences": True, "normalize": "zscore", "ghost": 0}
+    source = hr.simulation.open(root, **options, stats=root / "stats.yaml", layout="THWC")
+    dataset, rng = peers.delta_dataset(root, 4), np.random.default_rng(0)
+    assert len(source) == len(dataset)
+    for name, theirs in (("x", "input_fields"), ("y", "output_fields")):
+        np.testing.assert_allclose(source[150][name], dataset[150][theirs], rtol=1e-5, atol=1e-5)
+
+    def peer():
+        for rows in rng.integers(len(dataset), size=(6, size)).tolist():
+            default_collate([dataset[row] for row in rows])
+        return 6 * size
+
+    once = harness.memcpy(4 * size * (source.spec["x"].nbytes + source.spec["y"].nbytes), 4 * size)
+    with hr.Loader(source, size, shuffle=True, threads=0) as loader:
+        works = {"ours": lambda: harness.epoch_samples(loader), "peer": peer}
+        rates = harness.rates(works | {"memcpy": lambda: sum(once() for _ in range(4))})
+    name = "Z-scored differences, The Well's HDF5"
+    yield Comparison(name, "DeltaWellDataset", rates["ours"], rates["peer"], 8)
+    yield Comparison(name, "memcpy", rates["ours"], rates["memcpy"], role=Role.LIMIT)
+
+
+def write_layer(root: Path) -> None:
+    """Eight trajectories of 101 frames of 128 × 384: two scalar fields and a vector."""
+    states = np.random.default_rng(0).random((1, 101, 3, 384, 128), np.float32)
+    states = np.broadcast_to(states, (8, *states.shape[1:]))
+    with h5py.File(generate.write_well(root / "layer.hdf5", states), "a") as file:
+        scalars = file["t0_fields"]
+        scalars.copy("height", "pressure")
+        scalars.attrs["field_names"] = ["height", "pressure"]
+    # the_well takes off a mean change, and headrace does not.
+    figures = {"mean": 0.49, "std": 0.29, "mean_delta": 0.0, "std_delta": 0.41}
+    tables = {
+        kind: {"height": value, "pressure": 2 * value, "momentum": [3 * value, 4 * value]}
+        for kind, value in figures.items()
+    }
+    (root / "stats.yaml").write_text(json.dumps(tables))
 
 
 def two_cores(folder: Path):
@@ -153,7 +199,12 @@ def memory(folder: Path):
         yield Cost("Resident memory", peak_megabytes(source), "MB", measure=f"{frames:,} frames")
 
 
-WORKLOADS = {"memory": memory, "one-core": one_core, "two-cores": two_cores}
+WORKLOADS = {
+    "memory": memory,
+    "one-core": one_core,
+    "two-cores": two_cores,
+    "differences": differences,
+}
 
 if __name__ == "__main__":
     harness.main(WORKLOADS)

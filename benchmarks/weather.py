@@ -17,6 +17,7 @@ import torch
 import xarray
 
 import headrace as hr
+from benchmarks import forecast
 from benchmarks.climate import climate
 from benchmarks.peers import weather as peers
 from benchmarks.results import Comparison, Role
@@ -258,6 +259,8 @@ WORKLOADS = {
     "deflated": deflated,
     "cosmo": cosmo,
     "zarr": zarr,
+    "tendencies": forecast.tendencies,
+    "anemoi": forecast.anemoi,
 }
 
 if __name__ == "__main__":

@@ -109,3 +109,18 @@ def well_dataset(folder: Path, mean, std, *, augment: bool):
         boundary_return_type=None,
         transform=symmetries if augment else None,
     )
+
+
+def delta_dataset(folder: Path, inputs: int):
+    """The Well's z-scored differences, without the grids and boundaries that it can leave out."""
+    from the_well.data import datasets, normalization
+
+    return datasets.DeltaWellDataset(
+        path=str(folder),
+        n_steps_input=inputs,
+        use_normalization=True,
+        normalization_type=normalization.ZScoreNormalization,
+        normalization_path=str(folder.resolve() / "stats.yaml"),
+        return_grid=False,
+        boundary_return_type=None,
+    )

@@ -85,6 +85,11 @@ def _simulation():
     mattflow = partial(simulation.write_run, frames=8, size=6)
     yield "npy-mattflow", one(mattflow, whole | {"normalize": "train_ds"})
     yield "npy", one(writers.plain_run, whole)
+    named = whole | {"variables": "u", "constants": "mask", "stored_layout": "BTCYX", "ghost": 0}
+    yield "netcdf3-named", one(writers.named_arrays, named)
+    scaled = whole | {"normalize": "zscore", "differences": True}
+    places = {"path": "a.hdf5", "stats": "stats.yaml"}
+    yield "yaml-well", one(writers.well_with_statistics, scaled, "*.yaml", places)
     yield "npy-fortran", one(partial(writers.plain_run, dtype=">f8", order="F"), whole)
     layouts = {
         "well": {"write": simulation.write_well},

@@ -129,6 +129,20 @@ def plain_run(folder, dtype="<f4", order="C"):
     np.save(folder / "a.npy", simulation.trajectories(1, 4, 6)[0].astype(dtype, order))
 
 
+def named_arrays(folder):
+    import xarray
+
+    values = simulation.trajectories(2, 4, 6)
+    arrays = {"u": (tuple("btcyx"), values), "mask": (tuple("yx"), values[0, 0, 0])}
+    xarray.Dataset(arrays).to_netcdf(folder / "a.nc", format="NETCDF3_64BIT")
+
+
+def well_with_statistics(folder):
+    simulation.write_well(folder / "a.hdf5", simulation.trajectories(1, 4, 6))
+    table = ":\n  height: 1.0E+00\n  momentum: [0.5, 0.25]\n"
+    (folder / "stats.yaml").write_text("".join(key + table for key in ("mean", "std", "std_delta")))
+
+
 def scenes(folder, name, scenario):
     worlds = [motion.traffic(seed, roads=1, agents=3) for seed in range(2)]
     if scenario:

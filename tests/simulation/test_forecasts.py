@@ -207,7 +207,13 @@ def test_the_force_can_be_a_constant(tmp_path):
 def test_drops_are_named_and_respect_the_lead(tmp_path):
     folder = save_run(tmp_path / "run", random_run(), [0, 3])
     np.save(folder / "mine.npy", [0, 6])
-    options = {"drops": folder / "mine.npy", "frames": (0, 10), "input_steps": 1, "split": "all", "ghost": 0}
+    options = {
+        "drops": folder / "mine.npy",
+        "frames": (0, 10),
+        "input_steps": 1,
+        "split": "all",
+        "ghost": 0,
+    }
     for lead, labels in ((0, range(10)), (2, [2, 3, 4, 5, 8, 9])):
         batch = everything(hr.simulation.open(folder, lead=lead, **options))
         assert batch["frame"].tolist() == list(labels)

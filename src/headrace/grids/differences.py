@@ -32,14 +32,13 @@ def write_differences(
         stream: Use non-temporal stores.
     """
     count, channels, rows, columns = out.shape
-    planes = [
-        (first + channel * part.strides[0], part.strides[1])
-        for step in steps
-        for part in step
-        for first in [part.ctypes.data]
-        for channel in range(len(part))
-    ]
-    places = np.array(planes, np.int64).reshape(count + 1, channels, 2)
+    # The address of each plane, and the bytes from one of its rows to the next.
+    places = np.empty((count + 1, channels, 2), np.int64)
+    for own, parts in zip(places, steps, strict=True):
+        for part in parts:
+            own[: len(part), 0] = part.ctypes.data + np.arange(len(part)) * part.strides[0]
+            own[: len(part), 1] = part.strides[1]
+            own = own[len(part) :]
     if (places[..., 1] == 4 * columns).all():
         out = out.reshape(count, channels, 1, rows * columns)
     _differences(places, std.astype(np.float32), np.float32(nan), stream, out)

@@ -154,7 +154,7 @@ class Assembly:
         if forcings:
             parts["forcing"] = spans, forcings
         stored: dict[str, SimulationFrames] = {}
-        frames = {}
+        frames: dict[str, Field] = {}
         for name, (own, chosen) in parts.items():
             # Small changes would drown in the rounding of float64 values to float32.
             is_exact = name == "y" and self.horizon.differences and _is_wide(own[0].run)

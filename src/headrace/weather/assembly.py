@@ -286,9 +286,13 @@ def _stacks(parts: Sequence[_Trajectory], options: WeatherOptions) -> dict[str, 
     roles, calendar = first.roles, first.timeline.calendar
     differences = bool(horizon.differences)
     spacing = horizon.stride, first.timeline.step_seconds
-    own = other = ChannelFigures(values.stats, first.archive, roles.inputs, *spacing)
-    if first.target_archive is not first.archive:
-        other = ChannelFigures(values.target_stats, first.target_archive, first.targets, *spacing)
+    is_apart = first.target_archive is not first.archive
+    used = first.constants + first.forcings + ([] if is_apart else first.targets)
+    own = other = ChannelFigures(values.stats, first.archive, roles.inputs, used, *spacing)
+    if is_apart:
+        other = ChannelFigures(
+            values.target_stats, first.target_archive, first.targets, [], *spacing
+        )
     figures = {
         "x": own.of(roles.inputs),
         "y": other.of(first.targets, differences=differences),

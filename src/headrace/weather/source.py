@@ -39,7 +39,7 @@ from headrace.weather.sample.fields import ChannelStack
 from headrace.weather.sample.frames import Target
 from headrace.weather.sample.measured import MeasuredSteps
 from headrace.weather.sample.weights import cell_areas
-from headrace.weather.to_xarray import Description, dataset, valid_times
+from headrace.weather.to_xarray import ChannelFacts, dataset, valid_times
 
 
 @stored_as("weather.Output")
@@ -101,7 +101,7 @@ class WeatherSource(Source):
         target_place: Placement | None = None,
         members: Array | None = None,
         first_steps: Array | None = None,
-        descriptions: Sequence[Description] = (),
+        descriptions: Sequence[ChannelFacts] = (),
         groups: Groups | None = None,
         summary: Mapping[str, str] | None = None,
     ) -> None:
@@ -222,7 +222,7 @@ class WeatherSource(Source):
         offsets = window[-stack.steps :] - ticks[self._windows.anchors[0]]
         when = valid_times(self._time_axis, int(as_numpy(time).item()), offsets)
         labels = self.target_channels[: stack.width]
-        descriptions = self._descriptions or [Description.of_label(label) for label in labels]
+        descriptions = self._descriptions or [ChannelFacts.of_label(label) for label in labels]
         place = Placement(self._place_of("y").grid, self._fixed_areas["y"])
         return dataset(states, descriptions, when, self.calendar, place)
 

@@ -23,9 +23,9 @@ _KEPT_ATTRIBUTES = ("units", "long_name", "standard_name")
 _SHORTEST_MONTH, _MEAN_MONTH = 28 * times.DAY, 30.4 * times.DAY
 
 
-@stored_as("weather.Description")
+@stored_as("weather.ChannelFacts")
 @dataclasses.dataclass(frozen=True)
-class Description:
+class ChannelFacts:
     """What a file says about one channel.
 
     Attributes:
@@ -40,7 +40,7 @@ class Description:
     attrs: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of_label(cls, label: str) -> Description:
+    def of_label(cls, label: str) -> ChannelFacts:
         """All that a label such as "t@850" tells."""
         name, _, level = label.rpartition("@")
         try:
@@ -49,7 +49,7 @@ class Description:
             return cls(label.replace("@", "_"))
 
 
-def described(archive: WeatherArchive, channels: Sequence[Channel]) -> list[Description]:
+def described(archive: WeatherArchive, channels: Sequence[Channel]) -> list[ChannelFacts]:
     """The descriptions of an archive's channels."""
     found, catalogue = [], Catalogue(archive)
     with_levels = {channel.name for channel in channels if channel.level is not None}
@@ -64,11 +64,11 @@ def described(archive: WeatherArchive, channels: Sequence[Channel]) -> list[Desc
         is_alone = axis is None and variable.lone_level is None and len(catalogue.named(name)) == 1
         if level is None or is_alone:
             is_ground = level is None and name in with_levels
-            found.append(Description(name + "_static" * is_ground, attrs=attrs))
+            found.append(ChannelFacts(name + "_static" * is_ground, attrs=attrs))
         else:
             own = float(f"{level / variable.level_unit:.7g}")
             dim = "level" if axis is None else variable.array.dims[axis]
-            found.append(Description(name, own, dim, variable.level_units, attrs))
+            found.append(ChannelFacts(name, own, dim, variable.level_units, attrs))
     return found
 
 
@@ -94,7 +94,7 @@ def valid_times(axis: TimeAxis, time: int, offsets: Array) -> Array:
 
 def dataset(
     states: Array,
-    descriptions: Sequence[Description],
+    descriptions: Sequence[ChannelFacts],
     when: Array,
     calendar: str | None,
     place: Placement,

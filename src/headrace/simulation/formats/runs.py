@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Collection, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -67,7 +67,7 @@ class Quantity:
             return stored
         packing = self.packing
         values = stored.astype(self.array.dtype, copy=False).view(packing.dtype)
-        kind = np.float32 if packing.single else np.float64
+        kind: Any = np.float32 if packing.single else np.float64
         unpacked = values.astype(kind) * kind(packing.scale) + kind(packing.offset)
         return np.where(np.isin(values, packing.missing), kind(np.nan), unpacked)
 

@@ -34,7 +34,15 @@ def read_statistics(stats: Statistics | PathLike, run: Run) -> Statistics:
                 figures = (_figures(table.get(variable.name), count) for table in tables)
                 rows += zip(*figures, strict=True)
                 names += variable.names
-    except (yaml.YAMLError, LookupError, TypeError, ValueError, AttributeError) as error:
+    except (
+        yaml.YAMLError,
+        RecursionError,
+        OverflowError,
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+    ) as error:
         raise DataError(
             "Expected The Well's statistics: 'mean', 'std' and 'std_delta', with a figure for each "
             f"component of each field ({error!r}).",

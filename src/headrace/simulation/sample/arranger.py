@@ -18,6 +18,7 @@ from headrace.jit.vectors import Lanes, Memory, vector_code
 from headrace.ops.cast import narrowed, storage, stream_copy
 from headrace.ops.moments import MEAN
 from headrace.ops.planes import copy_plane
+from headrace.simulation.sample import interleaving
 from headrace.simulation.sample.normalizer import ShiftAndScale
 from headrace.simulation.sample.padding import Padding
 
@@ -85,6 +86,10 @@ class Arranger:
             both, codes = both.reshape(2, places.size, 1, -1), codes.repeat(places.shape[1])
             places = places.reshape(-1, 1)
         rows = storage(out).reshape(len(places), -1)
+        joined = places.shape[1] * frames.shape[1]
+        is_narrow = self._channels_last and 1 < joined <= interleaving.FEW_CHANNELS
+        is_tiled = self._channels_last and not is_narrow and joined > 1
+        planes = context.scratch(rows.shape, rows.dtype) if is_narrow else rows
         _arrange(
             frames,
             places,
@@ -92,12 +97,14 @@ class Arranger:
             (self._origins, self._signs, self._walks),
             (self._grid, self._margins, self._ghosts, self._wall_signs),
             both,
-            self._channels_last,
+            is_tiled,
             out.nbytes >= _STREAMING_BYTES and not self._channels_last,
             context.scratch((self._cells,), frames.dtype),
-            context.scratch((rows.shape[1] if self._channels_last else _BLOCK,), rows.dtype),
-            rows,
+            context.scratch((rows.shape[1] if is_tiled else _BLOCK,), rows.dtype),
+            planes,
         )
+        if is_narrow:
+            interleaving.interleave(planes.reshape(len(rows), joined, -1), rows)
 
 
 def _walk(axes: Sequence[str], grid: Sequence[int], code: int) -> list[int]:

@@ -23,6 +23,7 @@ from headrace.io import paths
 from headrace.io.files import File, fingerprint_files
 from headrace.simulation.formats.runs import CHANNEL, TIME, TRAJECTORY, Mesh, Quantity
 from headrace.simulation.formats.splits import Span
+from headrace.simulation.sample import interleaving
 from headrace.simulation.sample.numbering import Numbering, Segment
 
 # Frames are read this many bytes at a time: enough that the GIL is rarely given up, and few
@@ -97,7 +98,8 @@ class SimulationFrames(Source):
     def chunk_files(self) -> list[File]:
         """All that is in the runs' Zarr stores, which can change with no trace in `files`."""
         stores = dict.fromkeys(run.store for run in self.runs if run.store)
-        return [File(path) for store in stores for path in paths.walk(store)]
+        listed = filter(paths.is_folder, stores)  # A web server need not show its folders.
+        return [File(path) for store in listed for path in paths.walk(store)]
 
     def describe(self, index: int) -> str:
         segment, trajectory, frame = map(int, self.numbering.locate(np.array(index)))
@@ -183,6 +185,16 @@ class _VariableReader:
             and all(channel - first == target for channel, target in targets.items())
             and math.prod(self._rows.shape) == len(targets) * math.prod(grid.shape)
         )
+        # A vector or tensor whose components lie side by side, and are all wanted in their order.
+        count, self._first = len(variable.names), targets.get(0, -1)
+        self._is_interleaved = (
+            1 < count <= interleaving.FEW_CHANNELS
+            and targets == {channel: self._first + channel for channel in range(count)}
+            and thin == 1
+            and not variable.is_packed
+            and tuple(inner[: len(grid.axes)]) == grid.axes
+            and self._rows.shape[: len(grid.axes)] == grid.shape
+        )
 
     def mappable(self, frame: Field) -> ContiguousArray | None:
         """Its array, to be mapped, if that is small and holds just such frames, one by one."""
@@ -214,7 +226,12 @@ class _VariableReader:
         stored = out.reshape(shape) if is_direct else context.scratch(shape, dtype)
         positions = [frames if role == TIME else trajectories for role in self._outer]
         self._rows.fill(positions, stored, context)
-        if not is_direct:
+        if self._is_interleaved and dtype == out.dtype:
+            planes = out.reshape(*out.shape[:2], -1)
+            interleaving.separate(
+                stored.reshape(len(out), planes.shape[2], -1), planes, self._first
+            )
+        elif not is_direct:
             stored = self._variable.physical(stored)
             with np.errstate(over="ignore"):
                 for target, pick in self._picks.items():

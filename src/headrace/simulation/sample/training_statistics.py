@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -87,5 +88,7 @@ def of_channels(stats: Statistics, names: tuple[str, ...]) -> Statistics:
         )
         raise ValueError(f"stats is for {found}, but the variables are {listing(names)}.")
     chosen = [known.index(name) for name in names]
-    figures = {n: v[chosen] for n, v in vars(stats).items() if isinstance(v, np.ndarray)}
+    figures: dict[str, Any] = {
+        n: v[chosen] for n, v in vars(stats).items() if isinstance(v, np.ndarray)
+    }
     return dataclasses.replace(stats, names=names, **figures)

@@ -6,7 +6,7 @@ import collections
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -133,9 +133,9 @@ class WeatherArchive:
                 path,
             )
 
-    def place(self, input: int, channel: Channel) -> tuple[WeatherVariable, int]:
-        """The variable that holds a channel in one input, and the channel's index in it."""
-        return self._header(input).places[channel]
+    def places(self, input: int) -> Mapping[Channel, tuple[WeatherVariable, int]]:
+        """The variable that holds each channel in one input, and the channel's index in it."""
+        return self._header(input).places
 
     def common_grid(self, channels: Iterable[Channel]) -> HorizontalGrid:
         """The grid that `channels` share in every input. Raises if one cannot be read."""

@@ -108,8 +108,8 @@ def write_decoded(planes: Array, target: Target) -> None:
 
 def write_filler(value: float, target: Target) -> None:
     """Write one physical value to every cell of the target."""
-    out, row = target.out, np.full(target.out.shape[2], value, np.float32)
-    values = np.broadcast_to(row, out.shape)
+    out, values = target.out, target.context.scratch(target.out.shape, np.float32)
+    values.fill(value)
     unpack_into(out, values, FLOAT32, target.mean_std, nan=target.nan, stream=target.stream)
 
 

@@ -21,6 +21,7 @@ class ChannelFigures:
 
     Args:
         inputs: The channels of `variables`, whose order statistics without names may have.
+        others: The other channels that need figures.
     """
 
     def __init__(
@@ -28,6 +29,7 @@ class ChannelFigures:
         stats: Any,
         archive: WeatherArchive,
         inputs: Sequence[Channel],
+        others: Sequence[Channel],
         stride: int,
         step_seconds: int | None,
     ) -> None:
@@ -35,6 +37,7 @@ class ChannelFigures:
         self._stats = None if stats is None else read_statistics(stats, stride, step_seconds)
         self._archive = archive
         self._inputs = inputs
+        self._used = [*inputs, *others]
         self._stride = stride
 
     def of(self, channels: Sequence[Channel], *, differences: bool = False) -> Array | None:
@@ -43,8 +46,7 @@ class ChannelFigures:
         if stats is None or not channels:
             return None
         if stats.names is None:
-            used = [*self._inputs, *channels]
-            order = _unnamed_order(len(stats.mean), archive, self._inputs, used, where)
+            order = _unnamed_order(len(stats.mean), archive, self._inputs, self._used, where)
             rows = [order.index(channel) for channel in channels]
         else:
             rows = [_named_row(stats.names, channel, archive, where) for channel in channels]

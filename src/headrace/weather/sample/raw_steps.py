@@ -210,7 +210,8 @@ class FileSteps(Source):
     def _runs(self, step: int, channels: Sequence[Channel]) -> Iterator[tuple[ChannelRun, slice]]:
         """Channels that are neighbours in a variable too, with their span among `channels`."""
         places = [track.locate(self.moments[step]) for track in self.tracks]
-        found = [self._archive.place(places[self._track_of[c]].input, c) for c in channels]
+        headers = [self._archive.places(place.input) for place in places]
+        found = [headers[self._track_of[channel]][channel] for channel in channels]
         first = 0
         for position, (variable, index) in enumerate(found, 1):
             if position == len(found) or found[position] != (variable, index + 1):

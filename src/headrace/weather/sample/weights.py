@@ -33,7 +33,7 @@ def _bands(rows: Array) -> Array:
         return np.ones(1)
     extended = np.pad(rows, 1, "reflect", reflect_type="odd")
     edges = np.clip((extended[1:] + extended[:-1]) / 2, -90, 90)
-    return np.abs(np.diff(np.sin(np.radians(edges))))
+    return np.asarray(abs(np.diff(np.sin(np.radians(edges)))))
 
 
 def _ring_areas(latitude: Array) -> Array:
