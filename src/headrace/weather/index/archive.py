@@ -75,7 +75,8 @@ class WeatherArchive:
         channels: Every channel, in the order in which they were met.
         examples: For each channel, the first variable that holds it.
         static: The channels of files with one step, where the other files have more.
-        members: The values of the ensemble coordinate along which `select` chooses.
+        members: The values of the ensemble coordinate along which `select` chooses, and for
+            each whether a variable has it for several steps.
     """
 
     def __init__(self, inputs: Sequence[Input], reading: ParseOptions) -> None:
@@ -201,7 +202,7 @@ class WeatherArchive:
         self._grib_fields: set[frozenset[GribField]] = set()
         self._behind: dict[str, File] = {}
         # Dicts serve as ordered sets. A detail decides values, and shows in no fingerprint.
-        self.members: dict[Any, None] = {}
+        self.members: dict[Any, bool] = {}
         self._further_axes: dict[str, None] = {}
         self._details: dict[str, None] = {}
         count = len(self.inputs)
@@ -240,7 +241,8 @@ class WeatherArchive:
 
     def _note(self, variable: WeatherVariable) -> None:
         self._further_axes |= dict.fromkeys(variable.further_axes)
-        self.members |= dict.fromkeys(variable.members)
+        for member in variable.members:
+            self.members[member] = self.members.get(member, False) or variable.steps > 1
         self._behind |= {file.path: file for file in variable.array.behind}
         if variable.valid_range is not None:
             self._details[f"{variable.array.name} {variable.valid_range}"] = None

@@ -23,7 +23,8 @@ def chosen_members(inputs: Sequence[Input], reading: ParseOptions) -> list[Any] 
         return None
     archive = WeatherArchive(inputs, of_member(reading, "all"))
     archive.require_named_axes()
-    stored = list(archive.members)
+    # Invariants may be filed under a member that has nothing else.
+    stored = [member for member, lasts in archive.members.items() if lasts] or [*archive.members]
     members = []
     for member in stored if is_all else wanted:
         index = chosen_index(key, stored, {key: member})
