@@ -8,7 +8,7 @@ from headrace.grids.differences import mark_valid, write_differences
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("in_place", [False, True])
 def test_differences_are_numpys(columns, stream, in_place):
-    stored = np.random.default_rng(0).normal(size=(4, 3, 5, columns + 2)).astype(np.float32)
+    stored = np.random.default_rng(0).normal(size=(7, 3, 5, columns + 2)).astype(np.float32)
     stored[2, 1, 3] = np.nan
     values, std = stored[:, :, ::-1, 1:-1], np.array([0.5, 3, 1e-4])
     expected = np.nan_to_num(np.diff(values, axis=0) / std.astype("f4")[:, None, None], nan=7)

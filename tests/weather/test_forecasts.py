@@ -101,6 +101,18 @@ def test_computed_forcings_follow_the_clock_and_the_calendar(calendar):
         assert_allclose(forcing[:, 3], expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_non_temporal_stores_write_the_same(dtype, monkeypatch):
+    forcings = ["cos_zenith", "tisr", "sin_time_of_day", "sin_time_of_year", "co2", "sin_latitude"]
+    options = {"forcings": forcings, "differences": True, "target_steps": 2}
+    data = fields(31, 45)
+    expected = hr.weather.open(data, **options)[0]
+    monkeypatch.setattr("headrace.weather.source.STREAMING_BYTES", 0)
+    found = hr.weather.open(data, **options, dtype=dtype)[0]
+    for name in ("y", "forcing"):
+        assert_array_equal(found[name], expected[name].astype(dtype))
+
+
 @pytest.mark.parametrize("layout", ["CHW", "HWC", "TCHW", "THWC"])
 @pytest.mark.parametrize("cut", [{}, {"roll": 5, "crop": (3, 9), "corner": (2, 1)}])
 def test_differences_and_the_way_back(folder, layout, cut, tmp_path):

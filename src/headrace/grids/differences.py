@@ -10,12 +10,14 @@ import numpy as np
 
 from headrace.base.types import Array
 from headrace.jit.decorators import jit
-from headrace.jit.intrinsics import LINE_BYTES, finish_streaming, pointer_to, prefetch
+from headrace.jit.intrinsics import LINE_BYTES, finish_streaming, pointer_to, prefetch, stack_memory
 from headrace.jit.vectors import Lanes, Memory, vector_code
 
 _LINE = LINE_BYTES // 4
 # The processor does not prefetch by itself across pages.
-_AHEAD_BYTES = 2048
+_AHEAD_BYTES = 512
+_MOST_TOGETHER = 4
+_STARTS_BYTES = 8 * (_MOST_TOGETHER + 1)
 
 
 def write_differences(
@@ -41,37 +43,50 @@ def write_differences(
             own = own[len(part) :]
     if (places[..., 1] == 4 * columns).all():
         out = out.reshape(count, channels, 1, rows * columns)
-    _differences(places, std.astype(np.float32), np.float32(nan), stream, out)
+    # Non-temporal stores need whole lines, so steps go together only if their lines start alike.
+    together = 1 if stream and out[0].nbytes % LINE_BYTES else min(count, _MOST_TOGETHER)
+    scales, filler = std.astype(np.float32), np.float32(nan)
+    # Backwards, so that a step which lies in `out` is used up before it is overwritten.
+    for stop in range(count, 0, -together):
+        start = max(stop - together, 0)
+        _differences(places[start : stop + 1], scales, filler, stream, out[start:stop])
 
 
 @jit
 def _differences(places: Array, std: Array, nan: Any, stream: bool, out: Array) -> None:
-    """A channel at a time, so that a plane is still in the cache when it is needed again."""
+    """A line of every step in turn: memory serves several streams 1.4 times as fast as one."""
     count, channels, rows, columns = out.shape
-    first = np.intp(out.ctypes.data)
+    first, step_bytes = np.intp(out.ctypes.data), 4 * channels * rows * columns
+    starts = numba.carray(pointer_to(stack_memory(_STARTS_BYTES), np.int64), count + 1)
     for channel in range(channels):
         scale = std[channel]
         for row in range(rows):
-            # Backwards, so that a step which lies in `out` is used up before it is overwritten.
-            for step in range(count - 1, -1, -1):
-                old = places[step, channel, 0] + row * places[step, channel, 1]
-                new = places[step + 1, channel, 0] + row * places[step + 1, channel, 1]
-                before = numba.carray(pointer_to(old, np.float32), columns)
-                after = numba.carray(pointer_to(new, np.float32), columns)
-                # Numba would count references to a slice of `out`, which stalls the stores.
-                place = first + 4 * columns * ((step * channels + channel) * rows + row)
-                target = numba.carray(pointer_to(place, np.float32), columns)
-                head = min(columns, -place % LINE_BYTES // 4)
-                tail = head + (columns - head) // _LINE * _LINE
-                for cell in range(head, tail, _LINE):
-                    prefetch(old + 4 * cell + _AHEAD_BYTES)
-                    prefetch(new + 4 * cell + _AHEAD_BYTES)
+            for step in range(count + 1):
+                starts[step] = places[step, channel, 0] + row * places[step, channel, 1]
+            place = first + 4 * columns * (channel * rows + row)
+            head = min(columns, -place % LINE_BYTES // 4)
+            tail = head + (columns - head) // _LINE * _LINE
+            for cell in range(head, tail, _LINE):
+                prefetch(starts[count] + 4 * cell + _AHEAD_BYTES)
+                for step in range(count - 1, -1, -1):
+                    prefetch(starts[step] + 4 * cell + _AHEAD_BYTES)
+                    before, after = _row(starts[step], columns), _row(starts[step + 1], columns)
+                    target = _row(place + step * step_bytes, columns)
                     _write_line(before, after, cell, scale, nan, stream, target)
+            for step in range(count - 1, -1, -1):
+                before, after = _row(starts[step], columns), _row(starts[step + 1], columns)
+                target = _row(place + step * step_bytes, columns)
                 for start, stop in ((0, head), (tail, columns)):
                     for cell in range(start, stop):
                         change = (after[cell] - before[cell]) / scale
                         target[cell] = change if change == change else nan
     finish_streaming()
+
+
+@jit(inline=True)
+def _row(address: Any, columns: int) -> Any:
+    """Numba would count references to a slice of an array, which stalls the stores."""
+    return numba.carray(pointer_to(address, np.float32), columns)
 
 
 @vector_code

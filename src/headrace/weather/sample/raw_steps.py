@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
@@ -16,6 +17,7 @@ from headrace.core.field import Field
 from headrace.core.recipe import Table
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
+from headrace.grids.reading import stretches
 from headrace.weather.formats.variable import Channel
 from headrace.weather.index.channels import full_label
 from headrace.weather.index.tracks import Track
@@ -108,6 +110,7 @@ class FileSteps(Source):
         self._archive = self.tracks[0].archive
         self._track_of = {c: n for n, track in enumerate(self.tracks) for c in track.channels}
         self._lowest_holes: dict[str, int] = {}
+        self._latest_spans: tuple[list[int], object, list[slice]] = [], None, []
 
     def __len__(self) -> int:
         return len(self.moments)
@@ -210,12 +213,20 @@ class FileSteps(Source):
     def _runs(self, step: int, channels: Sequence[Channel]) -> Iterator[tuple[ChannelRun, slice]]:
         """Channels that are neighbours in a variable too, with their span among `channels`."""
         places = [track.locate(self.moments[step]) for track in self.tracks]
-        headers = [self._archive.places(place.input) for place in places]
-        found = [headers[self._track_of[channel]][channel] for channel in channels]
-        first = 0
-        for position, (variable, index) in enumerate(found, 1):
-            if position == len(found) or found[position] != (variable, index + 1):
-                row = places[self._track_of[channels[first]]].row
-                start = index + 1 - (position - first)
-                yield ChannelRun(variable, row, start, index + 1), slice(first, position)
-                first = position
+        inputs = [place.input for place in places]
+        headers = list(map(self._archive.places, inputs))
+        known_inputs, known_channels, spans = self._latest_spans
+        # Most steps lie in the same files as the one before, and so have the same runs.
+        if known_inputs != inputs or known_channels is not channels:
+            found = [headers[self._track_of[channel]][channel] for channel in channels]
+            follows = [b == (a[0], a[1] + 1) for a, b in itertools.pairwise(found)]
+            spans = list(stretches(~np.array(follows, bool)))
+            self._latest_spans = inputs, channels, spans
+        for span in spans:
+            channel = channels[span.start]
+            track = self._track_of[channel]
+            variable, start = headers[track][channel]
+            yield (
+                ChannelRun(variable, places[track].row, start, start + span.stop - span.start),
+                span,
+            )
