@@ -146,7 +146,7 @@ class SimulationSource(Source):
         rows = sets["y"].rows
         has_targets = None if rows is None else rows >= 0
         self._windows = numbering.windows(options.horizon, options.every, has_targets)
-        self._fields = {name: self._grid_field(name, each) for name, each in sets.items()}
+        self._makers = {name: self._grid_field(name, each) for name, each in sets.items()}
         self.parents = list({id(each.frames): each.frames for each in sets.values()}.values())
         self._channel_names = {name: self._names(name) for name in sets}
         self.spec = spec = {name: self._joined(name) for name in sets}
@@ -185,7 +185,7 @@ class SimulationSource(Source):
 
         With `differences`, those of `y` are changes. 16-bit floats become float32.
         """
-        normalizer = self._fields[check_choice("field", field, self._fields)].raw.normalizer
+        normalizer = self._makers[check_choice("field", field, self._makers)].raw.normalizer
         if normalizer.kind in FRAME_KINDS + BATCH_KINDS:
             raise ValueError(
                 f"{normalizer.kind!r} takes its figures from the frames themselves, so undoing it "
@@ -204,7 +204,7 @@ class SimulationSource(Source):
                 out["trajectory"][:] = self._firsts[places.segments] + places.trajectories
         if "scalars" in out and self._scalars is not None:
             out["scalars"][:] = self._scalars[steps[:, inputs - 1]]
-        if self._fields.keys().isdisjoint(out):
+        if self._makers.keys().isdisjoint(out):
             return
         codes = self._draw(request.keys)
         if self._options.symmetries != (0,):
@@ -243,7 +243,7 @@ class SimulationSource(Source):
     def _plan(self, request: Request, names: Collection[str]) -> Iterator[Fetch]:
         steps = self._windows.steps(request.indices)
         for fields, window in self._reads(names):
-            raw = self._fields[fields[0]].raw
+            raw = self._makers[fields[0]].raw
             rows = np.unique(raw.rows_of(steps[:, window]))
             frames = Request(rows, np.zeros(len(rows), np.uint64), request.context)
             yield from plan_of(raw.frames, frames, ["values"])
@@ -254,7 +254,7 @@ class SimulationSource(Source):
             np.arange(len(ticks)) if indices is None else np.unique(self._windows.steps(indices))
         )
         apart = "y" if self._options.other_targets else None
-        frames = JoinedSets(field.raw for name, field in self._fields.items() if name != apart)
+        frames = JoinedSets(field.raw for name, field in self._makers.items() if name != apart)
         return StepChanges(frames, steps, ticks[steps], self._options.stride).measured(frames.names)
 
     def _recipe(self) -> Recipe:
@@ -301,7 +301,7 @@ class SimulationSource(Source):
         return _GridField(raw, slots[name].copy(), arranger, name == "y" and options.differences)
 
     def _joined(self, name: str) -> Field:
-        field, options = self._fields[name], self._options
+        field, options = self._makers[name], self._options
         frame, count = field.raw.frame, len(field.slots) - field.differences
         (channels, *sizes), ghost = stored_shape(frame), 0 if name == "y" else self.padding.width
         grid = {axis: size + 2 * ghost for axis, size in zip(frame.axes[1:], sizes, strict=True)}
@@ -315,7 +315,7 @@ class SimulationSource(Source):
 
         `stats=` matches by name, so only the raw values of one frame bear a variable's own name.
         """
-        field = self._fields[name]
+        field = self._makers[name]
         prefix = "normalised " * bool(field.raw.normalizer.kind) + "change of " * field.differences
         times = np.array(self._options.horizon.offsets)[field.slots[field.differences :]]
         later = [] if self._options.step_axis else (times[1:] - times[0]).tolist()
@@ -325,11 +325,11 @@ class SimulationSource(Source):
     def _reads(self, wanted: Collection[str]) -> Iterator[tuple[list[str], slice]]:
         """The wanted fields that share their raw frames, with the steps of a window they need."""
         sharing: dict[int, list[str]] = {}
-        for name, field in self._fields.items():
+        for name, field in self._makers.items():
             if name in wanted:
                 sharing.setdefault(id(field.raw.frames), []).append(name)
         for names in sharing.values():
-            ends = [int(self._fields[name].slots[end]) for name in names for end in (0, -1)]
+            ends = [int(self._makers[name].slots[end]) for name in names for end in (0, -1)]
             yield names, slice(min(ends), max(ends) + 1)
 
     def _fill(
@@ -342,14 +342,14 @@ class SimulationSource(Source):
         out: Arrays,
     ) -> None:
         """Write some fields from one read of their raw frames."""
-        context, raw = request.context, self._fields[names[0]].raw
+        context, raw = request.context, self._makers[names[0]].raw
         scalings = [self._shared_scaling(name, request) for name in names]
         stored = raw.rows_of(steps[:, window])
         for rows in pieces(len(request), stored.shape[1] * raw.frame.nbytes):
             frames, places = _place(raw.frames, stored[rows], context)
             with context.stage("arrange"):
                 for name, scaling in zip(names, scalings, strict=True):
-                    field, values = self._fields[name], frames
+                    field, values = self._makers[name], frames
                     chosen = places.take(field.slots - window.start, axis=1)
                     if field.differences:
                         values, chosen = _changes(frames, chosen, context)
@@ -361,7 +361,7 @@ class SimulationSource(Source):
 
     def _shared_scaling(self, name: str, request: Request) -> ShiftAndScale | None:
         """The shift and scale of all rows of a field, unless each frame has its own."""
-        field = self._fields[name]
+        field = self._makers[name]
         if field.raw.normalizer.kind in FRAME_KINDS:
             return None
         if field.raw.normalizer.kind not in BATCH_KINDS:

@@ -27,7 +27,7 @@ from headrace.weather.sample.cropping import Cropping
 from headrace.weather.sample.extras import Extras
 from headrace.weather.sample.fields import ChannelStack
 from headrace.weather.sample.members import MemberSteps
-from headrace.weather.sample.normalization import ChannelFigures
+from headrace.weather.sample.normalization import MatchedStatistics
 from headrace.weather.sample.packed import require_packed
 from headrace.weather.sample.precipitation import Precipitation, precipitation_track
 from headrace.weather.sample.raw_steps import FileSteps
@@ -288,9 +288,9 @@ def _stacks(parts: Sequence[_Trajectory], options: WeatherOptions) -> dict[str, 
     spacing = horizon.stride, first.timeline.step_seconds
     is_apart = first.target_archive is not first.archive
     used = first.constants + first.forcings + ([] if is_apart else first.targets)
-    own = other = ChannelFigures(values.stats, first.archive, roles.inputs, used, *spacing)
+    own = other = MatchedStatistics(values.stats, first.archive, roles.inputs, used, *spacing)
     if is_apart:
-        other = ChannelFigures(
+        other = MatchedStatistics(
             values.target_stats, first.target_archive, first.targets, [], *spacing
         )
     figures = {

@@ -16,7 +16,7 @@ from headrace.weather.index.archive import WeatherArchive
 from headrace.weather.index.channels import Catalogue, full_label
 
 
-class ChannelFigures:
+class MatchedStatistics:
     """The option `stats`, matched with the channels of an archive.
 
     Args:
