@@ -29,7 +29,7 @@ from headrace.formats.archives import tar
 from headrace.images import generate
 from headrace.io.files import File
 
-BATCH, VIEWS_BATCH, PHOTOS_A_CLASS, SHARDS = 32, 8, 32, 8
+BATCH, VIEWS_BATCH, PHOTOS_A_CLASS, SHARDS = 32, 16, 32, 8
 ROUNDS, TURN_SECONDS = 5, 0.3
 MEMBERS_A_SHARD, LARGE_SHARDS = 1281, 1000
 BICUBIC = {"interpolation": "bicubic"}

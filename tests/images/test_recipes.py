@@ -12,11 +12,14 @@ from scipy import stats
 
 import headrace as hr
 from headrace import images
+from headrace.cli.main import main
+from headrace.images import generate
 from headrace.images.formats.decode import LazyImage
 from headrace.images.tools import plot
+from tests.images import containers
 from tests.images.containers import encoded, write
 from tests.images.reference import noise, run
-from tests.images.test_collections import assert_same
+from tests.images.test_collections import assert_same, column
 from tests.images.test_transforms import SHAPES, many_draws, sides
 
 FILTERS = {"nearest": Image.NEAREST, "bilinear": Image.BILINEAR, "bicubic": Image.BICUBIC}
@@ -375,3 +378,32 @@ def test_views(photos, tmp_path, monkeypatch, dataset):
     assert (source[0]["b"].shape, len(made)) == ((16, 16, 3), 1)
     with pytest.raises(ValueError, match="cannot be called 'label'"):
         images.open(photos / "images", dataset=dataset, views={"label": crop})
+
+
+def test_processes_mix_the_same_batches(tmp_path):
+    for shard in range(3):
+        write(tmp_path / f"{shard}.tar", {f"{at}.png": encoded(4 * shard + at) for at in range(4)})
+    chain = [images.RandomCrop(8), images.RandomErasing(), images.MixUp(12, 0.8, 1)]
+    source = images.open(tmp_path, dataset="files", labels=range(12), transform=chain)
+    expected = mixed_batches(source, 7, shuffle=True, threads=0)
+    with hr.Loader(source, 7, shuffle=True, processes=2) as loader:
+        found = next(iter(loader))
+    assert all(np.array_equal(found[name], expected[name]) for name in expected)
+
+
+def test_views_of_images_in_memory_over_time(tmp_path):
+    generate.write_cifar(tmp_path, train=5, test=1)
+    crop = [images.RandomCrop(32, padding=4), images.RandomFlip()]
+    source = images.open(tmp_path, dataset="cifar10", views={"a": crop, "b": crop}, time_steps=2)
+    assert source[0]["b"].shape == (2, 3, 32, 32)
+    assert column(source, "a") != column(source, "b")
+    assert_same(hr.prepare(source, tmp_path / "prepared"), source)
+
+
+def test_show_takes_the_options_of_collections(tmp_path):
+    containers.labelled(tmp_path)
+    flags = {"labels": "labels.csv", "masks": "masks", "out": "plot.png"}
+    words = [f"--{flag}={tmp_path / name}" for flag, name in flags.items()]
+    words += ["--dataset=files", "--label-columns=id,label", "--size=8"]
+    assert not main(["show", "images", str(tmp_path / "images"), *words])
+    assert images.read(tmp_path / "plot.png").std() > 0

@@ -179,9 +179,10 @@ def _below_any_header(path: str, places: list[int], names: Names) -> tuple[list[
         return [], [row for row, like in zip(above, likeness, strict=True) if not like] + rows
     position = likeness.index(max(likeness))
     header = above[position].cells
-    titles = [(row, *pair(row.cells)) for row in above[:position]]
     strays = [
-        row for row, name, label in titles if names.has_suffix(name) or label in classes - {""}
+        row
+        for row in above[:position]
+        if names.has_suffix(pair(row.cells)[0]) or pair(row.cells)[1] in classes - {""}
     ]
     return header, [row for row in strays + above[position + 1 :] + rows if row.cells != header]
 

@@ -37,7 +37,8 @@ class ImageSource(Wrapper):
         self._fused = Fused.of(chain)
         self._images = image_fields(chain)
         fields = {name: chain.spec[name] for name in self._images}
-        values = sum(field.nbytes // field.dtype.itemsize for field in fields.values())
+        # Views are made one after the other, so the largest counts.
+        values = max(field.nbytes // field.dtype.itemsize for field in fields.values())
         self._rows_at_once = max(1, _VALUES_AT_ONCE // max(1, values))
         if reads_pairs(chain):
             self._rows_at_once += self._rows_at_once % 2

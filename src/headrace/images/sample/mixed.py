@@ -72,7 +72,7 @@ class Mixed(InPlace):
         further = {
             name: empty_rows(spec[name], len(absent), context.scratch) for name in self.inputs
         }
-        labels = np.zeros((count + len(absent), *spec["label"].shape), spec["label"].dtype)
+        labels = empty_rows(spec["label"], count + len(absent), np.zeros)
         further["label"], results = labels[count:], self._results(request, out)
         self.source.read(request, out | results | {"label": labels[:count]})
         row_of = {position: row for row, position in enumerate(own.tolist()) if position >= 0}

@@ -21,8 +21,8 @@ from headrace.images.sample.per_image import DecodedRequest, Step
 _TAKEN_NAMES = ("label", "name", "mask", "index", "valid")
 # Apart from the numbers that steps fold into a key: small ones, and those from 2 ** 40 on.
 _FIRST_VIEW = 1 << 32
-# Each view passes over these photographs in turn, so they should stay in the processor's cache.
-_DECODED_AT_ONCE = 8
+# Whole photographs are kept until every view has had them, however small the views are.
+_DECODED_AT_ONCE = 16
 
 
 class Views(Source):

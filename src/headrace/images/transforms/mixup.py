@@ -128,7 +128,7 @@ class MixUp(FloatTransform):
                 copies = np.array(others, np.float32).reshape(shape)
                 _mix_pairs(planes, lone, copies, np.arange(len(lone)), blends, places)
             _mix_pairs(planes, pairs, planes, partners[pairs], blends, places)
-            if images is not out[name]:
+            if not np.may_share_memory(images, out[name]):
                 out[name][...] = images
         shares = (blends - areas / math.prod(size))[:, None]
         vectors = self._smoothed(labels)
