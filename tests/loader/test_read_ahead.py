@@ -24,6 +24,7 @@ PLANNED = [
     "weather/zarr3-zstd",
     "weather/zarr3-sharded",
     "simulation/hdf5-well",
+    "simulation/netcdf3-named",
     "motion/scenario",
     "motion/scenario-polylines",
     "motion/argoverse",

@@ -4,11 +4,13 @@ import h5py
 import numpy as np
 import pytest
 import xarray as xr
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 import headrace as hr
 from headrace.base.errors import DataError, DataWarning
 from headrace.simulation import generate
+from headrace.simulation.tools import plot
 from headrace.testing import check_source
 from tests.simulation.reference import everything, random_run, save_run
 
@@ -218,3 +220,21 @@ def test_drops_are_named_and_respect_the_lead(tmp_path):
         batch = everything(hr.simulation.open(folder, lead=lead, **options))
         assert batch["frame"].tolist() == list(labels)
         assert_array_equal(batch["x"], random_run()[batch["frame"] - lead])
+
+
+def test_steps_on_an_axis_are_drawn_in_order(well):
+    source = hr.simulation.open(well, targets="momentum", layout="THWC", lead=2)
+    plot.draw(source, [0], figure := Figure())
+    titles = [axes.get_title() for axes in figure.axes[:3]]
+    assert titles == ["input: frame 0", "input: frame 1", "label: frame 3"]
+
+
+@pytest.mark.parametrize("kind", ["train_ds", "channelwise_frame", "channelwise_batch"])
+def test_forcings_are_normalised_like_any_channel(well, kind):
+    names = ["height", "momentum"]
+    options = {"variables": names, "forcings": names, "normalize": kind, "layout": "TCHW"}
+    batch = everything(hr.simulation.open(well, **options))
+    if kind == "channelwise_batch":  # Each field is measured by itself.
+        assert_allclose(batch["forcing"][..., 2:-2, 2:-2].mean((0, 1, 3, 4)), 0, atol=1e-4)
+    else:
+        assert_array_equal(batch["forcing"][:, :2], batch["x"])

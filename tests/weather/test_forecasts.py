@@ -1,15 +1,22 @@
 """Constants, forcings, differences, other targets, members, and the way back, against xarray."""
 
+import itertools
+
 import h5py
 import numpy as np
 import pytest
 import xarray as xr
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 import headrace as hr
 from headrace.base.errors import DataWarning
+from headrace.core.buffers import Pool
+from headrace.core.cache import Cache
+from headrace.core.request import Context, Request
 from headrace.testing import check_source
 from headrace.weather import generate
+from headrace.weather.tools import plot
 from tests.weather.data import everything, write_anemoi
 
 GRID = ("latitude", "longitude")
@@ -305,3 +312,33 @@ STRIDE_1 = hr.Statistics([0], [1], ("sst",), stride=1, stride_diff_std=np.zeros(
 def test_what_cannot_be_done_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         hr.weather.open(DATA, variables="sst", **options)
+
+
+def test_every_field_is_planned_and_drawn(folder):
+    options = {**ROLES, "differences": True, "mask_nan": True, "layout": "THWC", "input_steps": 2}
+    source = hr.weather.open(folder, **options)
+    request = Request(np.zeros(1, np.int64), np.zeros(1, np.uint64), Context(Cache(0), Pool(0)))
+    for name in ("y_valid", "constants", "forcing"):
+        assert list(source._plan(request, [name])), name
+    plot.draw(source, [0], figure := Figure())
+    assert figure.axes[3].get_title() == "target z@500"
+
+
+def test_grib_members_and_units(tmp_path):
+    import eccodes
+
+    with (tmp_path / "a.grib").open("wb") as file:
+        for member, hour in itertools.product((2, 7), (0, 6)):
+            message = eccodes.codes_grib_new_from_samples("regular_ll_pl_grib2")
+            keys = {"productDefinitionTemplateNumber": 1, "number": member, "dataTime": 100 * hour}
+            for key, value in (keys | {"shortName": "t", "level": 850}).items():
+                eccodes.codes_set(message, key, value)
+            size = eccodes.codes_get_size(message, "values")
+            eccodes.codes_set_values(message, np.full(size, 10.0 * member + hour))
+            eccodes.codes_write(message, file)
+            eccodes.codes_release(message)
+    source = hr.weather.open(tmp_path, select={"member": "all"})
+    assert everything(source)["member"].tolist() == [2, 7]
+    found = source.to_xarray(source[1]["y"], source[1]["time"]).t
+    assert (found.sel(level=850) == 76).all()
+    assert found.units == "K"

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -96,8 +98,9 @@ class Assembly:
         inputs = stored["x"]
         padding = self._padding(run, grid, frames["x"])
         options = self._options(run, stored, frames, padding)
-        statistics, measure = self._statistics(run, stored)
-        normalizers = self._normalizers(stored, statistics)
+        with _blaming(self.normalization.stats or self.normalization.target_stats, run.path):
+            statistics, measure = self._statistics(run, stored)
+            normalizers = self._normalizers(stored, statistics)
         rows = {"constants": inputs.numbering.trajectories()} if "constants" in stored else {}
         if self.target_splitter is not None:
             rows["y"] = _rows_by_frame(inputs, stored["y"])
@@ -371,6 +374,16 @@ class Assembly:
             "stride, lead or every, or use split='all'.",
             spans[0].run.path,
         )
+
+
+@contextlib.contextmanager
+def _blaming(stats: object, path: str) -> Iterator[None]:
+    """Make an error about figures name their file, or else the data's."""
+    try:
+        yield
+    except MismatchError as error:
+        error.path = error.path or (str(stats) if isinstance(stats, str | os.PathLike) else path)
+        raise
 
 
 def _is_wide(run: Run) -> bool:

@@ -59,7 +59,8 @@ class Quantity:
     @property
     def is_packed(self) -> bool:
         """Whether its stored values differ from the physical ones."""
-        return self.packing is not None and self.packing != Packing(self.array.dtype)
+        packing = self.packing
+        return packing is not None and packing != Packing(self.array.dtype, single=packing.single)
 
     def physical(self, stored: Array) -> Array:
         """Stored values, in either byte order, unpacked and with NaN for the missing ones."""
@@ -69,7 +70,7 @@ class Quantity:
         values = stored.astype(self.array.dtype, copy=False).view(packing.dtype)
         kind: Any = np.float32 if packing.single else np.float64
         unpacked = values.astype(kind) * kind(packing.scale) + kind(packing.offset)
-        return np.where(np.isin(values, packing.missing), kind(np.nan), unpacked)
+        return np.asarray(np.where(np.isin(values, packing.missing), kind(np.nan), unpacked))
 
 
 @dataclasses.dataclass(frozen=True)

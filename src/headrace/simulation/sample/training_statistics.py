@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.base.errors import DataError, listing
+from headrace.base.errors import DataError, MismatchError, listing
 from headrace.base.progress import progress_bar
 from headrace.base.types import Arrays
 from headrace.core.field import stored_shape
@@ -86,7 +86,7 @@ def of_channels(stats: Statistics, names: tuple[str, ...]) -> Statistics:
             if stats.names is not None
             else f"{len(stats.mean)} unnamed channel(s)"
         )
-        raise ValueError(f"stats is for {found}, but the variables are {listing(names)}.")
+        raise MismatchError(f"stats is for {found}, but the variables are {listing(names)}.")
     chosen = [known.index(name) for name in names]
     figures: dict[str, Any] = {
         n: v[chosen] for n, v in vars(stats).items() if isinstance(v, np.ndarray)
