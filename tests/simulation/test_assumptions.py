@@ -64,6 +64,15 @@ def test_ghost_cells_from_an_unstated_boundary(tmp_path):
         hr.simulation.open(path, variables={"tensor": False})
 
 
+def test_a_npy_file_warns_when_its_ghost_cells_are_made(tmp_path, recwarn):
+    np.save(path := tmp_path / "a.npy", counting(6, 1, 8, 8))
+    source = hr.simulation.open(path)
+    list(hr.Loader(source, 2, fields=("y",)))
+    assert not recwarn
+    with pytest.warns(hr.DataWarning, match="does not state its boundaries"):
+        source[0]
+
+
 def test_a_doubtful_npy_layout(tmp_path):
     np.save(path := tmp_path / "a.npy", counting(6, 3, 8))
     with pytest.warns(hr.DataWarning, match="axes TYX"):

@@ -97,6 +97,7 @@ class Assembly:
         stored, frames = self._stored(spans)
         inputs = stored["x"]
         padding = self._padding(run, grid, frames["x"])
+        announce = self._announce_walls(run, padding)
         options = self._options(run, stored, frames, padding)
         with _blaming(self.normalization.stats or self.normalization.target_stats, run.path):
             statistics, measure = self._statistics(run, stored)
@@ -121,6 +122,7 @@ class Assembly:
             measure=measure,
             chunk_steps=chunks.get(TIME, 1),
             summary=_summary(stored, grid, options, padding),
+            before_padding=announce,
             **self._scalars(inputs),
         )
         if self.target_splitter is not None:
@@ -214,14 +216,24 @@ class Assembly:
             (grid.boundaries or WALL) if boundary is None else boundary, len(grid.axes)
         )
         width = check_int(f"ghost, on a grid of {grid},", ghost, 0, min(grid.shape))
-        if width and boundary is None and grid.boundaries is None:
-            warn(
-                "It does not state its boundaries, so the ghost cells are those of walls. Give "
-                "boundary='wall', 'periodic' or 'open', or ghost=0.",
-                run.path,
-            )
         negated = channels.negated_channels(frame)
         return Padding(width, frame.shape[0] or 0, negated, sides, self.layout.of_one_step)
+
+    def _announce_walls(self, run: Run, padding: Padding) -> Callable[[], None] | None:
+        """Warn of ghost cells from a boundary that is not stated, or return the call that will.
+
+        A `.npy` file has no place to state one, so it is no fault to open it, as for its labels.
+        """
+        if not padding.width or self.geometry.boundary is not None or run.grid.boundaries:
+            return None
+        cause = (
+            "It does not state its boundaries, so the ghost cells are those of walls. Give "
+            "boundary='wall', 'periodic' or 'open', or ghost=0."
+        )
+        if run.format == layouts.NPY:
+            return functools.partial(warn, cause, run.path)
+        warn(cause, run.path)
+        return None
 
     def _options(
         self,

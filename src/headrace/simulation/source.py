@@ -100,6 +100,7 @@ class SimulationSource(Source):
         firsts: int64 (segments,): what to add to the number of a trajectory within its run.
         chunk_steps: How many frames are decoded together.
         summary: What `summary` returns.
+        before_padding: Called once, when ghost cells are first made.
 
     Attributes:
         variables, targets, constants, forcings: The names of one frame's channels in `x`, `y`,
@@ -123,6 +124,7 @@ class SimulationSource(Source):
         firsts: Array | None = None,
         chunk_steps: int = 1,
         summary: Mapping[str, str] | None = None,
+        before_padding: Callable[[], None] | None = None,
     ) -> None:
         self._inputs = inputs = sets["x"]
         self._others = {name: each for name, each in sets.items() if name != "x"}
@@ -142,6 +144,7 @@ class SimulationSource(Source):
         self._firsts = firsts
         self._chunk_steps = chunk_steps
         self._summary = summary or {}
+        self._before_padding = before_padding
         self._identity = object()
         rows = sets["y"].rows
         has_targets = None if rows is None else rows >= 0
@@ -206,6 +209,9 @@ class SimulationSource(Source):
             out["scalars"][:] = self._scalars[steps[:, inputs - 1]]
         if self._makers.keys().isdisjoint(out):
             return
+        if (announce := self._before_padding) is not None and "x" in out:
+            announce()
+            self._before_padding = None
         codes = self._draw(request.keys)
         if self._options.symmetries != (0,):
             request.context.record({"symmetry": codes})

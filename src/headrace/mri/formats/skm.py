@@ -79,7 +79,6 @@ def open_scan(
 ) -> MriScan:
     """Describe one scan, having checked the arrays that will be read."""
     container = open_hdf5(File(paths.join(root, "image_files", entry.file_name)), mapped=mapped)
-    files = tuple(container.files)
     echoes = [_array(container, name) for name in ECHOES[echo]]
     shape = echoes[0].shape
     for array in echoes:
@@ -94,6 +93,7 @@ def open_scan(
             f"is {flags.dtype} of shape {flags.shape}, but an image of {shape} needs 1-byte flags "
             f"of shape {(*shape, TISSUES)}. Check how the file was made."
         )
+    files = (*container.files, *(part for array in (*echoes, flags) for part in array.behind))
     channels = tuple(Volume(array=array, files=files) for array in echoes)
     if echo == "root_sum_of_squares":
         channels = (RootSumOfSquares(array=echoes[0], files=files, other=channels[1]),)
