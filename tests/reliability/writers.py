@@ -224,13 +224,15 @@ def dicom_jpeg(folder, syntax):
 def dicom_enhanced(folder):
     from tests.mri import dicom_files
 
-    dicom_files.write_enhanced(folder / "case.dcm", mri.knee((*KNEE[:2], 3)).echoes[0][..., None])
+    (series := folder / "case").mkdir()  # A series is named after its folder.
+    dicom_files.write_enhanced(series / "a.dcm", mri.knee((*KNEE[:2], 3)).echoes[0][..., None])
 
 
 def dicom_mosaic(folder):
     from tests.mri import dicom_files
 
-    dicom_files.write_mosaic(folder / "case.dcm", mri.knee((*KNEE[:2], 3)).echoes[0])
+    (series := folder / "case").mkdir()
+    dicom_files.write_mosaic(series / "a.dcm", mri.knee((*KNEE[:2], 3)).echoes[0])
 
 
 def analyze(folder):
