@@ -27,10 +27,10 @@ from benchmarks.results import Comparison, Role
 from headrace.weather import generate
 
 ROOT = Path(__file__).parents[1]
-BATCH, ROUNDS, WINDOW = 2, 5, peers.INPUTS + peers.TARGETS
+BATCH, ROUNDS, WINDOW = 2, 3, peers.INPUTS + peers.TARGETS
 HDF5_STEPS, ZARR_STEPS = 21, 65
-# About half of the decoded store.
-CACHE = 640 << 20
+# Batches, fetches and scratch leave the cache about half of the decoded store.
+MEMORY = 1400 << 20
 OPTIONS = {
     "input_steps": peers.INPUTS,
     "target_steps": peers.TARGETS,
@@ -87,7 +87,7 @@ def anemoi(folder: Path) -> Iterator[Comparison]:
     with (
         tempfile.TemporaryDirectory() as home,
         _anemoi("serve", store, home) as peer,
-        hr.Loader(source, BATCH, shuffle="block", memory=CACHE, threads=0) as loader,
+        hr.Loader(source, BATCH, shuffle="block", memory=MEMORY, threads=0) as loader,
     ):
 
         def batch(firsts: list[int]) -> int:
