@@ -1,4 +1,4 @@
-"""Images, beside torchvision's usual chain, torchvision v2, albumentations, DALI, SPDL and NumPy.
+"""Images, beside torchvision's usual chain, torchvision v2, albumentations, DALI, Grain and NumPy.
 
     python -m benchmarks.images [WORKLOAD ...]
 
@@ -21,7 +21,7 @@ import numpy as np
 import simplejpeg
 
 import headrace as hr
-from benchmarks.peers import images_albumentations, images_dali, images_numpy, images_spdl, vision
+from benchmarks.peers import images_albumentations, images_dali, images_grain, images_numpy, vision
 from benchmarks.peers import images_torchvision as torchvision
 from benchmarks.results import Cost
 from headrace.images import generate
@@ -85,8 +85,8 @@ def imagenet(training, folder):
         images_dali.batches, datasets[USUAL], "imagenet", PHOTO_BATCH, training
     )
     limit = "bare libjpeg-turbo", functools.partial(_bare_decoding, root)
-    spdl = functools.partial(images_spdl.work, datasets[USUAL], PHOTO_BATCH, training)
-    yield from _rows(title, source, PHOTO_BATCH, datasets, dali, limit, targets, spdl)
+    grain = functools.partial(images_grain.batches, datasets[ALBUMENTATIONS], PHOTO_BATCH)
+    yield from _rows(title, source, PHOTO_BATCH, datasets, dali, limit, targets, grain)
 
 
 def imagenet_cached(folder):
@@ -110,13 +110,13 @@ def _datasets(root, name, training=True):
     }
 
 
-def _rows(workload, source, batch_size, datasets, dali, limit, targets, spdl=None):
-    """Every peer on one core; then on two, DALI and the two fastest in PyTorch's loader.
+def _rows(workload, source, batch_size, datasets, dali, limit, targets, grain=None):
+    """Every peer on one core; then on two, DALI, Grain and the two fastest in PyTorch's loader.
 
     Args:
         dali: Makes DALI's function for batches from a number of threads.
         limit: Its name, and a function that makes its work.
-        spdl: Makes SPDL's work, and its function for batches, from a number of threads.
+        grain: As `dali`, for Grain.
     """
     peers = {name: (dataset, batch_size) for name, dataset in datasets.items()}
     for cores in (1, 2):
@@ -125,13 +125,11 @@ def _rows(workload, source, batch_size, datasets, dali, limit, targets, spdl=Non
             for _ in loader:  # Fills the cache, if there is one.
                 pass
             ours, others = _endless(loader), {DALI: dali(cores)} if dali else {}
+            others |= {"Grain with albumentations": grain(cores)} if grain else {}
             if cores == 1:
                 in_loaders = {name: vision.batches(*peer) for name, peer in peers.items()}
                 vision.check_alike(ours, in_loaders | others)
             works = {name: vision.for_seconds(each, TURN_SECONDS) for name, each in others.items()}
-            if spdl:
-                works["SPDL"], next_batch = spdl(cores)
-                vision.check_alike(ours, {"SPDL": next_batch})
             works[limit[0]] = harness.together(limit[1]() for _ in range(cores))
             ours = vision.for_seconds(ours, cores * TURN_SECONDS)
             rates = vision.rates(ours, peers, works, cores, cores * TURN_SECONDS, ROUNDS)

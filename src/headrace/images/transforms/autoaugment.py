@@ -15,10 +15,10 @@ from headrace.base.checks import check_choice, check_int, check_number
 from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays
 from headrace.core import random
-from headrace.images.transforms import colour_kernels, spatial_kernels
+from headrace.images.transforms import colour_kernels, resample, spatial_kernels
 from headrace.images.transforms.base import ByteTransform, Size, check_fill, flat
 from headrace.images.transforms.policies import POLICIES, Policy
-from headrace.jit.decorators import jit
+from headrace.jit.decorators import helper, jit
 from headrace.jit.vectors import copy_span
 
 _LEVELS = 10
@@ -190,6 +190,7 @@ def _augment_each(
     out: Array,
 ) -> None:
     """The codes that no policy has are kept out of `augment`, whose compiling CIFAR waits for."""
+    padded = spare.view(np.uint8).reshape(-1)
     for row in range(images.shape[0]):
         image = out[row]
         copy_span(images[row], 0, image, 0, image.size)
@@ -197,6 +198,8 @@ def _augment_each(
             code, amount = codes[row, step], magnitudes[row, step]
             if code == _SOLARIZE_ADD:
                 colour_kernels.add_to_dark(image, int(amount))
+            elif _SHEAR_X <= code <= _SHEAR_Y:
+                _shear(image, width, amount, code == _SHEAR_Y, fill, before, padded)
             elif code >= _SHIFT_X:
                 copy_span(image, 0, before, 0, image.size)
                 spatial_kernels.shift(before, width, amount, code == _SHIFT_Y, fill, spare, image)
@@ -207,6 +210,29 @@ def _augment_each(
             else:
                 own, amounts = codes[row, step : step + 1], magnitudes[row, step : step + 1]
                 augment(image, width, own, amounts, fill, before, spare)
+
+
+@helper
+def _shear(
+    image: Array,
+    width: int,
+    slope: float,
+    vertical: bool,
+    fill: Array,
+    turned: Array,
+    padded: Array,
+) -> None:
+    """The same pixels as `spatial_kernels.shear`, several times as fast for photographs."""
+    pixels = image.shape[1]
+    height = pixels // width
+    for channel in range(image.shape[0]):
+        start = channel * pixels
+        if vertical:
+            resample.transpose(image, start, width, height, width, turned, start)
+        plane, length = (turned[channel], height) if vertical else (image[channel], width)
+        spatial_kernels.shear_long_rows(plane, length, slope, fill[channel], padded)
+        if vertical:
+            resample.transpose(turned, start, height, width, height, image, start)
 
 
 # Numba inlines it into its callers. As a helper, it and all it calls would be optimised twice.

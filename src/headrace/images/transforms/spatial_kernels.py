@@ -248,3 +248,29 @@ def shear(
                 spare[1, along] = max(min(np.int32(mixed), 255), 0) if is_in else outside
             for along in range(length):
                 image[channel, np.uintp(start + step * along)] = spare[1, along]
+
+
+@helper
+def shear_long_rows(lines: Array, length: int, slope: float, fill: int, padded: Array) -> None:
+    """`shear` for the rows of one flat plane, with no copying pixel by pixel.
+
+    `padded` is uint8 scratch memory for a row and `_CUBIC_MARGIN` more bytes.
+    """
+    for line in range(lines.size // length):
+        row, offset = lines[line * length :], slope * (line + 0.5)
+        shift = math.floor(offset)
+        start, stop = max(0, 1 - shift), min(length + _CUBIC_MARGIN, length + 1 - shift)
+        fill_span(padded, 0, length + _CUBIC_MARGIN, row[0 if shift < 1 else length - 1])
+        if start < stop:
+            copy_span(row, start + shift - 1, padded, start, stop - start)
+            for along in range(stop, length + _CUBIC_MARGIN):
+                padded[along] = row[length - 1]
+        for along in range(length):
+            position = np.int32(along) + 0.5 + offset
+            t = position - 0.5 - np.int32(along + shift)
+            a, b = np.int32(padded[along]), np.int32(padded[along + 1])
+            c, d = np.int32(padded[along + 2]), np.int32(padded[along + 3])
+            square, cube = np.int32(2 * (a - b) + c - d), np.int32(b - a - c + d)
+            mixed = np.int32(b + t * (np.int32(c - a) + t * (square + t * cube)))
+            level = np.uint8(max(min(mixed, np.int32(255)), np.int32(0)))
+            row[along] = level if (position >= 0.0) & (position < length) else np.uint8(fill)
