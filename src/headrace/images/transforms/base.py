@@ -103,7 +103,7 @@ class ImageTransform(Transform):
         """`apply` for one field."""
         raise NotImplementedError
 
-    @property
+    @functools.cached_property
     def _field_names(self) -> Sequence[str]:
         names = [self.field] if isinstance(self.field, str) else self.field
         is_text = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
