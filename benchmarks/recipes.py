@@ -31,6 +31,8 @@ from headrace.io.files import File
 
 BATCH, VIEWS_BATCH, PHOTOS_A_CLASS, SHARDS = 32, 16, 32, 8
 ROUNDS, TURN_SECONDS = 5, 0.3
+# timm draws one weight for a whole batch, and that weight sets the batch's spread.
+CHECKED_BATCHES = 12
 MEMBERS_A_SHARD, LARGE_SHARDS = 1281, 1000
 BICUBIC = {"interpolation": "bicubic"}
 
@@ -179,7 +181,7 @@ def _first(next_batch):
 
 def _compare(workload, ours, others, target):
     """Random streams differ, so the check is of the shape, type, mean and spread."""
-    vision.check_alike(ours, others)
+    vision.check_alike(ours, others, CHECKED_BATCHES)
     works = {name: vision.for_seconds(each, TURN_SECONDS) for name, each in others.items()}
     rates = harness.rates({vision.OURS: vision.for_seconds(ours, TURN_SECONDS), **works}, ROUNDS)
     return list(vision.comparisons(workload, rates, None, dict.fromkeys(others, target)))

@@ -114,19 +114,19 @@ def comparisons(workload, found, limit, targets, cores=1, unit="samples/s"):
             )
 
 
-def check_alike(ours, peers):
+def check_alike(ours, peers, batches=4):
     """Random streams differ, so compare the shape, the type and the levels' mean and spread."""
-    expected = _some_batches(ours)
+    expected = _some_batches(ours, batches)
     for name, next_batch in peers.items():
-        found = _some_batches(next_batch)
+        found = _some_batches(next_batch, batches)
         assert (found.shape[1:], found.dtype) == (expected.shape[1:], expected.dtype), name
         assert abs(found.mean() - expected.mean()) < 0.15 * expected.std(), name
         assert abs(found.std() - expected.std()) < 0.15 * expected.std(), name
 
 
-def _some_batches(next_batch):
+def _some_batches(next_batch, count):
     made = []
-    while len(made) < 4 or sum(map(len, made)) < 128:
+    while len(made) < count:
         batch = next_batch()
         made.append(np.asarray(batch.as_array() if hasattr(batch, "as_array") else batch).copy())
     return np.concatenate(made)
