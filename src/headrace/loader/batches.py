@@ -21,7 +21,7 @@ from headrace.loader.schedule import Cursor, Schedule
 
 _SUBSTITUTES_TRIED = 64
 # Rows this large are worth a call each; smaller ones are read together and then moved.
-_IN_PLACE_BYTES = 1 << 17
+_IN_PLACE_BYTES = 1 << 19
 
 
 @dataclasses.dataclass(slots=True)
