@@ -16,6 +16,7 @@ from benchmarks import harness  # isort: skip
 import numpy as np
 
 import headrace as hr
+from benchmarks import events_long
 from benchmarks.peers import events as peers
 from benchmarks.peers import events_numpy, vision
 from headrace.events import generate
@@ -207,7 +208,11 @@ def _check_frames(source, folder, name):
             assert sample["label"] == label
 
 
-WORKLOADS = {name: functools.partial(epochs, name) for name in FILES} | {"decoders": decoders}
+WORKLOADS = {name: functools.partial(epochs, name) for name in FILES} | {
+    "decoders": decoders,
+    "windows": events_long.windows,
+    "shd": events_long.audio,
+}
 
 if __name__ == "__main__":
     harness.main(WORKLOADS)

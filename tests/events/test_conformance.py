@@ -9,7 +9,7 @@ import pytest
 
 import headrace as hr
 from headrace.events.datasets.named import DATASETS
-from headrace.events.sample.augmentation import CachedFrames, write_rows
+from headrace.events.sample.augmentation import CachedFrames, FrameAugmentation, write_rows
 from tests.events.reference import table
 
 PLACES = {
@@ -96,7 +96,8 @@ def test_frames(data, expected, name, tmp_path):
         else:
             draws = {k: np.array([options[k]]) for k in ("top", "left", "flip", "angle")}
             found = np.empty_like(frames)
-            write_rows([CachedFrames.of(sample()["frames"])], draws, found[None])
+            moves = FrameAugmentation().moves(draws, 1, found.shape[-2:])
+            write_rows([CachedFrames.of(sample()["frames"])], moves, found[None])
         np.testing.assert_allclose(found, frames, rtol=0, atol=1e-4, err_msg=key)
 
 

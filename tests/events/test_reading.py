@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import headrace as hr
-from headrace.events.formats import aedat4, base, reading
+from headrace.events.formats import aedat4, base, reading, time_index
 from headrace.events.tools import encode
 from headrace.formats.codecs.lz4 import NO_ROOM, decompress_frame
 from tests.events import writers
@@ -60,8 +60,10 @@ def read_bytes(tmp_path_factory):
 def small_pieces(monkeypatch):
     """Treat a file of a few kilobytes as if it were large."""
     monkeypatch.setattr(base, "SMALL_FILE_BYTES", 0)
-    monkeypatch.setattr(reading, "_PIECE_BYTES", 333)
-    monkeypatch.setattr(reading, "_INDEXED_BYTES", 201)
+    for module in (base, reading):
+        monkeypatch.setattr(module, "PIECE_BYTES", 333)
+    for name in ("_LEAST_BYTES", "_MOST_BYTES"):
+        monkeypatch.setattr(time_index, name, 201)
 
 
 def example(name, count=600):

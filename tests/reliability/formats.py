@@ -150,6 +150,10 @@ def _events():
         yield f"{kind}-{dataset}", one(partial(small, dataset=dataset), options)
     options = {"dataset": "nmnist", "split": "all", "time_window": 70_000}
     yield "atis-windows", one(partial(small, dataset="nmnist"), options)
+    boxes = partial(events.write_detection, events=60, duration=300_000)
+    yield "gen1", one(boxes, {"dataset": "gen1"}, victims="train/*")
+    spikes = partial(events.write_spikes, samples=3, events=20)
+    yield "shd", one(spikes, {"dataset": "shd"}, victims="shd_train.h5")
 
 
 _PICTURES = {

@@ -1,4 +1,4 @@
-"""Event cameras: recordings in every common format, and five data sets as frames."""
+"""Event cameras: recordings in every common format, and public data sets, as frames."""
 
 import headrace.events.prepared  # noqa: F401 - It registers the kinds of prepared data.
 from headrace.events.formats.reading import read, read_pieces
@@ -11,6 +11,7 @@ from headrace.events.transforms.fixed import (
     Denoise,
     Downsample,
     FirstSaccade,
+    HotPixels,
     MergePolarities,
     Refractory,
     Stabilize,
@@ -39,6 +40,7 @@ __all__ = [
     "EventDrop",
     "EventTransform",
     "FirstSaccade",
+    "HotPixels",
     "MergePolarities",
     "RandomCrop",
     "RandomFlip",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from headrace.base.types import Array, PathLike
 from headrace.core.source import Source
+from headrace.datasets.splits import SPLITS
 from headrace.events.datasets.gestures import LAST_TRAINING_USER
 from headrace.events.datasets.named import DATASETS
 from headrace.events.formats.events import EVENT
@@ -17,6 +19,17 @@ from headrace.events.tools import encode
 
 _NOISE_SHARE = 0.08
 _PAUSE_MICROSECONDS = 500_000
+_BOX_MICROSECONDS = 100_000
+_BOX = np.dtype(
+    [
+        ("t", "<i8"),
+        *((name, "<f4") for name in "xywh"),
+        ("class_id", "<u4"),
+        ("track_id", "<u4"),
+        ("class_confidence", "<f4"),
+    ],
+    align=True,
+)
 # A real recording's events, and its duration in microseconds.
 _TYPICAL = {
     "nmnist": (4_100, 300_000),
@@ -90,6 +103,56 @@ def write_dataset(
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
                 (root / name).write_bytes(content)
     return root
+
+
+def write_detection(
+    root: PathLike,
+    dataset: str = "gen1",
+    *,
+    files: int = 1,
+    events: int = 20_000,
+    duration: int = 1_000_000,
+    seed: int = 0,
+) -> Path:
+    """Write "gen1" or "1mpx" below `root`: `files` for each split, with a box every 100 ms."""
+    rng, sensor = np.random.default_rng(seed), DATASETS[dataset].sensor_size
+    assert sensor is not None
+    boxes = np.zeros((duration - 1) // _BOX_MICROSECONDS, _BOX)
+    boxes["t"] = np.arange(1, len(boxes) + 1) * _BOX_MICROSECONDS
+    heading = 2 * np.pi * boxes["t"] / duration
+    boxes["x"] = (0.27 + 0.07 * np.sin(heading)) * sensor[0]
+    boxes["y"] = (0.15 - 0.07 * np.cos(heading)) * sensor[1]
+    boxes["w"], boxes["h"], boxes["class_confidence"] = 0.46 * sensor[0], 0.7 * sensor[1], 1
+    for split, number in itertools.product(SPLITS, range(files)):
+        (folder := Path(root, split)).mkdir(parents=True, exist_ok=True)
+        boxes["class_id"] = label = number % 2
+        content = encode.dat(recording(rng, label, events, sensor, duration))
+        (folder / f"drive{number}_td.dat").write_bytes(content)
+        np.save(folder / f"drive{number}_bbox.npy", boxes)
+    return Path(root)
+
+
+def write_spikes(
+    root: PathLike, dataset: str = "shd", *, samples: int = 20, events: int = 8000, seed: int = 0
+) -> Path:
+    """Write "shd" or "ssc" below `root`: `samples` for each split, of about `events` spikes."""
+    import h5py
+
+    rng, classes = np.random.default_rng(seed), DATASETS[dataset].classes
+    Path(root).mkdir(parents=True, exist_ok=True)
+    for split in ("train", "test") if dataset == "shd" else ("train", "valid", "test"):
+        with h5py.File(Path(root, f"{dataset}_{split}.h5"), "w") as file:
+            times = file.create_dataset("spikes/times", (samples,), h5py.vlen_dtype(np.float16))
+            units = file.create_dataset("spikes/units", (samples,), h5py.vlen_dtype(np.uint16))
+            file["labels"] = labels = np.arange(samples, dtype=np.uint16) % len(classes)
+            file["extra/keys"] = np.array(classes, "S")
+            file["extra/speaker"] = np.zeros(samples, np.uint16)
+            for row, label in enumerate(labels.tolist()):
+                seconds = np.sort(rng.uniform(0, 0.7, round(events * rng.uniform(0.8, 1.2))))
+                pitch = 350 + 200 * np.sin(seconds * (3 + label)) + rng.normal(0, 60, len(seconds))
+                times[row] = seconds.astype(np.float16)
+                units[row] = pitch.clip(0, 699).astype(np.uint16)
+    return Path(root)
 
 
 def demo(folder: Path) -> Source:

@@ -8,6 +8,7 @@ from typing import Any
 from headrace.base.kinds import stored_as
 from headrace.base.types import Array
 from headrace.events.datasets.layouts import Listing, Recording
+from headrace.events.datasets.windows import Windows
 from headrace.events.formats.events import Sensor
 from headrace.events.sample.pipeline import EventPipeline
 from headrace.events.source import EventSource
@@ -22,6 +23,7 @@ def _source(
     labels: Array,
     classes: Sequence[str],
     pipeline: dict[str, Any],
+    windows: dict[str, Array] | None = None,
     **unchanged: Any,
 ) -> EventSource:
     paths = names.tobytes().decode(errors="surrogatepass").split("\0")
@@ -31,4 +33,5 @@ def _source(
     ]
     pipeline["sensor"] = pipeline["sensor"] and Sensor(*pipeline["sensor"])
     found = Listing("", tuple(classes), recordings)
-    return EventSource(table, found, EventPipeline(**pipeline), **unchanged)
+    cut = Windows(**windows) if windows else None
+    return EventSource(table, found, EventPipeline(**pipeline), windows=cut, **unchanged)

@@ -33,12 +33,16 @@ class Recording(NamedTuple):
     Attributes:
         trains: Whether the layout puts it in the training split; None if it has no splits.
         span: The times, start included and end excluded, if it is only a part of its file.
+        boxes: The path of its table of boxes, for detection.
+        row: Its place in a file of spiking audio.
     """
 
     path: str
     label: int
     trains: bool | None = None
     span: tuple[int, int] | None = None
+    boxes: str | None = None
+    row: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,6 +19,16 @@ _CALTECH_CLASSES = """
     stapler starfish stegosaurus stop_sign strawberry sunflower tick trilobite umbrella watch
     water_lilly wheelchair wild_cat windsor_chair wrench yin_yang
 """
+_DETECTION_FILES = "train/NAME_td.dat with train/NAME_bbox.npy"
+_1MPX_CLASSES = (
+    "pedestrian",
+    "two wheeler",
+    "car",
+    "truck",
+    "bus",
+    "traffic sign",
+    "traffic light",
+)
 _GESTURES = (
     "hand clapping",
     "right hand wave",
@@ -46,6 +56,8 @@ class EventDataset:
         own_size: Each recording is a patch of the sensor, and its frames are just large enough.
         has_splits: Its files lie in a training and a test folder.
         augment: The augmentation of its training split.
+        task: "classes", "boxes", "audio", or "none" for recordings without labels.
+        is_own: It stands for a user's own files.
     """
 
     title: str
@@ -56,6 +68,8 @@ class EventDataset:
     own_size: bool = False
     has_splits: bool = True
     augment: tuple[str, ...] = STEPS
+    task: str = "classes"
+    is_own: bool = False
 
 
 DATASETS = {
@@ -97,6 +111,28 @@ DATASETS = {
         augment=("crop",),
     ),
     "folder": EventDataset(
-        "class folders", "CLASS/any.raw or train/CLASS/any.raw", (), (), None, augment=()
+        "class folders",
+        "CLASS/any.raw or train/CLASS/any.raw",
+        (),
+        (),
+        None,
+        augment=(),
+        is_own=True,
+    ),
+    "recordings": EventDataset(
+        "recordings", "any.raw", (), (), None, augment=(), task="none", is_own=True
+    ),
+    "gen1": EventDataset(
+        "Gen1", _DETECTION_FILES, ("car", "pedestrian"), (), (304, 240), augment=(), task="boxes"
+    ),
+    "1mpx": EventDataset(
+        "1Mpx", _DETECTION_FILES, _1MPX_CLASSES, (), (1280, 720), augment=(), task="boxes"
+    ),
+    # Their files name the classes.
+    "shd": EventDataset(
+        "SHD", "shd_train.h5", tuple(map(str, range(20))), (), (700, 1), augment=(), task="audio"
+    ),
+    "ssc": EventDataset(
+        "SSC", "ssc_train.h5", tuple(map(str, range(35))), (), (700, 1), augment=(), task="audio"
     ),
 }

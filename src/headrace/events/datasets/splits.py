@@ -13,6 +13,7 @@ from headrace.base.checks import refuse_given
 from headrace.base.errors import DataError, listing
 from headrace.datasets.splits import is_training, missing_split, split_by_share
 from headrace.events.datasets.layouts import Listing, Recording
+from headrace.events.datasets.named import DATASETS
 from headrace.io import paths
 
 SPLIT_RULES = ("share", "spikingjelly", "tebn")
@@ -36,7 +37,7 @@ def choose_split(
         trains = is_training(split)
         chosen = [recording for recording in recordings if recording.trains == trains]
     else:
-        usual = 1 if dataset == "folder" else _PUBLIC_SHARE
+        usual = 1 if DATASETS[dataset].is_own else _PUBLIC_SHARE
         chosen = _by_rule(recordings, split, usual if ratio is None else ratio, rule)
     if not chosen:
         advice = "Choose another, such as 'all'" + ("." if has_splits else ", or set split_ratio.")

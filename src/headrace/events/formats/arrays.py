@@ -6,12 +6,15 @@ import io
 import math
 import struct
 import zipfile
+from collections.abc import Iterable
 
 import deflate
 import numpy as np
 
 from headrace.base.errors import DataError, listing
 from headrace.base.types import Array, DType
+from headrace.core.fetch import Fetch
+from headrace.core.request import Context
 from headrace.events.formats import columns
 from headrace.events.formats.base import OFFSET, Content, Decoder
 from headrace.events.formats.events import (
@@ -64,6 +67,15 @@ class NpyDecoder(Decoder):
         cursor[OFFSET] = start + count * self.bytes_per_event
         first = (start - self.start) // self.bytes_per_event
         self._layout.write(self._read(first, count, buffer.allocate), buffer)
+
+    def fetches(self, start: int, stop: int, context: Context) -> Iterable[Fetch]:
+        if not (self._layout.is_table and self._by_column):
+            yield from super().fetches(start, stop, context)
+            return
+        first, last = ((offset - self.start) // len(COLUMNS) for offset in (start, stop))
+        for column in range(len(COLUMNS)):
+            top = self.start + column * self._rows * self._dtype.itemsize
+            yield from super().fetches(top + first, top + last, context)
 
     def _read(self, first: int, count: int, allocate: Allocate) -> Array:
         if self._layout.is_table and self._by_column:

@@ -5,13 +5,17 @@ from __future__ import annotations
 import abc
 import functools
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from headrace.base.errors import DataError, damaged, warn
 from headrace.base.types import Array
+from headrace.core.fetch import Fetch
+from headrace.core.request import Context
 from headrace.events.formats.events import Allocate, EventBuffer, new_bytes
+from headrace.io.ahead import range_fetches
 from headrace.io.files import SMALL_FILE_BYTES, File, read_file
 from headrace.jit.decorators import lean_jit
 
@@ -19,10 +23,27 @@ CURSOR_LENGTH = 8
 OFFSET = 0
 MOST_PACKET_BYTES = 1 << 28
 MOST_HEADER_BYTES = 1 << 24
+# Smaller pieces stay in the processor's cache, but each gives up the GIL twice.
+PIECE_BYTES = 1 << 21
 
+_SPARE_EVENTS = 256
 _LAP = 1 << 32
 _FIRST_HEADER_BYTES = 1 << 13
 _PRINTABLE = re.compile(rb"[ -~\t\r]+")
+
+
+class Naming:
+    """A context manager that makes each `DataError` without a file name this one."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, DataError) and error.path is None:
+            error.path = self._path
 
 
 class Content:
@@ -31,6 +52,8 @@ class Content:
     Attributes:
         file: The large file that is read piece by piece, or None for a small one.
     """
+
+    _held: tuple[int, Array] | None = None
 
     def __init__(self, path: str, whole: bytes | None = None) -> None:
         """`whole` is the file, if that has been read already."""
@@ -53,10 +76,23 @@ class Content:
             raise self.damaged(f"it has {self.size:,} bytes and refers to byte {stop:,}")
         if self.file is None:
             return np.frombuffer(self._whole, np.uint8, stop - start, start)
+        if self._held and 0 <= start - self._held[0] <= len(self._held[1]) - (stop - start):
+            return self._held[1][start - self._held[0] : stop - self._held[0]]
         data = allocate(stop - start)[: stop - start]
         self.file.read_into(start, data)
         data.flags.writeable = False
         return data
+
+    def hold(self, start: int, stop: int) -> None:
+        """Read these bytes now, and serve reads among them from memory until the next call."""
+        self._held = None
+        if self.file is not None and start < stop:
+            self._held = start, self.read(start, stop)
+
+    def release(self) -> None:
+        """Let go of a small file's bytes, and read it piece by piece from now on."""
+        if self.file is None:
+            self.file, self._whole = File(self.path), b""
 
     def damaged(self, how: str) -> DataError:
         """The error for a file that breaks its format's rules."""
@@ -92,6 +128,25 @@ class Decoder(abc.ABC):
         cursor = np.zeros(CURSOR_LENGTH, np.int64)
         cursor[OFFSET] = self.start
         return cursor
+
+    def new_buffer(self, size: int, allocate: Allocate = new_bytes) -> EventBuffer:
+        """Room for the events that `size` bytes usually have."""
+        return EventBuffer(size // self.bytes_per_event + _SPARE_EVENTS, allocate)
+
+    def run(self, cursor: Array, stop: int, buffer: EventBuffer) -> None:
+        """`step` all the way to `stop`."""
+        with Naming(self.content.path):
+            while (offset := int(cursor[OFFSET])) < stop:
+                self.step(cursor, min(offset + PIECE_BYTES, stop), buffer)
+
+    def hold(self, start: int, stop: int) -> None:
+        """Read at once what lies between two offsets, for one thread's many short steps."""
+        self.content.hold(start, stop)
+
+    def fetches(self, start: int, stop: int, context: Context) -> Iterable[Fetch]:
+        """What the steps between two offsets will fetch from storage."""
+        file = self.content.file
+        return () if file is None else range_fetches(file, np.array([[start, stop]]))
 
     @abc.abstractmethod
     def step(self, cursor: Array, stop: int, buffer: EventBuffer) -> None:

@@ -154,6 +154,19 @@ def place_of(words: Array, position: Any) -> tuple[Any, Any, Any]:
     return word & 0xFFFF, (word >> 16) & 0xFFFF, (word >> 32) & 0xFFFFFFFF
 
 
+@lean_jit(hold_gil=True)
+def first_from(words: Array, time: Any) -> int:
+    """Among events in time order, the position of the first at or after `time`."""
+    low, high = 0, len(words) // 2
+    while low < high:
+        middle = (low + high) // 2
+        if time_of(words, middle) < time:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
 @holds_gil_when_brief
 @lean_jit
 def _survey(words: Array, width: int, height: int, channels: int) -> tuple[bool, bool]:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from headrace.base.errors import DataError, listing
 from headrace.base.types import Array
+from headrace.core.fetch import Fetch
+from headrace.core.request import Context, shared_context
 from headrace.events.formats import columns
 from headrace.events.formats.base import OFFSET, Content, Decoder
 from headrace.events.formats.events import COLUMNS, EVENT, EventBuffer
@@ -26,6 +30,7 @@ class Hdf5Decoder(Decoder):
 
     format = "HDF5"
     bytes_per_event = EVENT.itemsize
+    _held: tuple[int, list[Array]] | None = None
 
     def __init__(self, content: Content, hints: columns.Hints) -> None:
         container = _open(content.path)
@@ -67,7 +72,18 @@ class Hdf5Decoder(Decoder):
         buffer.events()["t"][before:] += self._time_offset
         cursor[OFFSET] = last * self.bytes_per_event
 
+    def hold(self, start: int, stop: int) -> None:
+        first, last = start // self.bytes_per_event, -(-stop // self.bytes_per_event)
+        self._held = (first, self._columns(first, last)) if start < stop else None
+
+    def fetches(self, start: int, stop: int, context: Context) -> Iterable[Fetch]:
+        rows = slice(start // self.bytes_per_event, -(-stop // self.bytes_per_event))
+        for array in self._arrays:  # Their chunks are kept in the shared cache.
+            yield from array.fetches(array.parts(array.box(rows)), shared_context())
+
     def _columns(self, first: int, last: int) -> list[Array]:
+        if self._held and 0 <= first - self._held[0] <= len(self._held[1][0]) - (last - first):
+            return [held[first - self._held[0] : last - self._held[0]] for held in self._held[1]]
         values = [array.read(array.box(slice(first, last))) for array in self._arrays]
         if not self._is_named:
             return [values[0][:, place] for place in columns.places_in(self._order)]

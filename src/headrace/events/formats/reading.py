@@ -8,27 +8,23 @@ import numpy as np
 
 from headrace.base.checks import check_choice, check_int
 from headrace.base.errors import DataError
-from headrace.base.types import Array, Arrays, PathLike
+from headrace.base.types import Array, PathLike
 from headrace.events.formats import aedat4, hdf5, prophesee, text
 from headrace.events.formats.aedat2 import CHIPS, Aedat2Decoder
 from headrace.events.formats.aedat3 import Aedat3Decoder
 from headrace.events.formats.arrays import NpyDecoder, NpzDecoder
 from headrace.events.formats.atis import AtisDecoder, warn_unless_atis
-from headrace.events.formats.base import CURSOR_LENGTH, OFFSET, Content, Decoder
+from headrace.events.formats.base import OFFSET, PIECE_BYTES, Content, Decoder, Naming
 from headrace.events.formats.columns import MICROSECONDS, Hints
-from headrace.events.formats.events import EVENT, Allocate, EventBuffer, new_bytes, words_of
+from headrace.events.formats.events import EVENT, Allocate, new_bytes, words_of
+from headrace.events.formats.time_index import read_range, time_index
 from headrace.formats.arrays import npy
 from headrace.io import paths
-from headrace.io.index import saved_index
 
 SUFFIXES = (".bin", ".dat", ".raw", ".aedat", ".aedat4", ".npy", ".npz")
 # Notes and labels have these too, so a file that ends so must also look like a recording.
 GENERAL_SUFFIXES = (*text.SUFFIXES, *hdf5.SUFFIXES)
 
-# Smaller pieces stay in the processor's cache, but each gives up the GIL twice.
-_PIECE_BYTES = 1 << 21
-_INDEXED_BYTES = 1 << 18
-_SPARE_EVENTS = 256
 _NO_HINTS = Hints()
 _AEDAT = b"#!AER-DAT"
 _ZIP = b"PK\x03\x04"
@@ -146,60 +142,9 @@ def _decoder_for(content: Content, hints: Hints) -> Decoder:
 
 def read_all(decoder: Decoder, allocate: Allocate = new_bytes) -> Array:
     """Every event, in memory from `allocate`."""
-    buffer = _buffer_for(decoder, decoder.end - decoder.start, allocate)
-    _decode(decoder, decoder.new_cursor(), decoder.end, buffer)
+    buffer = decoder.new_buffer(decoder.end - decoder.start, allocate)
+    decoder.run(decoder.new_cursor(), decoder.end, buffer)
     return buffer.events()
-
-
-def time_index(decoder: Decoder, hints: Hints) -> Arrays:
-    """For each piece of a file that has events: its cursor, its end, and its range of times."""
-
-    def build() -> Arrays:
-        rows = [
-            [*before, stop, events["t"].min(), events["t"].max()]
-            for before, stop, events in _pieces(decoder, _INDEXED_BYTES)
-            if len(events)
-        ]
-        table = np.array(rows, np.int64).reshape(-1, CURSOR_LENGTH + 3)
-        stops, first, last = table[:, CURSOR_LENGTH:].T
-        return {"cursors": table[:, :CURSOR_LENGTH], "stops": stops, "first": first, "last": last}
-
-    file = decoder.content.file
-    return (
-        build() if file is None else saved_index("events-2", file.path, (file.stamp, *hints), build)
-    )
-
-
-def read_range(
-    decoder: Decoder, index: Arrays, start: int, end: int, allocate: Allocate = new_bytes
-) -> Array:
-    """The events with start <= t < end, from only those pieces of the file that have some."""
-    pieces = np.flatnonzero((index["last"] >= start) & (index["first"] < end))
-    if not len(pieces):
-        return np.empty(0, EVENT)
-    cursors, stops = index["cursors"], index["stops"]
-    buffer = _buffer_for(decoder, int((stops - cursors[:, OFFSET])[pieces].sum()), allocate)
-    for run in np.split(pieces, np.flatnonzero(np.diff(pieces) > 1) + 1):
-        _decode(decoder, cursors[run[0]].copy(), int(stops[run[-1]]), buffer)
-    events = buffer.events()
-    inside = (events["t"] >= start) & (events["t"] < end)
-    first, count = int(inside.argmax()), np.count_nonzero(inside)
-    span = slice(first, first + count)
-    return events[span] if inside[span].all() else events.compress(inside)
-
-
-class Naming:
-    """A context manager that makes each `DataError` without a file name this one."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if isinstance(error, DataError) and error.path is None:
-            error.path = self._path
 
 
 def _aedat_decoder(content: Content, head: bytes, chip: str | None) -> Decoder:
@@ -216,31 +161,20 @@ def _aedat_decoder(content: Content, head: bytes, chip: str | None) -> Decoder:
     )
 
 
-def _buffer_for(decoder: Decoder, size: int, allocate: Allocate) -> EventBuffer:
-    return EventBuffer(size // decoder.bytes_per_event + _SPARE_EVENTS, allocate)
-
-
-def _decode(decoder: Decoder, cursor: Array, stop: int, buffer: EventBuffer) -> None:
-    with Naming(decoder.content.path):
-        while (offset := int(cursor[OFFSET])) < stop:
-            decoder.step(cursor, min(offset + _PIECE_BYTES, stop), buffer)
-
-
-def _pieces(decoder: Decoder, size: int) -> Iterator[tuple[Array, int, Array]]:
-    """Each piece's first cursor, its end and its events, which the next piece overwrites."""
-    cursor = decoder.new_cursor()
-    buffer = _buffer_for(decoder, size, new_bytes)
+def _pieces(decoder: Decoder) -> Iterator[Array]:
+    """Each piece's events, which the next piece overwrites."""
+    cursor, buffer = decoder.new_cursor(), decoder.new_buffer(PIECE_BYTES)
     while (offset := int(cursor[OFFSET])) < decoder.end:
-        before, buffer.count = cursor.copy(), 0
+        buffer.count = 0
         with Naming(decoder.content.path):
-            decoder.step(cursor, min(offset + size, decoder.end), buffer)
-        yield before, int(cursor[OFFSET]), buffer.events()
+            decoder.step(cursor, min(offset + PIECE_BYTES, decoder.end), buffer)
+        yield buffer.events()
 
 
 def _regrouped(decoder: Decoder, count: int) -> Iterator[Array]:
     waiting: list[Array] = []
     missing = count
-    for _, _, events in _pieces(decoder, _PIECE_BYTES):
+    for events in _pieces(decoder):
         while len(events) >= missing:
             yield np.concatenate([*waiting, words_of(events[:missing])]).view(EVENT)
             waiting, events, missing = [], events[missing:], count

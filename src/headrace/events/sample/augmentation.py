@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import carray
@@ -26,9 +26,9 @@ from headrace.ops.cast import narrowed, storage
 from headrace.ops.geometry import OUTSIDE, pixel_map
 
 STEPS = ("crop", "flip", "rotate")
+USUAL_DEGREES = 15.0
 
 _SIZE_PER_PADDING = 12
-_MOST_DEGREES = 15.0
 _NOWHERE = -RUN
 _PIXELS_AHEAD = 2048
 
@@ -62,31 +62,47 @@ class FrameAugmentation:
     """Which of `STEPS` are applied. One draw serves all time steps and both polarities."""
 
     steps: tuple[str, ...] = ()
+    crop_padding: int | None = None
+    max_angle: float = USUAL_DEGREES
 
     def draw(self, keys: Array, size: tuple[int, int]) -> Arrays:
         """The parameters of its steps, one row for each key, for frames of (height, width)."""
         draws = {}
         if "crop" in self.steps:
-            spare = [2 * (side // _SIZE_PER_PADDING) for side in size]
+            spare = [2 * self._padding(side) for side in size]
             draws["top"], draws["left"] = geometry.draw_corners(keys, 0, *spare)
         if "flip" in self.steps:
             draws["flip"] = geometry.draw_flips(keys, 2)
         if "rotate" in self.steps:
-            draws["angle"] = geometry.draw_angles(keys, 3, _MOST_DEGREES)
+            draws["angle"] = geometry.draw_angles(keys, 3, self.max_angle)
         return draws
 
+    def moves(self, draws: Arrays, count: int, size: tuple[int, int]) -> Array:
+        """float64 (count, 4): the crop's top and left less the padding, the flip and the angle."""
+        moves = np.empty((count, 4))
+        for column, (name, side) in enumerate(zip(("top", "left"), size, strict=True)):
+            moves[:, column] = draws[name] - self._padding(side) if name in draws else 0
+        moves[:, 2], moves[:, 3] = draws.get("flip", 0), draws.get("angle", 0)
+        return moves
 
-def write_rows(samples: Sequence[CachedFrames], draws: Arrays, out: Array) -> None:
-    """Augment each sample into its row of `out`, a float array (n, time, channels, height, width).
+    def _padding(self, side: int) -> int:
+        return side // _SIZE_PER_PADDING if self.crop_padding is None else self.crop_padding
+
+
+def as_dtype(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Frames in a batch's dtype. uint8 rounds, with ties to even, and saturates."""
+    if dtype == np.uint8 and values.dtype != np.uint8:
+        values = np.rint(np.nan_to_num(values.astype(np.float32)).clip(0, 255))
+    return values.astype(dtype, copy=False)
+
+
+def write_rows(samples: Sequence[CachedFrames], moves: Array, out: Array) -> None:
+    """Move each sample into its row of `out` (n, time, channels, height, width): floats or uint8.
 
     Each time step of `out` must be contiguous. One kernel call does all the rows, so they are
     passed by address.
     """
-    count, height, width = len(samples), out.shape[3], out.shape[4]
-    moves = np.empty((count, 4))
-    for column, (name, side) in enumerate((("top", height), ("left", width))):
-        moves[:, column] = draws[name] - side // _SIZE_PER_PADDING if name in draws else 0
-    moves[:, 2], moves[:, 3] = draws.get("flip", 0), draws.get("angle", 0)
+    height, width = out.shape[3:]
     entries = np.array([sample.entry for sample in samples], np.int64)
     target = (out.ctypes.data, out.strides[0], out.strides[1], height, width)
     is_aligned = not any(size % LINE_BYTES for size in target[:3])
@@ -130,6 +146,9 @@ def _write_rows(
             place += channel * size * like.itemsize
             out = carray(pointer_to(place, np.float32), size) if is_direct else moved
             _move(source, start, shifts, runs, firsts, flip != 0, stream and is_direct, out)
+            if like.itemsize == 1:
+                for pixel in range(size):
+                    moved[pixel] = np.rint(min(max(moved[pixel], np.float32(0)), np.float32(255)))
             if not is_direct:
                 cast = carray(pointer_to(place, like), size)
                 for pixel in range(size):

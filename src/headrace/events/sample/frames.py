@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from headrace.base.checks import check_int, check_ints
+from headrace.base.checks import check_choice, check_int, check_ints
 from headrace.base.errors import DataError
 from headrace.base.types import Array
 from headrace.events.formats.events import (
+    COLUMNS,
     LARGEST_SENSOR_SIDE,
     Sensor,
     as_events,
@@ -27,6 +28,7 @@ from headrace.jit.decorators import holds_gil_when_brief, lean_jit
 from headrace.jit.words import unsigned
 
 MOST_FRAME_VALUES = 1 << 29
+VOXEL_RULES = ("tonic", "e2vid")
 
 Empty = Callable[[tuple[int, ...], Any], Array]
 
@@ -51,7 +53,8 @@ def to_frames(
     events unless `lossless` is set.
 
     Args:
-        events: Anything with the columns t, x, y and p, in any order of time.
+        events: Anything with the columns t, x, y and p, in any order of time; or the integer rows
+            (n, 4) of a sample's `events`, whose padding with zeros is left out.
         sensor_size: (width, height) or (width, height, channels). By default, just large enough.
         n_time_bins: This many frames of equal duration.
         time_window: Frames of this many microseconds.
@@ -81,16 +84,22 @@ def to_frames(
 
 
 def to_voxel_grid(
-    events: Any, sensor_size: Sequence[int] | None = None, *, n_time_bins: int
+    events: Any,
+    sensor_size: Sequence[int] | None = None,
+    *,
+    n_time_bins: int,
+    voxel_rule: str = "tonic",
 ) -> Array:
     """A float32 grid (n_time_bins, 1, height, width) of polarities, +1 for ON and -1 for OFF.
 
     Each event is shared linearly between the two nearest bins. `events` and `sensor_size` are as
-    for `to_frames`.
+    for `to_frames`. The rule "tonic" places an event at n_time_bins × (t - first) / (last - first)
+    and drops the weight beyond the last bin; "e2vid" takes n_time_bins - 1, and keeps it all.
     """
     bins = check_int("n_time_bins", n_time_bins, 1)
+    check_choice("voxel_rule", voxel_rule, VOXEL_RULES)
     words, sensor = _ordered_words(events, sensor_size)
-    return voxel_grid(words, sensor, bins, (sensor.height, sensor.width))
+    return voxel_grid(words, sensor, bins, (sensor.height, sensor.width), voxel_rule)
 
 
 def check_sensor(sensor_size: Sequence[int]) -> Sensor:
@@ -138,30 +147,58 @@ def empty_frames(
 
 
 def count_frames(words: Array, sensor: Sensor, slices: Slices, out: Array) -> bool:
-    """Fill uint8 or int32 `out` (slices, channels, height, width); False if a count overflowed.
+    """Fill `out` (slices, channels, height, width); False if a count overflowed its dtype.
 
     The events must be in time order and on the sensor, which is scaled to the size of `out`.
     """
     steps, _, height, width = out.shape
-    rows, columns = _cells(sensor, height, width)
+    rows, columns = cells(sensor, height, width)
     return _count(words, tuple(slices), rows, columns, height * width, out.reshape(steps, -1))
 
 
-def voxel_grid(words: Array, sensor: Sensor, bins: int, size: tuple[int, int]) -> Array:
-    """The float32 (bins, 1, *size) grid of events that are in time order and on the sensor."""
+def voxel_grid(
+    words: Array,
+    sensor: Sensor,
+    bins: int,
+    size: tuple[int, int],
+    rule: str,
+    span: tuple[int, int] | None = None,
+) -> Array:
+    """The float32 (bins, 1, *size) grid of events that are in time order and on the sensor.
+
+    `span` replaces their first and last time.
+    """
     sums = empty_frames(bins, 1, size, np.float64, np.zeros)
-    _add_voxels(words, *_cells(sensor, *size), sums.reshape(bins, -1))
+    if len(words):
+        first, last = span or (int(words[0]), int(words[-2]))
+        reach = bins if rule == "tonic" else bins - 1
+        _add_voxels(words, first, last, reach, *cells(sensor, *size), sums.reshape(bins, -1))
     return sums.astype(np.float32)
 
 
+def _columns_of_rows(rows: Array) -> dict[str, Array]:
+    """The columns of a sample's `events`, without the rows of zeros that pad it in a batch."""
+    if rows.dtype.kind not in "iu" or (np.abs(rows[:, 3]) > 1).any():
+        raise DataError(
+            "Events need the named columns t, x, y and p, or integer rows in that order."
+        )
+    length = int(np.flatnonzero(rows.any(axis=1)).max(initial=-1)) + 1
+    # One row of zeros at the very start of time is an event like any other.
+    if (length and rows[length - 1, 0] > 0) or len(rows) > length + 1:
+        rows = rows[:length]
+    return dict(zip(COLUMNS, rows.T, strict=True))
+
+
 def _ordered_words(events: Any, sensor_size: Sequence[int] | None) -> tuple[Array, Sensor]:
+    if getattr(events, "shape", ())[1:] == (len(COLUMNS),) and not hasattr(events, "columns"):
+        events = _columns_of_rows(np.asarray(events))
     events = as_events(events)
     sensor = enclosing_sensor(events) if sensor_size is None else check_sensor(sensor_size)
     return words_of(in_time_order(events, sensor)), sensor
 
 
 @functools.lru_cache(maxsize=256)
-def _cells(sensor: Sensor, height: int, width: int) -> tuple[Array, Array]:
+def cells(sensor: Sensor, height: int, width: int) -> tuple[Array, Array]:
     """What each y and each x adds to the flat position in a plane of another size."""
     rows = np.arange(sensor.height) * height // sensor.height * width
     columns = np.arange(sensor.width) * width // sensor.width
@@ -188,16 +225,14 @@ def _count(
 
 
 @lean_jit
-def _add_voxels(words: Array, rows: Array, columns: Array, sums: Array) -> None:
-    count, bins = len(words) // 2, len(sums)
-    if count == 0:
-        return
-    first = time_of(words, 0)
-    duration = np.float64(np.uint64(time_of(words, count - 1) - first))
-    for position in range(count):
+def _add_voxels(
+    words: Array, first: int, last: int, reach: int, rows: Array, columns: Array, sums: Array
+) -> None:
+    bins, duration = len(sums), np.float64(np.uint64(last - first))
+    for position in range(len(words) // 2):
         x, y, p = place_of(words, position)
-        elapsed = np.float64(np.uint64(time_of(words, position) - first))
-        place = bins * elapsed / max(duration, 1.0)
+        elapsed = np.float64(np.uint64(min(max(time_of(words, position), first), last) - first))
+        place = reach * elapsed / max(duration, 1.0)
         lower = np.int64(place)
         sign, share, cell = 2.0 * p - 1.0, place - lower, rows[y] + columns[x]
         if lower < bins:

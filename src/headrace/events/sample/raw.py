@@ -18,7 +18,9 @@ from headrace.core.recipe import Table
 from headrace.core.request import Context, Request
 from headrace.core.source import Source
 from headrace.events.datasets.layouts import Recording
+from headrace.events.datasets.named import DATASETS
 from headrace.events.formats.aedat2 import Aedat2Decoder
+from headrace.events.formats.base import Naming
 from headrace.events.formats.events import (
     EVENT,
     LARGEST_SENSOR_SIDE,
@@ -28,16 +30,10 @@ from headrace.events.formats.events import (
     time_of,
     words_of,
 )
-from headrace.events.formats.reading import (
-    Naming,
-    open_decoder,
-    open_unknown,
-    read_all,
-    read_range,
-    time_index,
-)
+from headrace.events.formats.reading import open_decoder, open_unknown, read_all
+from headrace.events.formats.time_index import read_range, time_index
 from headrace.events.sample import frames
-from headrace.events.sample.augmentation import CachedFrames
+from headrace.events.sample.augmentation import CachedFrames, as_dtype
 from headrace.events.sample.pipeline import Decoded, EventPipeline
 from headrace.io.ahead import file_fetches
 from headrace.io.files import read_small_files
@@ -71,7 +67,7 @@ class RawRecordings(Source):
         if pipeline.representation == "events" or any(step.random for step in pipeline.transforms):
             self.spec = {"events": Field((None,), EVENT), "sensor": Field((3,), np.int64)}
         else:
-            shape = (pipeline.slicing.fixed_number, channels, *pipeline.size)
+            shape = (pipeline.frame_count, channels, *pipeline.size)
             self.spec = {"frames": Field(shape, np.float32, ("time", "channel", "y", "x"))}
             self._caches_samples = True
 
@@ -84,14 +80,14 @@ class RawRecordings(Source):
             for row, sample in enumerate(self._count(indices, context)):
                 if sample.values.dtype != np.float32:
                     sample = self._pipeline.resized(sample.values)
-                out["frames"][row] = sample.values
+                out["frames"][row] = as_dtype(sample.values, self.spec["frames"].dtype)
             return
         decoded = self.decode(indices, context)
         for row, index in enumerate(indices):
             with Naming(self.describe(index)):
-                events, sensor = self._pipeline.events(decoded, 0, context)
+                events, sensor, start = self._pipeline.events(decoded, 0, context)
             for name, rows in out.items():
-                rows[row] = events if name == "events" else sensor
+                rows[row] = {"events": events, "sensor": sensor, "start": start}[name]
 
     def cached_frames(self, request: Request) -> list[CachedFrames]:
         """Each row's frames from the loader's cache, with no copy, and perhaps not yet enlarged."""
@@ -109,7 +105,7 @@ class RawRecordings(Source):
         recordings = [self._recordings[index] for index in indices]
         contents = read_small_files([recording.path for recording in recordings])
         for recording, whole in zip(recordings, contents, strict=True):
-            yield self._decode_one(recording, whole, context)
+            yield *self._decode_one(recording, whole, context), 0
 
     def fingerprint(self) -> Fingerprint:
         return {"events": list(self.spec)}
@@ -129,6 +125,9 @@ class RawRecordings(Source):
     def _inputs(self) -> Iterator[object]:
         for value in options_of(self._pipeline).values():
             yield value.encode() if isinstance(value, str) else value
+        yield from self._file_inputs()
+
+    def _file_inputs(self) -> Iterator[object]:
         for recording in self._recordings:
             yield listed_file(recording.path), recording.span
 
@@ -142,9 +141,10 @@ class RawRecordings(Source):
         self, recording: Recording, whole: bytes | None, context: Context
     ) -> tuple[Array, Sensor]:
         dataset, hints, sensor = self._pipeline.dataset, self._pipeline.hints, self._pipeline.sensor
-        opener = open_unknown if dataset == "folder" else open_decoder
+        is_own = DATASETS[dataset].is_own
+        opener = open_unknown if is_own else open_decoder
         decoder = opener(recording.path, hints, whole)
-        allocate = functools.partial(_scratch_bytes, context)
+        allocate = functools.partial(scratch_bytes, context)
         if recording.span is None:
             events = read_all(decoder, allocate)
         else:
@@ -156,15 +156,15 @@ class RawRecordings(Source):
                 index = context.cache.get(("events index", file.stamp, hints), make_index)
             events = read_range(decoder, index, *recording.span, allocate)
         if dataset == "cifar10dvs" and isinstance(decoder, Aedat2Decoder):
-            _turn_upright(words_of(events))
+            turn_upright(words_of(events))
         elif dataset == "ncaltech101":
             _move_to_origin(words_of(events))
         if sensor is not None:
             return events, sensor
-        if dataset == "folder" and decoder.sensor_size is not None:
+        if is_own and decoder.sensor_size is not None:
             return events, frames.declared_sensor(decoder.sensor_size)
         sensor = frames.enclosing_sensor(events)
-        if dataset == "folder" and self._pipeline.representation != "events":
+        if is_own and self._pipeline.representation != "events":
             self._compare_extents(sensor)
         return events, sensor
 
@@ -177,7 +177,8 @@ class RawRecordings(Source):
             )
 
 
-def _scratch_bytes(context: Context, size: int) -> Array:
+def scratch_bytes(context: Context, size: int) -> Array:
+    """The `Allocate` for events that last no longer than a read."""
     if size < _POOLED_BYTES:
         return np.empty(size, np.uint8)
     # Recordings differ in length, and the pool reuses only blocks of a similar size.
@@ -185,7 +186,7 @@ def _scratch_bytes(context: Context, size: int) -> Array:
 
 
 @lean_jit
-def _turn_upright(words: Array) -> None:
+def turn_upright(words: Array) -> None:
     """SpikingJelly's mapping of the official CIFAR10-DVS."""
     for position in range(len(words) // 2):
         x, y, p = place_of(words, position)

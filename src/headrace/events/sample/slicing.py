@@ -10,7 +10,7 @@ from headrace.base.checks import check_int, check_number, check_switches
 from headrace.base.errors import DataError, listing
 from headrace.base.kinds import stored_as
 from headrace.base.types import Array
-from headrace.events.formats.events import time_of
+from headrace.events.formats.events import first_from
 from headrace.jit.decorators import lean_jit
 
 MODES = ("n_time_bins", "time_window", "n_event_bins", "event_count")
@@ -127,19 +127,7 @@ def slice_bounds(words: Array, slices: tuple[Any, ...], step: int) -> tuple[int,
     count = len(words) // 2
     edge = step * stride + origin
     if by_time:
-        start, stop = _first_from(words, edge), _first_from(words, edge + length)
+        start, stop = first_from(words, edge), first_from(words, edge + length)
     else:
         start, stop = int(min(edge, count)), int(min(edge + length, count))
     return start, count if last_runs_to_end and step == number - 1 else stop
-
-
-@lean_jit
-def _first_from(words: Array, time: float) -> int:
-    low, high = 0, len(words) // 2
-    while low < high:
-        middle = (low + high) // 2
-        if time_of(words, middle) < time:
-            low = middle + 1
-        else:
-            high = middle
-    return low

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from headrace.base.errors import DataError, DataWarning
+from headrace.datasets.splits import split_named
 from headrace.events.datasets.layouts import find_listing
+from headrace.events.datasets.other_layouts import BOXES_ENDING, EVENTS_ENDING
 from headrace.events.formats.reading import GENERAL_SUFFIXES, SUFFIXES, read_pieces
 from headrace.io import paths
 
@@ -27,12 +29,15 @@ _FILE_NAMES = {
 _DEEPEST = 5
 _FOLDERS_TRIED = 4
 _EVENTS_TRIED = 1000
+_GEN1_WIDTH = 304
 
 
 def recognise(path: str) -> dict[str, Any] | None:
     """The keywords with which `open` opens `path`, or None if it holds no labelled recordings."""
     if not paths.is_folder(path):
         return None
+    if found_elsewhere := _without_class_folders(path):
+        return found_elsewhere
     example = next(filter(_is_recording, _some_files(path, _DEEPEST)), None)
     if example is None:
         return None
@@ -42,6 +47,28 @@ def recognise(path: str) -> dict[str, Any] | None:
             trains = any(recording.trains is not False for recording in found.recordings)
             return {"dataset": dataset} if trains else {"dataset": dataset, "split": "test"}
     return None
+
+
+def _without_class_folders(root: str) -> dict[str, Any] | None:
+    """The keywords for detection data or spiking audio in `root` or just below it."""
+    inner = [entry.path for entry in paths.list_folder(root) if entry.is_folder]
+    folders = [root, *sorted(inner, key=lambda path: "train" not in path.rpartition("/")[2])]
+    for folder in folders[: _FOLDERS_TRIED + 1]:
+        files = {entry.name: entry.path for entry in paths.list_folder(folder)}
+        for dataset, word in itertools.product(("shd", "ssc"), ("train", "test", "valid")):
+            if f"{dataset}_{word}.h5" in files:
+                return _keywords(dataset, split_named(word))
+        for name, path in files.items():
+            if name.endswith(EVENTS_ENDING) and name[: -len(EVENTS_ENDING)] + BOXES_ENDING in files:
+                events = next(read_pieces(path, count=_EVENTS_TRIED), None)
+                is_wide = events is not None and events["x"].max() >= _GEN1_WIDTH
+                split = split_named(folder.rpartition("/")[2])
+                return _keywords("1mpx" if is_wide else "gen1", split)
+    return None
+
+
+def _keywords(dataset: str, split: str | None) -> dict[str, Any]:
+    return {"dataset": dataset} | ({} if split in (None, "train") else {"split": split})
 
 
 def describe_recording(path: str) -> dict[str, str] | None:

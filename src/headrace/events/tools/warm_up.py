@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -59,4 +60,21 @@ def _recordings(folder: Path) -> Iterator[Source]:
         yield opening.open(own.parent, dataset="folder", split="all")
 
 
-FORMATS = {"the public data sets'": _public, "single recordings'": _recordings}
+def _detection(folder: Path) -> Iterator[Source]:
+    generate.write_detection(folder, events=2000)
+    for size, dtype in itertools.product((None, 48), ("float32", "uint8")):
+        yield opening.open(folder, dataset="gen1", size=size, dtype=dtype)
+    yield opening.open(folder, dataset="gen1", representation="voxels")
+    yield opening.open(folder, dataset="gen1", representation="surfaces", tau=10_000)
+
+
+def _audio(folder: Path) -> Iterator[Source]:
+    yield opening.open(generate.write_spikes(folder, samples=4, events=200), dataset="shd")
+
+
+FORMATS = {
+    "the public data sets'": _public,
+    "single recordings'": _recordings,
+    "detection": _detection,
+    "spiking audio": _audio,
+}

@@ -32,6 +32,15 @@ class EventTransform(abc.ABC):
 
     random: ClassVar[bool] = True
 
+    @property
+    def _moves_scene(self) -> bool:
+        """Whether it is known to take events away from their boxes, even on the same sensor."""
+        return False
+
+    def _start_after(self, before: Array, after: Array, start: int, length: int) -> int:
+        """Where a window of `length` µs starts, once its events have been changed."""
+        return start
+
     @abc.abstractmethod
     def apply(self, events: Array, sensor: Sensor, rng: np.random.Generator) -> Array:
         """The changed events. `events` is as `read` gives it, and must be left as it is.
@@ -83,6 +92,12 @@ class Function(EventTransform):
         return {"name": callable_name(self.function)}
 
 
+def is_ours(transform: EventTransform) -> bool:
+    """Whether a transform runs no code of the user's."""
+    is_function = isinstance(transform, Function)
+    return not is_function and transform.apply.__module__.startswith("headrace.")
+
+
 def applied(
     transform: EventTransform,
     events: Array,
@@ -94,7 +109,7 @@ def applied(
     if isinstance(transform, Function):
         name, function = callable_name(transform.function), transform.function
         run = functools.partial(function, copied(events))
-    elif transform.apply.__module__.startswith("headrace."):
+    elif is_ours(transform):
         return as_events(transform.apply(events, sensor, rng))
     else:
         name, run = (
@@ -116,6 +131,13 @@ def applied(
                 "give it a sensor_after."
             ) from None
     return changed
+
+
+def sensor_after(sensor: Sensor, transforms: Sequence[EventTransform]) -> Sensor:
+    """The sensor that events fit after all of `transforms`."""
+    for transform in transforms:
+        sensor = Sensor(*transform.sensor_after(sensor))
+    return sensor
 
 
 def as_transforms(given: Any) -> tuple[EventTransform, ...]:

@@ -62,6 +62,27 @@ class Refractory(_Deterministic):
         return events.compress(keep)
 
 
+@stored_as("events.HotPixels")
+@dataclasses.dataclass(frozen=True)
+class HotPixels(_Deterministic):
+    """Remove the pixels that fire more than `frequency` times a second, in either polarity.
+
+    The rate is taken from the sample's first event to its last.
+    """
+
+    frequency: float
+
+    def __post_init__(self) -> None:
+        check_number("frequency", self.frequency, 0)
+
+    def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
+        if not len(events):
+            return events
+        pixels = events["y"].astype(np.intp) * sensor.width + events["x"]
+        most = self.frequency * int(np.ptp(events["t"])) * 1e-6
+        return events.compress(np.bincount(pixels)[pixels] <= most)
+
+
 @stored_as("events.Downsample", always=("spatial_factor", "time_factor"))
 @dataclasses.dataclass(frozen=True)
 class Downsample(_Deterministic):
@@ -84,6 +105,10 @@ class Downsample(_Deterministic):
     def sensor_after(self, sensor: Sensor) -> Sensor:
         width, height = (int((side - 1) * self.spatial_factor) + 1 for side in sensor[:2])
         return Sensor(width, height, sensor.channels)
+
+    @property
+    def _moves_scene(self) -> bool:
+        return self.spatial_factor != 1
 
 
 @stored_as("events.CropTime", always=("min", "max"))
@@ -149,6 +174,9 @@ class TimeAlignment(_Deterministic):
             changed["t"] -= events["t"].min()
         return changed
 
+    def _start_after(self, before: Array, after: Array, start: int, length: int) -> int:
+        return start - int(before["t"].min()) if len(before) else start
+
 
 @stored_as("events.FirstSaccade")
 @dataclasses.dataclass(frozen=True)
@@ -171,6 +199,10 @@ class Stabilize(_Deterministic):
         x, y = events["x"] + across, events["y"] + down
         inside = (x >= 0) & (x <= sensor.width - 1) & (y >= 0) & (y <= sensor.height - 1)
         return moved(events, np.rint(x), np.rint(y), inside)
+
+    @property
+    def _moves_scene(self) -> bool:
+        return True
 
 
 @lean_jit

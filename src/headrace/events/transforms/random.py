@@ -61,6 +61,10 @@ class RandomFlip(_Sometimes):
         changed[self.axis] = sensor[_SENSOR_AXES.index(self.axis)] - 1 - events[self.axis]
         return changed
 
+    @property
+    def _moves_scene(self) -> bool:
+        return self.axis != "p"
+
 
 @stored_as("events.RandomTimeReversal", always=("probability", "flip_polarities"))
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +81,13 @@ class RandomTimeReversal(_Sometimes):
         if self.flip_polarities:
             changed["p"] = sensor.channels - 1 - changed["p"]
         return changed
+
+    @property
+    def _moves_scene(self) -> bool:
+        return True
+
+    def _start_after(self, before: Array, after: Array, start: int, length: int) -> int:
+        return start if after is before else int(before["t"].max()) - (start + length - 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -182,6 +193,10 @@ class SpatialJitter(EventTransform):
         x = events["x"] + math.sqrt(self.var_x) * first
         y = events["y"] + shared * first + own * second
         return moved(events, x, y, (x > -1) & (x < sensor.width) & (y > -1) & (y < sensor.height))
+
+    @property
+    def _moves_scene(self) -> bool:
+        return True
 
 
 def _random_box(sensor: Sensor, width: int, height: int, rng: Generator) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import importlib
+import importlib.util
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,6 +35,7 @@ from headrace.formats.arrays.hdf5_chunk_tree import ChunkTreeStream
 from headrace.formats.arrays.hdf5_heaps import HeapChecking
 from headrace.formats.arrays.hdf5_references import external_folder, files_behind
 from headrace.formats.arrays.netcdf3 import DEFAULT_FILLS
+from headrace.formats.arrays.zarr_codecs import undo_codec
 from headrace.formats.codecs import chunks
 from headrace.io.files import File
 from headrace.io.index import saved_index
@@ -47,7 +48,7 @@ _JOINED_BYTES = 1 << 19
 MOST_CHUNKS = 1 << 26
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_DEFLATE, _SHUFFLE, _FLETCHER32, _LZF = 1, 2, 3, 32000
+_DEFLATE, _SHUFFLE, _FLETCHER32, _LZF, _BLOSC = 1, 2, 3, 32000, 32001
 _BOOKKEEPING = {"DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS", "CLASS", "NAME"}
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _LIBRARY_BLOCK_BYTES = 1 << 22
@@ -273,6 +274,8 @@ class _ThroughH5py(ChunkedArray):
 def _undo_filter(kind: int, settings: tuple[int, ...], data: Array, most: int) -> Array:
     if kind == _DEFLATE:
         return chunks.inflate(data, most)
+    if kind == _BLOSC:
+        return undo_codec({"id": "blosc"}, data, most, most)
     if kind == _SHUFFLE:
         return chunks.unshuffle(data, settings[0] if settings else 1)
     return (
@@ -331,7 +334,8 @@ def _describe_array(dataset: Any, name: str, file: File, mapped: bool) -> Stored
     identity = (file.stamp, dataset.name, *(part.stamp for part in behind))
     common.update(inner_path=dataset.name, identity=identity, behind=behind)
     filters = _filters(dataset)
-    is_known = all(kind in (_DEFLATE, _SHUFFLE, _FLETCHER32, _LZF) for kind, _ in filters)
+    others = {kind for kind, _ in filters} - {_DEFLATE, _SHUFFLE, _FLETCHER32, _LZF}
+    is_known = not others or (others == {_BLOSC} and bool(importlib.util.find_spec("numcodecs")))
     # HDF5's releases disagree on whether a chunk's offset counts the user block.
     can_list = hasattr(dataset.id, "chunk_iter") and not dataset.file.userblock_size
     # The index of an array that grows along one later axis is listed with its axes mixed up.

@@ -90,7 +90,7 @@ class CodecChain:
         is_filtered = any(step["id"] in _VALUE_FILTERS for step in self.steps)
         most = size * (8 if is_filtered else 1) + 1024
         for step in reversed(self.steps):
-            data = _undo(step, data, size, most)
+            data = undo_codec(step, data, size, most)
         if len(data) != size or len(self.axes or shape) != len(shape):
             raise CodecError(f"it has {len(data)} bytes, not {size}")
         if self.axes is None:
@@ -99,7 +99,7 @@ class CodecChain:
         return stored.transpose(np.argsort(self.axes))
 
 
-def _undo(step: dict[str, Any], data: Array, size: int, most: int) -> Array:
+def undo_codec(step: dict[str, Any], data: Array, size: int, most: int) -> Array:
     """Decode to at most `most` bytes, of which `size` are the chunk's values."""
     name = step["id"]
     if name in ("zlib", "gzip"):
