@@ -116,6 +116,12 @@ def test_files_that_do_not_belong_together(tmp_path):
         opened(tmp_path)
 
 
+def test_a_recording_without_events(tmp_path):
+    (write(tmp_path) / "train/a_td.dat").write_bytes(encode.dat(EVENTS[:0]))
+    with pytest.warns(hr.DataWarning, match=r"5 box\(es\)"):
+        assert not opened(tmp_path)[1]["frames"].any()
+
+
 def test_boxes_are_drawn(tmp_path):
     plot.draw(opened(write(tmp_path), sequence=2), [3], figure := Figure())
     assert [len(axes.patches) for axes in figure.axes] == [2, 2, 1, 1]

@@ -14,7 +14,7 @@ from headrace.events.tools import encode
 from headrace.events.tools.detect import recognise
 from tests.events.reference import events_of, made_up
 
-PUBLIC = [name for name in DATASETS if name != "folder"]
+PUBLIC = [name for name, facts in DATASETS.items() if facts.task == "classes" and not facts.is_own]
 TABLE = "class,startTime_usec,endTime_usec\n8,53036986,59508469\n1,64889467,73697045\n"
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from headrace.base.kinds import stored_as
 from headrace.base.types import Array
 from headrace.events.datasets.layouts import Listing, Recording
-from headrace.events.datasets.windows import Windows
+from headrace.events.datasets.windows import SampleEnds
 from headrace.events.formats.events import Sensor
 from headrace.events.sample.pipeline import EventPipeline
 from headrace.events.source import EventSource
@@ -33,5 +33,5 @@ def _source(
     ]
     pipeline["sensor"] = pipeline["sensor"] and Sensor(*pipeline["sensor"])
     found = Listing("", tuple(classes), recordings)
-    cut = Windows(**windows) if windows else None
+    cut = SampleEnds(**windows) if windows else None
     return EventSource(table, found, EventPipeline(**pipeline), windows=cut, **unchanged)

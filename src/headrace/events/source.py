@@ -26,7 +26,7 @@ from headrace.core.source import Source, plan_of
 from headrace.datasets.classes import class_facts
 from headrace.events.datasets.layouts import Listing, Recording
 from headrace.events.datasets.named import DATASETS
-from headrace.events.datasets.windows import Windows
+from headrace.events.datasets.windows import SampleEnds
 from headrace.events.formats.base import Naming
 from headrace.events.formats.events import COLUMNS, Sensor, checked
 from headrace.events.sample import boxes
@@ -76,7 +76,7 @@ class EventSource(Source):
         channels: int,
         output: FrameOutput,
         targets: Array,
-        windows: Windows | None = None,
+        windows: SampleEnds | None = None,
     ) -> None:
         """`found` or its `windows` list the rows of `raw`. `targets` has each class's `label`."""
         self._windows = windows

@@ -25,7 +25,7 @@ LATEST_TIME = 1 << 53
 _SLACK_MICROSECONDS = 1000
 
 
-class Windows(NamedTuple):
+class SampleEnds(NamedTuple):
     """The samples, by recording and then by time.
 
     Attributes:
@@ -52,7 +52,7 @@ class Cut(NamedTuple):
 
 def cut_recordings(
     found: Listing, hints: Hints, length: int, window: int, step: int
-) -> tuple[Listing, Windows, list[Cut]]:
+) -> tuple[Listing, SampleEnds, list[Cut]]:
     """Index the recordings, and keep those that have a sample. A sample lasts for `length` µs."""
     by_path: dict[str, list[Recording]] = {}
     for recording in found.recordings:
@@ -69,7 +69,7 @@ def cut_recordings(
     _report(found, cuts, kept, window)
     own = [cuts[recording] for recording in kept]
     owners = np.repeat(np.arange(len(own)), [len(cut.ends) for cut in own])
-    windows = Windows(owners, np.concatenate([cut.ends for cut in own]))
+    windows = SampleEnds(owners, np.concatenate([cut.ends for cut in own]))
     return dataclasses.replace(found, recordings=kept), windows, own
 
 

@@ -38,7 +38,8 @@ class SpikeFile:
 
     def read(self, rows: Sequence[int]) -> list[tuple[Array, Array]]:
         """The bytes of each row's times and units, fetched together."""
-        data = self.file.read_ranges(self.spans[rows].reshape(-1, 2).tolist())
+        spans = self.spans[rows].reshape(-1, 2).tolist()
+        data = self.file.read_ranges([(start, stop) for start, stop in spans])
         return list(zip(data[::2], data[1::2], strict=True))
 
     def events(self, times: Array, units: Array) -> Array:

@@ -76,7 +76,7 @@ class WindowReader:
         self._in_order = bool(index["in_order"])
         count, (latest, earliest) = len(index["stops"]), _envelope(index)
         cuts = np.unique(np.r_[0, latest.searchsorted(starts), earliest.searchsorted(ends), count])
-        self._index = {
+        self._index: Arrays = {
             "cursors": index["cursors"][cuts[:-1]],
             "stops": index["stops"][cuts[1:] - 1],
             "first": np.minimum.reduceat(index["first"], cuts[:-1]),

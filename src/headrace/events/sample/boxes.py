@@ -24,11 +24,11 @@ _TRIALS, _TRIAL_EVENTS = 16, 256
 
 def scaled_boxes(rows: Array, min_diagonal: float, sensor: Sensor, size: tuple[int, int]) -> Array:
     """`RAW_FIELD` for frames of `size` (height, width), from the rows of a `BoxTable`."""
-    rows = rows[rows[:, 2] ** 2 + rows[:, 3] ** 2 >= min_diagonal**2]
-    rows[:, 2:4] += rows[:, :2]
+    kept: Array = rows[rows[:, 2] ** 2 + rows[:, 3] ** 2 >= min_diagonal**2]
+    kept[:, 2:4] += kept[:, :2]
     sides = np.array(sensor[:2] * 2)
-    rows[:, :4] = rows[:, :4].clip(0, sides) * (size[::-1] * 2) / sides
-    return rows
+    kept[:, :4] = kept[:, :4].clip(0, sides) * (size[::-1] * 2) / sides
+    return kept
 
 
 def moved_boxes(rows: Array, move: Array, size: tuple[int, int]) -> Arrays:

@@ -13,7 +13,7 @@ from headrace.core.field import Field
 from headrace.core.request import Context, Request
 from headrace.events.datasets.layouts import Recording
 from headrace.events.datasets.named import DATASETS
-from headrace.events.datasets.windows import Cut, Windows
+from headrace.events.datasets.windows import Cut, SampleEnds
 from headrace.events.formats.aedat2 import Aedat2Decoder
 from headrace.events.formats.base import Naming
 from headrace.events.formats.events import LARGEST_SENSOR_SIDE, Sensor, words_of
@@ -46,7 +46,7 @@ class RawWindows(_RawParts):
         recordings: Sequence[Recording],
         pipeline: EventPipeline,
         channels: int,
-        windows: Windows,
+        windows: SampleEnds,
         cuts: Sequence[Cut],
         min_box_diagonal: float,
         as_bytes: bool,

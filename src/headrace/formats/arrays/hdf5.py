@@ -206,7 +206,7 @@ class _Hdf5Chunks(ChunkedArray):
         try:
             for order in reversed(range(len(self.filters))):
                 if not skipped >> order & 1:
-                    data = _undo_filter(*self.filters[order], data, self._most_bytes)
+                    data = undo_filter(*self.filters[order], data, self._most_bytes)
             if len(data) != self.chunk_bytes:
                 raise chunks.CodecError(f"it has {len(data)} bytes, not {self.chunk_bytes}")
         except chunks.CodecError as error:
@@ -263,7 +263,7 @@ class _ThroughH5py(ChunkedArray):
             if self.raw_folder is not None:
                 access.set_efile_prefix(os.fsencode(self.raw_folder))
             dataset = h5py.Dataset(h5py.h5d.open(root.id, self.inner_path.encode(), access))
-            for kind, _ in _filters(dataset):
+            for kind, _ in filters_of(dataset):
                 if not h5py.h5z.filter_avail(kind):
                     raise self.error(f"needs HDF5 filter {kind}. Install the package hdf5plugin.")
             if h5py.check_string_dtype(dataset.dtype):
@@ -271,7 +271,8 @@ class _ThroughH5py(ChunkedArray):
             return np.asarray(dataset[self.chunk_box(position)], self.dtype)
 
 
-def _undo_filter(kind: int, settings: tuple[int, ...], data: Array, most: int) -> Array:
+def undo_filter(kind: int, settings: tuple[int, ...], data: Array, most: int) -> Array:
+    """Decode a chunk to at most `most` bytes, for one of the filters that are known here."""
     if kind == _DEFLATE:
         return chunks.inflate(data, most)
     if kind == _BLOSC:
@@ -333,7 +334,7 @@ def _describe_array(dataset: Any, name: str, file: File, mapped: bool) -> Stored
     behind = tuple(files_behind(dataset, file, h5py_file)) if elsewhere else ()
     identity = (file.stamp, dataset.name, *(part.stamp for part in behind))
     common.update(inner_path=dataset.name, identity=identity, behind=behind)
-    filters = _filters(dataset)
+    filters = filters_of(dataset)
     others = {kind for kind, _ in filters} - {_DEFLATE, _SHUFFLE, _FLETCHER32, _LZF}
     is_known = not others or (others == {_BLOSC} and bool(importlib.util.find_spec("numcodecs")))
     # HDF5's releases disagree on whether a chunk's offset counts the user block.
@@ -370,7 +371,8 @@ def _has_standard_bits(dataset: Any) -> bool:
     return bool(stored == h5py.h5t.py_create(dataset.dtype))
 
 
-def _filters(dataset: Any) -> tuple[tuple[int, tuple[int, ...]], ...]:
+def filters_of(dataset: Any) -> tuple[tuple[int, tuple[int, ...]], ...]:
+    """The number and the settings of each filter of an h5py data set, in the order applied."""
     plist = dataset.id.get_create_plist()
     listed = (plist.get_filter(order) for order in range(plist.get_nfilters()))
     return tuple((kind, tuple(settings)) for kind, _, settings, _ in listed)

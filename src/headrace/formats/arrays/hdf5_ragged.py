@@ -14,7 +14,7 @@ import numpy as np
 
 from headrace.base.errors import DataError, damaged
 from headrace.base.types import Array
-from headrace.formats.arrays.hdf5 import _filters, _undo_filter
+from headrace.formats.arrays.hdf5 import filters_of, undo_filter
 from headrace.formats.codecs.chunks import CodecError
 from headrace.io.files import File
 
@@ -56,14 +56,14 @@ def _references(dataset: Any, file: File) -> Array:
         elif dataset.is_virtual or dataset.id.get_storage_size():
             raise DataError(f"{dataset.name!r} is virtual or compact. {_ADVICE}", file.path)
         return references
-    filters, size = _filters(dataset), dataset.chunks[0] * _REFERENCE.itemsize
+    filters, size = filters_of(dataset), dataset.chunks[0] * _REFERENCE.itemsize
     for number in range(dataset.id.get_num_chunks()):
         chunk = dataset.id.get_chunk_info(number)
         data = file.read(chunk.byte_offset, chunk.size)
         try:
             for order in reversed(range(len(filters))):
                 if not chunk.filter_mask >> order & 1:
-                    data = _undo_filter(*filters[order], data, size + 4 * len(filters))
+                    data = undo_filter(*filters[order], data, size + 4 * len(filters))
         except CodecError as error:
             cause = f"{dataset.name!r} is damaged, or has an unusual filter ({error})."
             raise DataError(f"{cause} {_ADVICE}", file.path) from error
