@@ -32,7 +32,7 @@ from headrace.events.datasets.layouts import Listing, find_listing
 from headrace.events.datasets.named import DATASETS
 from headrace.events.datasets.other_layouts import find_detection, find_spikes, list_recordings
 from headrace.events.datasets.splits import SPLIT_RULES, choose_files, choose_split
-from headrace.events.datasets.windows import cut_recordings
+from headrace.events.datasets.windows import Cut, cut_recordings
 from headrace.events.formats.base import Naming
 from headrace.events.formats.columns import Hints
 from headrace.events.formats.events import LARGEST_SENSOR_SIDE, Sensor
@@ -188,7 +188,7 @@ def open(
     if facts.task == "audio":
         if frame_size not in (None, (_DEFAULT_SIZE,) * 2, (1, 700)):
             raise ValueError("Spiking audio is never resized. Leave size out.")
-        frame_size, sensor = None, Sensor(*(sensor or facts.sensor_size or ())[:2], channels=1)
+        frame_size, sensor = None, Sensor(*(sensor or facts.sensor_size or ()))._replace(channels=1)
     elif facts.task == "boxes" and representation == "events":
         frame_size = None
     needs_canvas = frame_size is None and representation != "events"
@@ -199,7 +199,8 @@ def open(
 
     found = _find_split(path, dataset, split, split_ratio, split_rule, download)
     hints = hints._replace(chip="dvs128") if dataset == "cifar10dvs" else hints
-    windows, cuts = None, []
+    windows = None
+    cuts: list[Cut] = []
     if window:
         found, windows, cuts = cut_recordings(found, hints, window * (sequence or 1), window, step)
     if sensor is None and needs_canvas and cuts:

@@ -264,7 +264,11 @@ class EventSource(Source):
             return
         if is_plain and self._counts_in_place and out.flags.c_contiguous:
             rows = zip(moves, out, strict=True)
-            self._from_events(request, lambda *rest: self._pipeline.count_into(*rest, *next(rows)))
+
+            def count(decoded: Decoded, key: int, context: Context) -> None:
+                self._pipeline.count_into(decoded, key, context, *next(rows))
+
+            self._from_events(request, count)
             return
         if self._windows is not None and len(request) > 1:
             # Windows are large, and one at a time they stay in the processor's cache.

@@ -101,7 +101,7 @@ class RawWindows(_RawParts):
         return {"box files": files, "min_box_diagonal": self._min_box_diagonal}
 
     def describe(self, index: int) -> str:
-        return self._recordings[self._windows.owners[index]].path
+        return self._recordings[int(self._windows.owners[index])].path
 
     def _located(self, indices: Sequence[int] | Array) -> Iterator[tuple[int, int]]:
         """Each sample's recording and end."""
