@@ -29,6 +29,8 @@ PLANNED = [
     "motion/scenario-polylines",
     "motion/argoverse",
     "events/atis",
+    "events/gen1",
+    "events/shd",
     "images/jpeg",
     "images/tar",
     "images/zip-deflated",

@@ -165,6 +165,8 @@ LIMITS = {
         *("events/aedat4-plain", "a.*", changed(at(b"</dv>", 13, b"\x20"), grow=False)),
     ],
     "An array of a `.npz` file": ["events.formats.arrays:_MOST_COLUMN_BYTES"],
+    "Windows of one recording": ["events.datasets.windows:MOST_WINDOWS"],
+    "Samples in a file of spiking audio": ["formats.arrays.hdf5_ragged:MOST_ROWS"],
     "Text before the first event": ["events.formats.text:MOST_PREAMBLE_BYTES"],
     "A line of text that a piece ends in": ["events.formats.text:MOST_LINE_BYTES"],
     "Events in an HDF5 file": ["events.formats.hdf5:MOST_EVENTS"],
