@@ -49,13 +49,15 @@ class Cache:
             try:
                 with self._lock:
                     for key in keys:
-                        if entry := self._entry(key):
+                        if entry := self._entries.get(key):
+                            self._entries.move_to_end(key)
                             found[key] = entry[0]
                         elif (making := self._making.get(key)) and making.is_under_way():
                             others[key] = making
                         else:
                             own.append(key)
                             self._making[key] = mine
+                    self.hits += len(found)
                     self.misses += len(own)
                 for key, value in zip(own, make(list(own)) if own else (), strict=True):
                     found[key] = mine.values[key] = value

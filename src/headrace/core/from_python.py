@@ -86,7 +86,7 @@ class ArraySource(Source):
     def read(self, request: Request, out: Arrays) -> None:
         for name, rows in out.items():
             array = self._arrays[name]
-            if isinstance(array, LazyArray):
+            if not isinstance(array, np.ndarray):
                 array.read_rows(request.indices, rows, request.context)
             elif array.flags.c_contiguous and array.dtype.isnative and array.flags.aligned:
                 # The default mode would check the indices and go through a temporary copy.

@@ -100,11 +100,18 @@ class BatchMaker:
 
     def start(self, cursor: Cursor, allocate: Allocate | None = None) -> Draft:
         """Choose the samples and take memory for them, by default from the pool."""
-        positions, request = self.schedule.positions(cursor), self.request_at(cursor)
+        positions = self.schedule.positions(cursor)
+        indices, keys = self._at(cursor, positions)
+        request = Request(indices, keys, self.context, lambda: self._global_batch(cursor))
         valid = np.zeros(len(positions), bool)
         valid[: max(0, self.schedule.length - positions.start)] = True
         allocate = allocate or self.pool.empty
-        rows = {name: empty_rows(field, len(valid), allocate) for name, field in self._spec.items()}
+        rows, count = {}, len(valid)
+        for name, field in self._spec.items():
+            if name in self._reshaped:
+                rows[name] = empty_rows(field, count, allocate)
+            else:  # The same in less time, which batches of tiny samples feel.
+                rows[name] = allocate((count, *field.shape), field.dtype)  # type: ignore[arg-type]
         return Draft(request, cursor, valid, rows, {})
 
     def request_at(self, cursor: Cursor) -> Request:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import operator
 import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from headrace.loader.batches import Made
 # Below this share of the time, a faster loader would hardly show.
 _KEEPING_UP = 0.1
 _DECODING_STAGES = ("decode", "decompress", "h5py", "parse", "pydicom", "xarray", "zarr")
+_NBYTES = operator.attrgetter("nbytes")
 _STEPS_COMPARED = 255
 # The threads rest for one step in this many: more often at first, to have a figure soon.
 _FIRST_RESTS, _RESTS = 6, 48
@@ -127,7 +129,7 @@ class Tally:
     def count(self, made: Made) -> None:
         self.batches += 1
         self.samples += len(made.arrays["index"])
-        self.bytes += sum(array.nbytes for array in made.arrays.values())
+        self.bytes += sum(map(_NBYTES, made.arrays.values()))
         self.skipped += len(made.skipped)
 
     def count_step(self, seconds: float, has_rested: bool) -> None:

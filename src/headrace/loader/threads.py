@@ -82,7 +82,8 @@ class ThreadPrefetcher(Prefetcher):
             self._divide_memory()
         with self._lock:
             if cursor != (self._jobs[0].cursor if self._jobs else self._next):
-                self._abandon()
+                if self._jobs or self._next is not None:
+                    self._abandon()
                 self._next = cursor
             inline = not self._jobs and (self.threads == 0 or self._is_trivial())
             if inline:
@@ -105,6 +106,8 @@ class ThreadPrefetcher(Prefetcher):
         return Figures.of(self._context, self.threads)
 
     def rest(self) -> bool:
+        if not self._jobs:
+            return False
         with self._lock:
             self._is_resting = len(self._jobs) > 1 and all(self._jobs[n].made for n in (0, 1))
             return self._is_resting
