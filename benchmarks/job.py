@@ -28,6 +28,8 @@ LOAD = 0.7
 TURN_SECONDS = 0.6
 ROUNDS = 3
 RANKS = 8
+# More than a loader holds ready, besides one batch for each thread or process.
+AHEAD_BYTES = 140 << 20
 MAPPED = "CIFAR-10 with a `map`"
 OPEN = """
 import sys, headrace as hr
@@ -104,7 +106,8 @@ def loop(batches: Iterator[dict], step: Callable[[], object]) -> tuple[float, fl
 
     The batches that were made ahead while others had their turn are first used up.
     """
-    for _ in range(24):
+    size = sum(values.nbytes for values in next(batches).values())
+    for _ in range(min(28, 4 + AHEAD_BYTES // size)):
         next(batches)
     for _ in range(4):
         next(batches), step()

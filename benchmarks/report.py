@@ -16,12 +16,15 @@ from benchmarks.results import Comparison, Cost, Result, Row, rounded
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "speed.md")
 MODULES = (
+    "job",
     "weather",
     "simulation",
     "motion",
     "events",
     "images",
+    "recipes",
     "mri",
+    "mri_augmentation",
     "prepare",
     "remote",
     "engine",
@@ -66,6 +69,9 @@ def tables(measured: Sequence[Result]) -> str:
 
 
 def _named_table(name: str) -> str:
+    if name == "steps":
+        costs = [one for one in results.load(measured_file("job")) if isinstance(one, Cost)]
+        return _costs(cost for cost in costs if cost.unit == "%")
     if name != "headlines":
         return tables(results.load(measured_file(name)))
     on_one_core = {row.workload: row for m in MODULES for row in _rows(m) if row.cores == 1}
