@@ -28,8 +28,9 @@ def hand_written(source, target):
 
 
 def translated(*prefixes):
-    command = [sys.executable, Path(__file__).with_name("for_arm.py"), cache_folder(), *prefixes]
-    done = subprocess.run(command, capture_output=True, text=True)
+    # From the root, because unpickling a kernel imports its module, which may be this one.
+    command = [sys.executable, "-m", "tests.jit.for_arm", cache_folder(), *prefixes]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, (done.stdout.split()[-1:], done.stderr)
     return done.stdout.split()
 
