@@ -13,6 +13,9 @@ from headrace.cli.arguments import DOMAINS
 from headrace.cli.main import main
 from tests.reliability.formats import DATA_SETS
 
+# Data that needs one of these options is not read with the default ones.
+NO_DEFAULTS = {"variables", "representation", "masks"}
+
 
 def signatures():
     kernels = [each for each in gc.get_objects() if type(each).__name__ == "CPUDispatcher"]
@@ -22,7 +25,11 @@ def signatures():
 def check_every_format(domain, folder):
     """It runs in a new interpreter, whose kernels are only those that the command has loaded."""
     assert main(["compile", domain]) == 0
-    data_sets = {name: each for name, each in DATA_SETS.items() if each.domain == domain}
+    data_sets = {
+        name: each
+        for name, each in DATA_SETS.items()
+        if each.domain == domain and NO_DEFAULTS.isdisjoint([*each.options, *each.paths])
+    }
     for number, data_set in enumerate(data_sets.values()):
         (folder / str(number)).mkdir()
         data_set.write(folder / str(number))

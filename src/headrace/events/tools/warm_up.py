@@ -72,9 +72,18 @@ def _audio(folder: Path) -> Iterator[Source]:
     yield opening.open(generate.write_spikes(folder, samples=4, events=200), dataset="shd")
 
 
+def _zstandard(folder: Path) -> Iterator[Source]:
+    events = generate.recording(np.random.default_rng(0), 0, 200, _SENSOR, 10**6)
+    (folder / "class").mkdir()
+    packed = encode.aedat_4(events, sensor_size=_SENSOR, compression="zstd")
+    (folder / "class" / "a.aedat4").write_bytes(packed)
+    yield opening.open(folder, dataset="folder", split="all")
+
+
 FORMATS = {
     "the public data sets'": _public,
     "single recordings'": _recordings,
+    "AEDAT 4's Zstandard": _zstandard,
     "detection": _detection,
     "spiking audio": _audio,
 }
