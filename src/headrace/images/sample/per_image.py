@@ -17,16 +17,16 @@ from headrace.base.locks import user_code
 from headrace.base.types import Array, Arrays, DType, Fingerprint
 from headrace.core.fetch import Fetch
 from headrace.core.field import Field, Spec
-from headrace.core.order import Groups
 from headrace.core.python_samples import first_readable
 from headrace.core.random import fold_keys
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Context, Request, shared_context
-from headrace.core.source import Source, plan_of
+from headrace.core.source import plan_of
 from headrace.core.transform import Transform, unfixed
 from headrace.images.formats.decode import LazyImage, pixels_of
 from headrace.images.formats.raw import CLASS_LABEL, ImagesFrom, RawImages
 from headrace.images.sample import masks
+from headrace.images.sample.base import MadeFromImages
 from headrace.images.transforms import resample
 from headrace.images.transforms.base import ByteTransform, Form, Size, check_size, form_of
 from headrace.images.transforms.spatial import Resampling, WindowTransform
@@ -79,7 +79,7 @@ def _count_until_sized(steps: Sequence[Step], count: int = 0) -> int:
     return count
 
 
-class PerImage(Source):
+class PerImage(MadeFromImages):
     """Images with `steps` applied to each by itself.
 
     Args:
@@ -123,9 +123,6 @@ class PerImage(Source):
             self.spec["mask"] = Field(image.shape[1:], np.int64, ("y", "x"), follows="image")
             self._mask_steps = [unfixed(step)._for_masks(masks.OUTSIDE) for step in steps]
 
-    def __len__(self) -> int:
-        return len(self.images)
-
     def read(self, request: Request, out: Arrays) -> None:
         self.images.fill(request, out)
         if "image" not in out and "mask" not in out:
@@ -159,15 +156,6 @@ class PerImage(Source):
         steps = [stage.fingerprint() for stage in self._stages]
         image, source = str(self.spec["image"]), self.images.fingerprint()
         return {"steps": steps, "image": image, "source": source, **self._mask_options()}
-
-    def describe(self, index: int) -> str:
-        return self.images.describe(index)
-
-    def labels(self) -> Array:
-        return self.images.labels() if self.images.has_classes else super().labels()
-
-    def groups(self) -> Groups | None:
-        return self.images.groups()
 
     def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
         is_read = "image" in names or "mask" in names

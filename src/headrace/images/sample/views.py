@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from headrace.base.types import Array, Arrays, DType, Fingerprint
+from headrace.base.types import Arrays, DType, Fingerprint
 from headrace.core.fetch import Fetch
-from headrace.core.order import Groups
 from headrace.core.random import fold_keys
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Request
-from headrace.core.source import Source, plan_of
+from headrace.core.source import plan_of
 from headrace.images.formats.decode import LazyImage
 from headrace.images.formats.in_memory import ImageArray
 from headrace.images.formats.raw import ImagesFrom, RawImages
+from headrace.images.sample.base import MadeFromImages
 from headrace.images.sample.chain import build_chain, check_steps, is_mixup
 from headrace.images.sample.per_image import DecodedRequest, Step
 
@@ -25,7 +25,7 @@ _FIRST_VIEW = 1 << 32
 _DECODED_AT_ONCE = 16
 
 
-class Views(Source):
+class Views(MadeFromImages):
     """A field for each chain, in place of `image`.
 
     Args:
@@ -52,9 +52,6 @@ class Views(Source):
         }
         self.spec = {name: chain.spec["image"] for name, chain in self.chains.items()}
         self.spec |= images.fields
-
-    def __len__(self) -> int:
-        return len(self.images)
 
     def read(self, request: Request, out: Arrays) -> None:
         context, indices = request.context, request.indices
@@ -88,15 +85,6 @@ class Views(Source):
 
     def fingerprint(self) -> Fingerprint:
         return {"views": [[name, chain.fingerprint()] for name, chain in self.chains.items()]}
-
-    def describe(self, index: int) -> str:
-        return self.images.describe(index)
-
-    def labels(self) -> Array:
-        return self.images.labels() if self.images.has_classes else super().labels()
-
-    def groups(self) -> Groups | None:
-        return self.images.groups()
 
     def _plan(self, request: Request, names: Collection[str]) -> Iterable[Fetch]:
         is_read = not self.chains.keys().isdisjoint(names)
