@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -45,19 +45,21 @@ def main(argv: Sequence[str]) -> None:
 def _compile(domains: Sequence[str]) -> list[str]:
     """Load small generated files of each format; returns which lacked a library, and why."""
     left_out = []
+    _load_written(_arrays)
     for domain in domains:
         print_remark(f"Compiling the kernels for {domain}")
-        for name, write in {
-            "arrays": _arrays,
-            **domain_module(domain, "tools.warm_up").FORMATS,
-        }.items():
-            with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
-                try:
-                    for source in write(Path(folder)):
-                        _load(source)
-                except ImportError as error:
-                    left_out.append(f"Left out {name} files of {domain}: {error}")
+        for name, write in domain_module(domain, "tools.warm_up").FORMATS.items():
+            try:
+                _load_written(write)
+            except ImportError as error:
+                left_out.append(f"Left out {name} files of {domain}: {error}")
     return left_out
+
+
+def _load_written(write: Callable[[Path], Iterator[Source]]) -> None:
+    with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
+        for source in write(Path(folder)):
+            _load(source)
 
 
 def _load(source: Source) -> None:
