@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
-import torch
 
 from headrace.grids.resizing import Taps, filtered, resized
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("shape", [(7, 1, 30), (3, 9, 4), (14, 6, 1)])
 def test_resizing_equals_pytorch(shape):
+    import torch
+
     values = np.random.default_rng(0).normal(size=(7, 6, 10))
     for nearest, mode in ((False, "trilinear"), (True, "nearest-exact")):
         tensor = torch.from_numpy(values)[None, None]

@@ -3,7 +3,6 @@ import itertools
 import nibabel
 import numpy as np
 import pytest
-import torch
 
 import headrace as hr
 from headrace.mri import generate
@@ -29,6 +28,8 @@ def first(root, **options):
 
 
 def interpolated(values, shape, mode):
+    import torch
+
     corners = {"align_corners": False} if mode == "trilinear" else {}
     tensor = torch.from_numpy(values.astype(float))[None, None]
     return torch.nn.functional.interpolate(tensor, tuple(shape), mode=mode, **corners)[0, 0].numpy()
@@ -101,6 +102,7 @@ def test_percentiles_are_numpys():
     assert percentiles(lambda: [values[::7].copy()], wanted) == []
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("spacing", [(1, 1.3, 0.6), 2.2, (1.25, 2.5, 0.375), 40])
 def test_spacing_equals_pytorch(tmp_path, small_tiles, spacing):
     write_pair(tmp_path)

@@ -1,7 +1,6 @@
 import nibabel
 import numpy as np
 import pytest
-import torch
 
 import headrace as hr
 from tests.mri.phantoms import AFFINE, write_pair
@@ -29,6 +28,7 @@ def test_gaussian_weights_favour_a_patchs_centre(tmp_path):
     assert np.array_equal(affine, hr.mri.open(tmp_path)[0]["affine"])
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("more", [{}, {"layout": "YZXC", "shape": 40}])
 def test_original_undoes_the_orientation_the_crop_and_the_spacing(tmp_path, more):
     image, labels = write_pair(tmp_path)
@@ -54,9 +54,12 @@ def test_warped_patches_cannot_be_stitched(tmp_path):
         hr.mri.Stitcher(hr.mri.open(tmp_path, patch=4, grid=True, transform=hr.mri.RandomAffine(5)))
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", ["a.nii", "deeper/a.nii.gz"])
 @pytest.mark.parametrize(("shape", "dtype"), [((3, 4, 5), "int64"), ((3, 4, 5, 2), "float32")])
 def test_what_is_written_is_read_back(tmp_path, name, shape, dtype):
+    import torch
+
     values = np.arange(np.prod(shape), dtype=dtype).reshape(shape)
     hr.mri.write(tmp_path / name, torch.from_numpy(values), AFFINE)
     found, affine = hr.mri.read(tmp_path / name)

@@ -1,7 +1,6 @@
 import nibabel
 import numpy as np
 import pytest
-import torch
 from scipy import ndimage
 
 import headrace as hr
@@ -119,6 +118,8 @@ def test_only_the_voxels_beneath_are_read_and_planned(tmp_path, small_tiles, mon
 
 
 def low_resolution(values, scale):
+    import torch
+
     resize, shape = torch.nn.functional.interpolate, values.shape
     small = [round(length * scale) for length in shape]
     small = resize(torch.from_numpy(values)[None, None], small, mode="nearest-exact")
@@ -146,7 +147,9 @@ def contrast(values, factor):
         (hr.mri.RandomBlur((0.4, 1.6)), "sigma", blur),
         (hr.mri.RandomBrightness((0.5, 2)), "factor", np.multiply),
         (hr.mri.RandomContrast((0.5, 2)), "factor", contrast),
-        (hr.mri.RandomLowResolution((0.4, 0.9)), "scale", low_resolution),
+        pytest.param(
+            hr.mri.RandomLowResolution((0.4, 0.9)), "scale", low_resolution, marks=pytest.mark.heavy
+        ),
         (hr.mri.RandomGamma((0.5, 2)), "gamma", gamma),
         (hr.mri.RandomGamma((0.5, 2), invert=True), "gamma", lambda v, power: -gamma(-v, power)),
     ],
