@@ -16,16 +16,19 @@ from tests.adapters import conftest  # noqa: F401  (it sets the frameworks' vari
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```|^<!-- setup\n(.*?)^-->", re.MULTILINE | re.DOTALL)
-NEEDS_A_FRAMEWORK = re.compile(r"\b(torch|jax|keras|tensorflow)\b")
+NEEDS_A_FRAMEWORK = re.compile(r"\b(torch|jax|keras|tensorflow|ray|accelerate)\b")
 
 
 def code_of(page):
     return "\n".join(shown or hidden for shown, hidden in BLOCK.findall(page.read_text()))
 
 
+def marks_for(code):
+    return [pytest.mark.heavy if NEEDS_A_FRAMEWORK.search(code) else pytest.mark.slow]
+
+
 def case(page):
-    marks = [pytest.mark.heavy] if NEEDS_A_FRAMEWORK.search(code_of(page)) else []
-    return pytest.param(page, id=str(page.relative_to(ROOT)), marks=marks)
+    return pytest.param(page, id=str(page.relative_to(ROOT)), marks=marks_for(code_of(page)))
 
 
 @pytest.mark.parametrize("page", [case(page) for page in PAGES if code_of(page)])

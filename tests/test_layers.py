@@ -15,7 +15,7 @@ import headrace
 PACKAGE = Path(headrace.__file__).parent
 DOMAINS = headrace._DOMAINS
 SHARED = ["base", "jit", "core", "ops", "io", "formats", "grids", "datasets", "preparation"]
-TOP = ["cli", "adapters", "testing", "__main__"]
+TOP = ["cli", "adapters", "testing", "samples", "__main__"]
 # What each package may import besides itself.
 BENEATH = {
     **{name: SHARED[:position] for position, name in enumerate(SHARED)},

@@ -7,7 +7,7 @@ The public interface is what this module, each domain (such as `headrace.weather
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from headrace import adapters, events, images, motion, mri, simulation, testing, weather
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from headrace.loader.loader import Loader
     from headrace.preparation.prepare import open_prepared, prepare
     from headrace.preparation.statistics import statistics
+    from headrace.samples import sample_data
 
 __all__ = [
     "DataError",
@@ -52,6 +53,7 @@ __all__ = [
     "open_array",
     "open_prepared",
     "prepare",
+    "sample_data",
     "simulation",
     "statistics",
     "testing",
@@ -79,6 +81,7 @@ _HOMES = {
     "open_array": "grids.file_arrays",
     "open_prepared": "preparation.prepare",
     "prepare": "preparation.prepare",
+    "sample_data": "samples",
     "statistics": "preparation.statistics",
 }
 # `headrace inspect` tries them in this order: the layouts least likely to be mistaken come first.

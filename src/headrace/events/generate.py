@@ -157,7 +157,7 @@ def write_spikes(
 
 def demo(folder: Path) -> Source:
     """Write a small data set in DVS-Gesture's official layout, and open it."""
-    write_dataset(folder, "dvsgesture", files=4, events=30_000)
+    _sample(folder)
     return open_events(folder, dataset="dvsgesture")
 
 
@@ -219,3 +219,12 @@ def _write_trial(
     (folder / f"{trial}_labels.csv").write_text("\r\n".join(rows) + "\r\n", newline="")
     with (folder / f"trials_to_{split}.txt").open("a" if number else "w") as trials:
         trials.write(f"{trial}.aedat\n")
+
+
+def _sample(folder: Path) -> None:
+    """Event recordings in DVS-Gesture's official layout."""
+    write_dataset(folder, "dvsgesture", files=4, events=30_000)
+
+
+# What `headrace.sample_data` writes, by name.
+SAMPLES = {"events": _sample}

@@ -134,7 +134,7 @@ def write_class_folders(
 
 def demo(folder: Path) -> Source:
     """Write a small CIFAR-10 of shapes, and open its training split."""
-    write_cifar(folder, train=2000, test=200)
+    _sample(folder)
     return opening.open(folder, dataset="cifar10")
 
 
@@ -155,3 +155,12 @@ def _inside(shape: str, y: Array, x: Array) -> Array:
         "wedge": in_square & (2 * abs(x) < y + 1),
     }
     return shapes[shape]
+
+
+def _sample(folder: Path) -> None:
+    """2,000 training and 200 test images of ten shapes, in CIFAR-10's files."""
+    write_cifar(folder, train=2000, test=200)
+
+
+# What `headrace.sample_data` writes, by name.
+SAMPLES = {"images": _sample}

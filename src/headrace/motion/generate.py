@@ -270,7 +270,16 @@ def write_scenes(
 
 def demo(folder: Path) -> Source:
     """Write 24 scenes in two files, and open them."""
+    _sample(folder)
+    return opening.open(folder)
+
+
+def _sample(folder: Path) -> None:
+    """24 driving scenes in two of Waymo's TFRecord files."""
     for shard in range(2):
         name = f"training_tfexample.tfrecord-{shard:05}-of-00002"
         write_scenes(folder / name, 12, seed=12 * shard, roads=3, agents=48)
-    return opening.open(folder)
+
+
+# What `headrace.sample_data` writes, by name.
+SAMPLES = {"motion": _sample}

@@ -163,5 +163,14 @@ def write_dicom(folder: Path, values: Array, affine: Array = SAGITTAL) -> Path:
 
 def demo(folder: Path) -> Source:
     """Write a small SKM-TEA folder and open it."""
-    write_skm(folder, [(128, 128, 40)] * 8)
+    _sample(folder)
     return opening.open(folder, normalize="standard_score")
+
+
+def _sample(folder: Path) -> None:
+    """Eight knee scans with masks, in SKM-TEA's layout."""
+    write_skm(folder, [(128, 128, 40)] * 8)
+
+
+# What `headrace.sample_data` writes, by name.
+SAMPLES = {"mri": _sample}

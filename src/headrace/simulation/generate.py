@@ -130,7 +130,8 @@ def write_pdebench_fields(path: PathLike, states: Array, **storage: Any) -> Path
 
 def demo(folder: Path) -> Source:
     """Simulate a short run in `folder`, and open its training split."""
-    return opening.open(write_run(folder, frames=400, size=90), stride=4)
+    _sample(folder)
+    return opening.open(folder, stride=4)
 
 
 def _hdf5(path: PathLike) -> Any:
@@ -144,3 +145,12 @@ def _coordinates(values: Array, time: str) -> dict[str, Array]:
     _, frames, columns, rows, _ = values.shape
     found = {time: np.arange(frames), "x": cell_centres(columns), "y": cell_centres(rows)}
     return {name: centres.astype(np.float32) for name, centres in found.items()}
+
+
+def _sample(folder: Path) -> None:
+    """A shallow-water run of 400 frames on 90 by 90 cells, as mattflow saves it."""
+    write_run(folder, frames=400, size=90)
+
+
+# What `headrace.sample_data` writes, by name.
+SAMPLES = {"simulation": _sample}

@@ -167,5 +167,14 @@ def _netcdf(
 
 def demo(folder: Path) -> Source:
     """Two short years at two degrees in FourCastNet's layout, opened for training."""
-    write_fourcastnet(folder, {2016: 40, 2017: 40}, shape=(91, 180))
+    _sample(folder)
     return open_weather(folder / "train", stats=folder / "stats")
+
+
+def _sample(folder: Path) -> None:
+    """Two short years of 20 variables at two degrees, in FourCastNet's layout."""
+    write_fourcastnet(folder, {2016: 40, 2017: 40}, shape=(91, 180))
+
+
+# What `headrace.sample_data` writes, by name.
+SAMPLES = {"weather": _sample}
