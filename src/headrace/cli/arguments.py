@@ -217,8 +217,9 @@ def _literal(text: str) -> Any:
 
 
 def _argument_docs(function: Callable[..., Any]) -> dict[str, str]:
-    """The text for each name in a docstring's "Args:" section."""
-    section = (inspect.getdoc(function) or "").partition("Args:\n")[2].partition("\n\n")[0]
+    """The text for each name in a docstring's "Args:" sections, which may have titles."""
+    docstring = inspect.getdoc(function) or ""
+    section = "\n".join(re.findall(r"^Args:.*((?:\n(?: .*)?$)*)", docstring, re.MULTILINE))
     entries = re.findall(r"^ {4}(\w[\w, ]*): (.*(?:\n {8}.*)*)", section, re.MULTILINE)
     return {
         name.strip(): " ".join(text.split()) for names, text in entries for name in names.split(",")
