@@ -79,6 +79,8 @@ nav:
   - Reference:
       - reference/loader.md
       - reference/sources.md
+      - reference/preparing.md
+      - reference/extending.md
       - reference/adapters.md
       - reference/weather.md
       - reference/simulation.md

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import os
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 import headrace as hr
 from headrace.cli.arguments import byte_count, command_parser, parse_with_data
 from headrace.cli.main import COMMANDS, main
+from headrace.cli.throughput import Throughput
 from headrace.weather import generate
 
 
@@ -194,3 +196,11 @@ def test_dollar_signs_in_any_label_of_a_plot_are_text(tmp_path, monkeypatch):
     monkeypatch.setattr("headrace.weather.tools.plot.draw", draw)
     save_plot("weather", None, [], tmp_path / "a.svg")
     assert all(f"$_{n}_$" in (tmp_path / "a.svg").read_text() for n in (1, 2, 3))
+
+
+def test_bench_blames_start_up_when_processes_spend_the_run_starting():
+    report = hr.Loader(hr.from_arrays({"x": np.ones(4)}), 2, threads=0).report()
+    report = dataclasses.replace(report, processes=1)
+    run = Throughput(200, 1600, 2.1, 2.0, 1e10, 0, 2.0, report, None)
+    assert run.limit().startswith("Start-up limits it: the processes took 2.0 s")
+    assert "Start-up" not in dataclasses.replace(run, seconds=60.0).limit()

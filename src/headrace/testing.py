@@ -15,7 +15,7 @@ from headrace.base.types import Array, Arrays, DType
 from headrace.core.buffers import Pool
 from headrace.core.cache import Cache
 from headrace.core.field import Field, empty_rows
-from headrace.core.order import sample_keys
+from headrace.core.order import cover, sample_keys
 from headrace.core.request import Context, Request
 from headrace.core.source import Source, random_stages
 from headrace.loader.loader import Loader
@@ -33,6 +33,18 @@ def check_source(source: Source, *, samples: int = 12) -> None:
     filled with different garbage, singly and together, in any order, a field at a time, with and
     without a cache, from several threads, after pickling, and through a resumed loader. A source
     that wraps others must have every one that draws at random among its `parents`.
+
+    Examples:
+        >>> hr.testing.check_source(hr.from_arrays({"x": np.arange(10)}))
+
+        This data set draws from a generator of its own, so no run could be repeated.
+
+        >>> class Unseeded(list):
+        ...     def __getitem__(self, index):
+        ...         return np.random.default_rng().random()
+        >>> hr.testing.check_source(hr.from_dataset(Unseeded(range(10))))
+        Traceback (most recent call last):
+        AssertionError: 'x' of sample 0 differs between two reads with the same key.
     """
     _check_description(source)
     indices = np.array(spread(len(source), samples), np.int64)
@@ -123,9 +135,8 @@ def _check_description(source: Source) -> None:
     for index in (0, len(source) - 1):
         _require(isinstance(source.describe(index), str), "describe must return text.")
     if (groups := source.groups()) is not None:
-        edges = groups.edges
         _require(
-            edges[0] == 0 and edges[-1] == len(source) and bool((np.diff(edges) >= 0).all()),
+            cover(groups, len(source)),
             "The edges of the groups must rise from 0 to the source's length.",
         )
 

@@ -224,3 +224,91 @@ def test_arrays_of_unequal_length_are_refused():
 def test_sources_describe_themselves():
     assert "9 samples; x: float32(3)" in repr(numbers(9))
     assert "<th>label</th>" in numbers(9)._repr_html_()
+
+
+class Replacing(hr.Source):
+    def __init__(self):
+        self.spec = numbers(4).spec
+
+    def __len__(self):
+        return 4
+
+    def fingerprint(self):
+        return {}
+
+    def read(self, request, out):
+        for name in out:
+            out[name] = np.ones_like(out[name])
+
+
+class ReplacingStep(Shift):
+    def apply(self, batch, draws, out, spec):
+        out["x"] = batch["x"] + 1
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        Replacing(),
+        Replacing().subset([1, 0]),
+        Replacing().transform(Shift()),
+        hr.concat(Replacing(), numbers(4)),
+        hr.mix([numbers(4), Replacing()]),
+        numbers(4).transform(ReplacingStep()),
+    ],
+)
+def test_replacing_an_output_is_refused_and_never_gives_stale_memory(source):
+    for read in (lambda: column(source, "x"), lambda: list(source), lambda: hr.statistics(source)):
+        with pytest.raises(ValueError, match=r"replaced out\['\w+'\] instead of filling it"):
+            read()
+
+
+@pytest.mark.parametrize("edges", [[0, 2], [1, 4], [0, 3, 2, 4], [0, 9], []])
+def test_groups_that_would_lose_samples_are_refused(edges):
+    source = numbers(4)
+    source.groups = lambda: hr.Groups(edges)
+    with pytest.raises(ValueError, match="must rise from 0 to its length, 4"):
+        hr.Loader(source, 2, shuffle="block")
+
+
+def test_text_of_different_widths_is_joined_whole():
+    parts = [hr.from_arrays({"name": names}) for names in (["a", "b"], ["three", "four"], ["xy"])]
+    assert column(hr.concat(parts), "name").tolist() == ["a", "b", "three", "four", "xy"]
+    check_source(hr.mix(parts))
+
+
+def test_text_needs_a_width():
+    with pytest.raises(ValueError, match="needs a width"):
+        hr.Field((), str)
+
+
+class Series:
+    """Like a column of text in pandas, this is no array but becomes one of objects."""
+
+    def __array__(self, dtype=None, copy=None):
+        return np.array(["a", "bcd"], object)
+
+
+@pytest.mark.parametrize("names", [Series(), np.array(["a", "bcd"], np.dtypes.StringDType())])
+def test_text_may_come_as_objects(names):
+    assert column(hr.from_arrays({"name": names}), "name").tolist() == ["a", "bcd"]
+
+
+def test_a_mask_is_never_dropped_in_silence():
+    hr.from_arrays({"t": np.ma.masked_equal([1, 2], -999)})
+    with pytest.warns(hr.DataWarning, match="mask of 't'"):
+        hr.from_arrays({"t": np.ma.masked_equal([1, -999], -999)})
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: numbers(3).map(lambda sample: sample), r"map calls function\(sample, rng\)"),
+        (lambda: numbers(3).map(3), r"map calls function\(sample, rng\)"),
+        (lambda: hr.from_dataset([[np.ones(2), 3]]), "may be a tuple or a dict"),
+        (lambda: hr.from_arrays({"note": [None, 1]}), "'note' holds Python objects"),
+    ],
+)
+def test_common_mistakes_say_what_to_do(mistake, message):
+    with pytest.raises(ValueError, match=message):
+        mistake()

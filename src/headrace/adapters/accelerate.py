@@ -15,6 +15,14 @@ def to_accelerate(loader: Loader, accelerator: Any) -> Any:
     Batches arrive on `accelerator.device`, `accumulate` steps on an epoch's last batch,
     `gather_for_metrics` drops the repeats that fill it, and `save_state` includes the loader.
     The result has the loader's methods.
+
+    Examples:
+        >>> from accelerate import Accelerator
+        >>> loader = hr.Loader(hr.from_arrays({"x": np.arange(6)}), 4, framework="torch")
+        >>> for batch in hr.adapters.to_accelerate(loader, Accelerator(cpu=True)):
+        ...     print(batch["x"])
+        tensor([0, 1, 2, 3])
+        tensor([4, 5])
     """
     check_loader(loader, "torch")
     accelerator.register_for_checkpointing(loader)

@@ -16,6 +16,16 @@ def to_keras(loader: Loader) -> Any:
     Give the loader `fields=(inputs, targets)`, with sample weights such as "valid" as a third.
     Batches come in the loader's order, whatever Keras's `shuffle` says. Keras begins only whole
     epochs, so the loader's state moves on when one ends.
+
+    Examples:
+        >>> import keras
+        >>> x = np.ones((8, 3), np.float32)
+        >>> loader = hr.Loader(hr.from_arrays({"x": x, "y": x}), 4, fields=("x", "y"))
+        >>> model = keras.Sequential([keras.layers.Dense(3)])
+        >>> model.compile("sgd", "mse")
+        >>> history = model.fit(hr.adapters.to_keras(loader), epochs=2, verbose=0)
+        >>> loader.epoch
+        2
     """
     keras = already_imported("keras")
     check_loader(loader, "numpy")

@@ -30,6 +30,13 @@ def to_ray_data(
 
     Args:
         fields: Read only these.
+
+    Examples:
+        This needs a Ray cluster.
+
+        >>> source = hr.from_arrays({"x": np.arange(6)})
+        >>> hr.adapters.to_ray_data(source).sum("x")  # doctest: +SKIP
+        15
     """
     if not isinstance(source, Source):
         raise ValueError(f"to_ray_data takes a Source, not {type(source).__name__}.")

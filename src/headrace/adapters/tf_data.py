@@ -19,6 +19,12 @@ def to_tf_data(loader: Loader) -> Any:
 
     Text becomes `tf.string`, and dates become int64 counts of their unit since 1970. It reads no
     batch ahead, so the loader's state is exact unless `prefetch` or a parallel `map` is added.
+
+    Examples:
+        >>> import tensorflow as tf
+        >>> loader = hr.Loader(hr.from_arrays({"x": np.arange(6)}), 4)
+        >>> [int(tf.reduce_sum(batch["x"])) for batch in hr.adapters.to_tf_data(loader)]
+        [6, 9]
     """
     tf = already_imported("tensorflow")
     check_loader(loader, "numpy")

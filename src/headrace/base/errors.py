@@ -33,6 +33,13 @@ class DataError(Exception):
         cause: What was found, and what to do about it.
         path: The file at fault, if one is.
         sample: The sample that was being read, if one was.
+
+    Examples:
+        >>> try:
+        ...     hr.open_array("absent.npy")
+        ... except hr.DataError as error:
+        ...     print(error.cause)
+        There is no such file or folder. Check the path.
     """
 
     def __init__(self, cause: str, path: object = None, sample: str | None = None) -> None:
@@ -51,7 +58,17 @@ class MismatchError(DataError, ValueError):
 
 
 class DataWarning(UserWarning):
-    """The data could be read, but part of it was left out or repaired."""
+    """The data could be read, but part of it was left out or repaired.
+
+    Examples:
+        Python's warning filters can make it an error.
+
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="error", category=hr.DataWarning):
+        ...     hr.from_arrays({"x": np.ma.masked_equal([1, -999], -999)})
+        Traceback (most recent call last):
+        headrace.base.errors.DataWarning: The mask of 'x' is dropped. ...
+    """
 
 
 def is_passing(error: BaseException | None) -> bool:

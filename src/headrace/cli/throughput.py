@@ -20,6 +20,7 @@ _BLOCK_BYTES = 512
 _MEMORY_BOUND_SHARE = 0.4
 _BUSY_SHARE = 0.6
 _DEVICE_BOUND_SHARE = 0.5
+_START_BOUND_SHARE = 0.3
 _TOO_SHORT_SECONDS = 0.05
 _SMALL_SAMPLE_BYTES = 1 << 18
 
@@ -32,6 +33,7 @@ class Throughput:
         delivered: Bytes of the fields that were delivered.
         memcpy: Bytes a second in one large copy on one core.
         from_disk: Bytes that were not in the page cache.
+        first_batch: The part of `seconds` before the first batch came.
         cpu_seconds: Summed over threads.
         step: What was done with each batch, if anything.
     """
@@ -39,6 +41,7 @@ class Throughput:
     samples: int
     delivered: int
     seconds: float
+    first_batch: float
     memcpy: float
     from_disk: int
     cpu_seconds: float
@@ -60,6 +63,11 @@ class Throughput:
         is_small = self.delivered / self.samples < _SMALL_SAMPLE_BYTES
         if self.seconds < _TOO_SHORT_SECONDS:
             return "Start-up limits a run this short; raise --samples to see the steady rate."
+        if self.report.processes and self.first_batch > _START_BOUND_SHARE * self.seconds:
+            return (
+                f"Start-up limits it: the processes took {self.first_batch:.1f} s to give a first "
+                "batch. Raise --samples to see the steady rate."
+            )
         on_device = 1 - self.report.waited / self.seconds
         if self.step is not None and on_device > _DEVICE_BOUND_SHARE:
             return f"The device limits it: {on_device:.0%} of the time goes to the copy and step."
@@ -136,8 +144,10 @@ def measure(
     _load_kernels(loader, step, shuffle)
     (cpu_before, read_before), start = _usage(), time.perf_counter()
     done = delivered = 0
+    first_batch = 0.0
     with loader, progress_bar("Loading", samples) as advance:
         for batch in itertools.chain.from_iterable(itertools.repeat(loader)):
+            first_batch = first_batch or time.perf_counter() - start
             if step is not None:
                 step(batch)
             done += len(batch["index"])
@@ -149,7 +159,9 @@ def measure(
         report = loader.report()
     cpu_after, read_after = _usage()
     cpu_seconds, from_disk = cpu_after - cpu_before, read_after - read_before
-    return Throughput(done, delivered, seconds, memcpy, from_disk, cpu_seconds, report, step)
+    return Throughput(
+        done, delivered, seconds, first_batch, memcpy, from_disk, cpu_seconds, report, step
+    )
 
 
 def _usage() -> tuple[float, int]:

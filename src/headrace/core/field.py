@@ -27,7 +27,7 @@ class Field:
     Attributes:
         shape: Without the batch axis. One entry may be None: that axis varies between samples,
             and a batch pads it with zeros to its longest.
-        dtype: A NumPy dtype in native byte order.
+        dtype: A NumPy dtype in native byte order. Text has a fixed width, as in "U64".
         axes: A name for each axis, such as ("channel", "y", "x"), or () for none.
         vectors: Channels that are components of a vector or tensor, so that flips can fix their
             signs. One entry a quantity, mapping its components' directions to their channels:
@@ -37,6 +37,12 @@ class Field:
             as a view with stride 0.
         follows: The image whose pixels this field labels. A transform that would move those alone
             is refused.
+
+    Examples:
+        >>> print(hr.Field((3, 32, 32), "uint8", ("channel", "y", "x")))
+        uint8(channel=3, y=32, x=32)
+        >>> hr.Field((None, 2), "float32").variable_axis
+        0
     """
 
     shape: tuple[int | None, ...]
@@ -65,6 +71,8 @@ class Field:
             raise ValueError(f"The shape {sizes} needs {len(sizes)} axis names; got {axes}.")
         if as_dtype(dtype).hasobject:
             raise ValueError("A field holds numbers or fixed-width text, not Python objects.")
+        if as_dtype(dtype).kind in "US" and not as_dtype(dtype).itemsize:
+            raise ValueError('A field of text needs a width, such as "U64" for 64 characters.')
         if not 0 <= batch_axis <= min(1, len(sizes)):
             raise ValueError(
                 f"batch_axis must be 0, or 1 for an array with axes; got {batch_axis}."

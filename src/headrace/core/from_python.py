@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from headrace.base.checks import check_switches
-from headrace.base.errors import DataError
+from headrace.base.errors import DataError, warn
 from headrace.base.fingerprint import digest_arrays, spread
 from headrace.base.locks import user_code
 from headrace.base.types import Array, Arrays, DType, Fingerprint
@@ -168,6 +168,18 @@ def from_arrays(arrays: Mapping[str, npt.ArrayLike | LazyArray]) -> Source:
 
     A list of arrays that differ in length along one axis becomes a field with a variable axis. An
     array from `open_array` stays in its file. Any other, such as an h5py data set, is loaded whole.
+
+    Args:
+        arrays: The fields by name. Each has one row for each sample, of numbers, dates or text.
+
+    Examples:
+        >>> source = hr.from_arrays({"tokens": [[5, 6, 7], [8]], "name": ["long", "short"]})
+        >>> batch = next(iter(hr.Loader(source, 2)))
+        >>> batch["tokens"]
+        array([[5, 6, 7],
+               [8, 0, 0]])
+        >>> batch["tokens_length"]
+        array([3, 1])
     """
     return ArraySource(arrays)
 
@@ -179,6 +191,25 @@ def from_dataset(dataset: Any, *, spec: Spec | None = None, thread_safe: bool = 
     one array (`x`). The fields are learnt from the first item unless `spec` gives them. The data
     set is indexed on the loader's threads, one at a time unless `thread_safe` is True.
     An `OSError` or `EOFError` from it counts as bad data.
+
+    Args:
+        dataset: Any randomness of its own is outside the loader's control, and is not reproduced.
+        spec: A `Field` for each name. It is needed if items differ in shape, or if text can be
+            longer than both 256 characters and twice the first item's.
+        thread_safe: Let several threads index it at once. That helps if it mostly waits for
+            storage or releases the GIL.
+
+    Examples:
+        >>> pairs = [(np.zeros(3, np.float32), 1), (np.ones(3, np.float32), 0)]
+        >>> hr.from_dataset(pairs)[1]
+        {'x': array([1., 1., 1.], dtype=float32), 'y': np.int64(0)}
+
+        Items of different lengths need a variable axis.
+
+        >>> spec = {"wave": hr.Field((None,), "float32")}
+        >>> waves = hr.from_dataset([np.ones(2), np.ones(5)], spec=spec)
+        >>> next(iter(hr.Loader(waves, 2)))["wave"].shape
+        (2, 5)
     """
     return DatasetSource(dataset, spec, thread_safe)
 
@@ -187,14 +218,17 @@ def _column(name: str, values: Any) -> tuple[Array | LazyArray, Field]:
     """One argument of `from_arrays` as an array with a row for each sample, and its field."""
     if isinstance(values, LazyArray):
         return values, Field(values.shape[1:], values.dtype)
-    is_objects = isinstance(values, np.ndarray) and values.dtype == object
-    if is_objects or isinstance(values, list | tuple):
-        values = list(values)
-        if len({np.shape(row) for row in values}) > 1:
-            return _ragged_column(name, [np.asarray(row) for row in values])
+    if isinstance(values, np.ma.MaskedArray) and np.any(values.mask):
+        warn(f"The mask of {name!r} is dropped. Choose what its cells hold with .filled(value).")
+    if not isinstance(values, list | tuple) and (values := np.asarray(values)).dtype.hasobject:
+        values = values.tolist()  # Such as pandas' text, or arrays of different lengths.
+    if isinstance(values, list | tuple) and len({np.shape(row) for row in values}) > 1:
+        return _ragged_column(name, [np.asarray(row) for row in values])
     array = np.asarray(values)
     if array.ndim == 0:
         raise ValueError(f"{name!r} needs a row for each sample, but is a single value.")
+    if array.dtype.hasobject:
+        raise ValueError(f"{name!r} holds Python objects. Convert them to numbers or text.")
     return array, Field(array.shape[1:], array.dtype)
 
 

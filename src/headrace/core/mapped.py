@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
@@ -37,6 +38,7 @@ class Mapped(Wrapper):
         thread_safe: bool = False,
     ) -> None:
         check_switches(thread_safe=thread_safe)
+        _check_function(function)
         self._thread_safe = bool(thread_safe)
         self.source = source
         self.function = function
@@ -89,3 +91,15 @@ class Mapped(Wrapper):
                 f"it returned {type(result).__name__}."
             )
         return result
+
+
+def _check_function(function: Callable[..., object]) -> None:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind("sample", "rng")
+    except ValueError:
+        pass  # A compiled function may not tell its signature.
+    except TypeError as error:
+        raise ValueError(
+            f"map calls function(sample, rng), which fails for {callable_name(function)}: {error}. "
+            "If it takes the sample alone, pass lambda sample, rng: function(sample)."
+        ) from None

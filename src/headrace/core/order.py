@@ -28,6 +28,14 @@ class Groups:
             from `edges[g]` up to `edges[g + 1]`.
         together: How many groups a block shuffle mixes at a time. More mix better; their shared
             reads should fit in a few hundred megabytes.
+
+    Examples:
+        A source with two files, of three and five samples, would return these from `groups`.
+
+        >>> groups = hr.Groups(np.array([0, 3, 8]), together=1)
+        >>> indices, keys = hr.Order(8, shuffle=True, groups=groups).at(0, 0, 8)
+        >>> "".join("a" if index < 3 else "b" for index in indices)
+        'aaabbbbb'
     """
 
     edges: Array
@@ -39,9 +47,18 @@ class Order:
 
     Args:
         length: Samples in the source, and positions in an epoch.
+        seed: With the epoch, it fixes the order and the keys.
         shuffle: Visit the samples in a new permutation each epoch.
         weights: float (length,). Draw with replacement in these proportions instead.
         groups: Shuffle by blocks: permute the groups, then mix the samples of a few at a time.
+
+    Examples:
+        It tells which samples a loader delivers, without reading any.
+
+        >>> indices, keys = hr.Order(1000, seed=7, shuffle=True).at(epoch=2, start=0, stop=4)
+        >>> loader = hr.Loader(hr.from_arrays({"x": np.zeros(1000)}), 4, seed=7, shuffle=True)
+        >>> loader.batch(epoch=2, step=0)["index"].tolist() == indices.tolist()
+        True
     """
 
     def __init__(
@@ -111,6 +128,13 @@ def order_at(order: Order, epoch: int, start: int, stop: int, lanes: int) -> tup
     group is read by one rank. With 0 lanes, every batch mixes the same few groups, as in `at`.
     """
     return order._at(epoch, start, stop, lanes)
+
+
+def cover(groups: Groups, length: int) -> bool:
+    """Whether a block shuffle of these groups visits each of `length` samples once."""
+    edges = np.asarray(groups.edges)
+    reach = edges[:1].tolist() == [0] and edges[-1] == length
+    return bool(reach and (edges[1:] >= edges[:-1]).all() and groups.together >= 1)
 
 
 def has_groups(order: Order) -> bool:

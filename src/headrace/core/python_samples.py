@@ -33,7 +33,13 @@ def infer_spec(sample: Mapping[str, Any], known: Spec) -> Spec:
     """The fields of `sample`. Those that still fit their `known` field keep it."""
     spec = {}
     for name, value in sample.items():
-        array = np.asarray(value)
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise ValueError(
+                f"{name!r} is a {type(value).__name__} of things with different shapes. Make each "
+                "a field of its own: an item of a data set may be a tuple or a dict."
+            ) from error
         if array.dtype.hasobject:
             raise ValueError(f"{name!r} is a {type(value).__name__}, not an array, number or text.")
         old = known.get(name)

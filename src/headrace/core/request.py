@@ -79,6 +79,27 @@ class Request:
         indices: int64 (n,), C-contiguous, each within the source. They may repeat.
         keys: uint64 (n,), C-contiguous: all the randomness that each sample may use.
         context: The cache, scratch memory and threads.
+
+    Examples:
+        The loader makes requests, and a source's `read` answers them. This source reads another
+        from back to front.
+
+        >>> class Reversed(hr.Source):
+        ...     def __init__(self, inner):
+        ...         self.inner, self.spec = inner, inner.spec
+        ...
+        ...     def __len__(self):
+        ...         return len(self.inner)
+        ...
+        ...     def fingerprint(self):
+        ...         return {"reversed": self.inner.fingerprint()}
+        ...
+        ...     def read(self, request, out):
+        ...         last = len(self) - 1
+        ...         mirrored = request.mapped(lambda indices, keys: (last - indices, keys))
+        ...         self.inner.read(mirrored, out)
+        >>> [int(sample["x"]) for sample in Reversed(hr.from_arrays({"x": [1, 2, 3]}))]
+        [3, 2, 1]
     """
 
     __slots__ = ("_batch", "context", "indices", "keys")

@@ -39,6 +39,21 @@ class Source(abc.ABC):
 
     Attributes:
         spec: The fields of one sample, by name.
+
+    Examples:
+        >>> class Squares(hr.Source):
+        ...     spec = {"square": hr.Field((), "int64")}
+        ...
+        ...     def __len__(self):
+        ...         return 100
+        ...
+        ...     def fingerprint(self):
+        ...         return {"length": 100}
+        ...
+        ...     def read(self, request, out):
+        ...         out["square"][...] = request.indices**2
+        >>> next(iter(hr.Loader(Squares(), 4)))["square"]
+        array([0, 1, 4, 9])
     """
 
     spec: Spec
@@ -117,7 +132,15 @@ class Source(abc.ABC):
         return {}
 
     def sample(self, index: int, *, seed: int = 0, epoch: int = 0) -> Sample:
-        """One sample, with the random draws that a loader gives it at that seed and epoch."""
+        """One sample, with the random draws that a loader gives it at that seed and epoch.
+
+        `source[index]` is this sample at seed 0 and epoch 0.
+
+        Examples:
+            >>> noise = hr.from_arrays({"x": [0.0]}).map(lambda sample, rng: {"x": rng.random()})
+            >>> noise.sample(0, epoch=0) == noise[0], noise.sample(0, epoch=1) == noise[0]
+            (True, False)
+        """
         rows = read_rows(self, self._one_index(index), self.spec, seed=seed, epoch=epoch)
         # The entries of a variable field may be the source's or a cache's own arrays.
         return {
@@ -126,7 +149,13 @@ class Source(abc.ABC):
         }
 
     def draws(self, index: int, *, seed: int = 0, epoch: int = 0) -> Sample:
-        """The random parameters behind `sample(index, seed=seed, epoch=epoch)`, by name."""
+        """The random parameters behind `sample(index, seed=seed, epoch=epoch)`, by name.
+
+        Examples:
+            >>> images = hr.from_arrays({"image": np.zeros((4, 3, 8, 8), np.uint8)})
+            >>> images.transform(hr.images.RandomFlip()).draws(0)
+            {'RandomFlip.flip': np.True_}
+        """
         shared = shared_context()
         context = Context(shared.cache, shared.scratch_pool)
         context.draws = {}
@@ -134,7 +163,14 @@ class Source(abc.ABC):
         return {name: values[0] for name, values in context.draws.items()}
 
     def subset(self, indices: npt.ArrayLike | slice | range) -> Source:
-        """The samples chosen by a list of indices (in that order), a slice or a boolean mask."""
+        """The samples chosen by a list of indices (in that order), a slice or a boolean mask.
+
+        Examples:
+            >>> source = hr.from_arrays({"x": np.arange(10)})
+            >>> train, held_out = source.subset(slice(8)), source.subset([9, 8])
+            >>> len(train), held_out[0]
+            (8, {'x': np.int64(9)})
+        """
         return _view("core.subset", self, indices)
 
     def transform(self, *transforms: Transform) -> Source:
@@ -158,6 +194,12 @@ class Source(abc.ABC):
         `rng` is the sample's own generator, new each epoch. The function may change the sample it
         is given. It is called once now to find the fields that it returns, unless `spec` gives
         them. It runs on the loader's threads, one at a time unless `thread_safe` is True.
+
+        Examples:
+            >>> def add_total(sample, rng):
+            ...     return {**sample, "total": sample["x"].sum()}
+            >>> hr.from_arrays({"x": np.ones((5, 3))}).map(add_total)[0]
+            {'x': array([1., 1., 1.]), 'total': np.float64(3.0)}
         """
         return _view("core.map", self, function, spec, thread_safe)
 
@@ -339,6 +381,22 @@ def recipe_of(source: Source) -> Recipe | Table:
     return source._recipe()
 
 
+def read_into(source: Source, request: Request, out: Arrays) -> None:
+    """`source.read`, for a source that may be a user's."""
+    source.read(request, given := dict(out))
+    require_in_place(source, given, out)
+
+
+def require_in_place(writer: object, given: Arrays, out: Arrays) -> None:
+    """Refuse code that replaced an array in its copy of `out`, which leaves stale values."""
+    for name in out:
+        if given.get(name, out[name]) is not out[name]:
+            raise ValueError(
+                f"The code of {type(writer).__name__}, or of a source beneath it, replaced "
+                f"out[{name!r}] instead of filling it. Write out[{name!r}][...] = values."
+            )
+
+
 def read_rows(
     source: Source,
     indices: Array,
@@ -353,7 +411,7 @@ def read_rows(
     out = {name: empty_rows(source.spec[name], len(indices)) for name in names}
     request = Request(indices, sample_keys(indices, seed, epoch), context or shared_context())
     try:
-        source.read(request, out)
+        read_into(source, request, out)
     except DataError as error:
         if len(indices) == 1:
             name_sample(error, source, int(indices[0]))

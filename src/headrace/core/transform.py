@@ -20,6 +20,22 @@ class Transform(abc.ABC):
 
     Write one as a frozen dataclass of its options, and check them in `__post_init__`. Fields that
     it does not name in `outputs` pass through with no copy.
+
+    Examples:
+        >>> class RandomSign(hr.Transform):
+        ...     def outputs(self, spec):
+        ...         return {"x": spec["x"]}
+        ...
+        ...     def draw(self, keys, spec):
+        ...         return {"sign": np.where(keys % 2, 1, -1)}
+        ...
+        ...     def apply(self, batch, draws, out, spec):
+        ...         out["x"][...] = batch["x"] * draws["sign"]
+        >>> source = hr.from_arrays({"x": [5, 5, 5, 5]})
+        >>> [int(sample["x"]) for sample in source.transform(RandomSign())]
+        [-5, 5, -5, -5]
+        >>> [int(sample["x"]) for sample in source.transform(RandomSign().fixed(sign=-1))]
+        [-5, -5, -5, -5]
     """
 
     # The written name of the source that applies it.

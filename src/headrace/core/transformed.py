@@ -12,7 +12,14 @@ from headrace.core.fetch import Fetch
 from headrace.core.field import Spec, empty_rows, expanded_rows
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Request
-from headrace.core.source import Source, Wrapper, random_stages, recipe_of
+from headrace.core.source import (
+    Source,
+    Wrapper,
+    random_stages,
+    read_into,
+    recipe_of,
+    require_in_place,
+)
 from headrace.core.transform import Transform, unfixed
 
 
@@ -50,7 +57,7 @@ class Transformed(Wrapper):
         for name in self.inputs:
             if name not in inner:
                 inner[name] = empty_rows(spec[name], count, context.scratch)
-        self.source.read(request, inner)
+        read_into(self.source, request, inner)
         with context.stage(self._stage):
             draws = self.draw(request)
             results = {
@@ -58,7 +65,8 @@ class Transformed(Wrapper):
                 for name, field in self.outputs.items()
             }
             batch = {name: expanded_rows(spec[name], inner[name]) for name in self.inputs}
-            self.step.apply(batch, draws, results, spec)
+            self.step.apply(batch, draws, given := dict(results), spec)
+            require_in_place(self.step, given, results)
 
     def draw(self, request: Request) -> Arrays:
         """The transform's draws for these samples, which are noted for `Source.draws`."""

@@ -14,11 +14,11 @@ from headrace.base.fingerprint import digest_arrays
 from headrace.base.kinds import stored_as
 from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.fetch import Fetch
-from headrace.core.field import Spec, empty_rows
+from headrace.core.field import Field, Spec, empty_rows
 from headrace.core.order import Groups
 from headrace.core.recipe import Recipe, Table
 from headrace.core.request import Request
-from headrace.core.source import Derived, Source, recipe_of
+from headrace.core.source import Derived, Source, read_into, recipe_of
 
 # Samples this large are worth a call each; smaller ones are read together and then moved.
 _IN_PLACE_BYTES = 1 << 17
@@ -100,14 +100,15 @@ class Concat(Source):
             inner = request.mapped(functools.partial(self._share_of, owner))
             rows = np.flatnonzero(owners == owner)
             runs = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(rows) > 1) + 1)
-            if large or len(runs) == 1:
+            has_shorter_text = any(source.spec[name].dtype != self.spec[name].dtype for name in out)
+            if (large or len(runs) == 1) and not has_shorter_text:
                 for run in runs:
                     span = slice(rows[run[0]], rows[run[-1]] + 1)
-                    source.read(inner.rows(run), {name: out[name][span] for name in out})
+                    read_into(source, inner.rows(run), {name: out[name][span] for name in out})
             else:
                 scratch = request.context.scratch
-                gathered = {name: empty_rows(self.spec[name], len(rows), scratch) for name in out}
-                source.read(inner, gathered)
+                gathered = {name: empty_rows(source.spec[name], len(rows), scratch) for name in out}
+                read_into(source, inner, gathered)
                 for name in out:
                     out[name][rows] = gathered[name]
 
@@ -198,7 +199,15 @@ class Mix(Concat):
 
 
 def concat(*sources: Source | Iterable[Source]) -> Source:
-    """Join sources with equal fields end to end: `concat(a, b)` or `concat([a, b])`."""
+    """Join sources with equal fields end to end: `concat(a, b)` or `concat([a, b])`.
+
+    A field of text takes the greatest width that it has in any of them.
+
+    Examples:
+        >>> both = hr.concat(hr.from_arrays({"x": [1, 2]}), hr.from_arrays({"x": [3]}))
+        >>> [int(sample["x"]) for sample in both]
+        [1, 2, 3]
+    """
     parts = [[item] if isinstance(item, Source) else list(item) for item in sources]
     return Concat(source for part in parts for source in part)
 
@@ -211,6 +220,11 @@ def mix(
     The mix is just long enough to hold every sample of every source; the sources that run short
     repeat, with other random draws each time. A smaller `length` thins them evenly, leaving out
     the same samples in every epoch.
+
+    Examples:
+        >>> common, rare = hr.from_arrays({"x": [1, 2, 3, 4]}), hr.from_arrays({"x": [-1]})
+        >>> [int(sample["x"]) for sample in hr.mix([common, rare], weights=[2, 1])]
+        [-1, 1, 2, -1, 3, 4]
     """
     parts = Concat(sources).sources
     lengths = np.array([len(source) for source in parts])
@@ -251,12 +265,22 @@ def _chosen_indices(indices: npt.ArrayLike | slice | range, length: int) -> Arra
 def _common_spec(sources: Sequence[Source]) -> Spec:
     if not sources or not all(isinstance(source, Source) for source in sources):
         raise ValueError("Give a list of one or more sources.")
-    spec = sources[0].spec
+    spec = dict(sources[0].spec)
     for position, source in enumerate(sources):
         for name in {**spec, **source.spec}:
-            if spec.get(name) != source.spec.get(name):
+            first, other = spec.get(name), source.spec.get(name)
+            if first and other and _differ_in_width_at_most(first, other):
+                spec[name] = first.replace(dtype=np.result_type(first.dtype, other.dtype))
+            elif first != other:
+                show = repr if str(first) == str(other) else str
                 raise ValueError(
-                    f"Sources must have equal fields, but {name!r} is {spec.get(name)!r} in "
-                    f"source 0 and {source.spec.get(name)!r} in source {position}."
+                    f"Sources must have equal fields, but {name!r} is {show(first or 'absent')} in "
+                    f"source 0 and {show(other or 'absent')} in source {position}."
                 )
     return spec
+
+
+def _differ_in_width_at_most(first: Field, other: Field) -> bool:
+    """Whether both are text, whose width only tells of the longest string in each source."""
+    is_text = first.dtype.kind == other.dtype.kind and first.dtype.kind in "US"
+    return is_text and first.variable_axis is None and first.replace(dtype=other.dtype) == other

@@ -42,13 +42,25 @@ class Statistics:
     """Figures for each channel, summed in float64 with NaN left out. Arrays are (channels,).
 
     Attributes:
+        mean: The mean of the values that were not NaN.
         std: The population standard deviation.
         names: The channels' names, where the source has them.
         count: How many values were not NaN.
+        minimum: The least value.
+        maximum: The greatest value.
         diff_std: The standard deviation of one-step differences, for time series.
         time_mean: (channels, *grid): the mean over time at each cell, for time series.
         stride: The steps between the frames of the source's samples, for time series.
         stride_diff_std: The standard deviation of differences over `stride` steps.
+
+    Examples:
+        `statistics` computes one. Figures that you already have can be given by hand.
+
+        >>> paths = hr.Statistics(mean=[280.0], std=[20.0], names=("t2m",)).save("stats")
+        >>> [path.name for path in paths]
+        ['global_means.npy', 'global_stds.npy', 'statistics.json']
+        >>> hr.Statistics.load("stats").mean
+        array([280.])
     """
 
     mean: Array

@@ -62,8 +62,11 @@ def open_array(path: PathLike, name: str | None = None, *, mmap: bool = True) ->
         mmap: Map uncompressed values into memory. False copies them, which is slower but survives
             a file that another program cuts short in mid-read.
 
-    Example:
-        >>> source = hr.from_arrays({"x": hr.open_array("train.h5", "images")})
+    Examples:
+        >>> np.save("rows.npy", np.arange(6).reshape(3, 2))
+        >>> source = hr.from_arrays({"x": hr.open_array("rows.npy")})
+        >>> source[2]["x"]
+        array([4, 5])
     """
     check_switches(mmap=mmap)
     path = paths.resolve(path)

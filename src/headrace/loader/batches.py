@@ -16,7 +16,7 @@ from headrace.core.field import Allocate, empty_rows, expanded_rows, padded_rows
 from headrace.core.order import Order, has_groups, order_at
 from headrace.core.random import make_key
 from headrace.core.request import Context, Request
-from headrace.core.source import Source, name_sample, reads_pairs
+from headrace.core.source import Source, name_sample, read_into, reads_pairs
 from headrace.loader.schedule import Cursor, Schedule
 
 _SUBSTITUTES_TRIED = 64
@@ -182,10 +182,10 @@ class BatchMaker:
 
     def _read(self, draft: Draft, start: int, stop: int) -> None:
         if stop - start == len(draft.valid):
-            self.source.read(draft.request, draft.rows)
+            read_into(self.source, draft.request, draft.rows)
         else:
             out = {name: rows[start:stop] for name, rows in draft.rows.items()}
-            self.source.read(draft.request.rows(slice(start, stop)), out)
+            read_into(self.source, draft.request.rows(slice(start, stop)), out)
 
     def _substitute(self, draft: Draft, row: int, failure: DataError) -> None:
         """Fill a row with another sample, chosen by its key so that every run picks the same."""

@@ -55,6 +55,7 @@ class Loader:
     each field with a variable axis, which is zero-padded to the batch's longest.
 
     Args:
+        source: What a domain's `open`, `from_arrays` or `from_dataset` returned, or your own.
         batch_size: Samples in a batch on each rank.
         shuffle: True for a new permutation each epoch, or "block" to keep samples that share a
             read near each other.
@@ -65,11 +66,15 @@ class Loader:
         fields: Deliver a tuple of these entries, and compute no others.
         threads: 0 reads on the calling thread; None takes this process's share of the cores, or
             32 for remote files.
-        memory: Bytes for batches and caches; two batches are held even if that is more. None
-            takes this process's share of a quarter of the job's memory, up to 16 GiB.
-        rank, world_size: By default found at first use, from torch.distributed, torchrun, mpirun
-            or srun.
-        on_error: "skip" replaces a damaged sample, marks it not valid and logs it.
+        memory: Bytes for batches and caches. Batches get up to half, but always room for two, and
+            the cache gets the rest. None takes this process's share of a quarter of the job's
+            memory, up to 16 GiB.
+        rank: This process's place among those that share the data, from 0. By default it is found
+            at first use, from torch.distributed, torchrun, mpirun or srun.
+        world_size: How many processes share the data. Give it together with `rank`, or give 1
+            alone to read everything in this process.
+        on_error: "raise" stops at a damaged sample with a `DataError`. "skip" replaces the sample,
+            marks it not valid and logs it.
         max_skipped: With "skip", stop once an epoch has more damaged samples than this on one
             rank. By default 1% of the source, and at least 100.
         framework: "numpy", "torch" or "jax". On the CPU, tensors share the arrays' memory.
@@ -83,6 +88,21 @@ class Loader:
         processes: Make the batches in this many other processes, each on `threads` threads, so
             that loading does not share the GIL with the training step. The batches are the same.
             The source is copied to them as it is now. At least three batches are held.
+
+    Examples:
+        >>> source = hr.from_arrays({"x": np.arange(5) * 10})
+        >>> for batch in hr.Loader(source, batch_size=2):
+        ...     print(batch["x"], batch["index"])
+        [ 0 10] [0 1]
+        [20 30] [2 3]
+        [40] [4]
+
+        The second of two ranks takes as many steps as the first, so its last row is a repeat.
+
+        >>> for x, valid in hr.Loader(source, 2, rank=1, world_size=2, fields=("x", "valid")):
+        ...     print(x, valid)
+        [20 30] [ True  True]
+        [0] [False]
     """
 
     # Lightning reads this attribute of anything that has a `sampler`.
@@ -195,7 +215,13 @@ class Loader:
         self._trainer_count.end_pass()
 
     def batch(self, epoch: int, step: int) -> Any:
-        """The batch at any step, made now on the calling thread. The cursor does not move."""
+        """The batch at any step, made now on the calling thread. The cursor does not move.
+
+        Examples:
+            >>> loader = hr.Loader(hr.from_arrays({"x": np.arange(100)}), 2)
+            >>> loader.batch(epoch=0, step=30)["x"]
+            array([60, 61])
+        """
         self._notice_other_ranks()
         schedule = self._schedule
         if not 0 <= check_int("step", step) < schedule.steps:
@@ -207,7 +233,7 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The epoch of the batch that would be handed over next."""
+        """The epoch that is under way, or the next one once its last batch has been handed over."""
         return self._progress.cursor.epoch
 
     @property
@@ -226,11 +252,29 @@ class Loader:
         return Sampler(self._set_trainers_epoch)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass this epoch. State that was just loaded outranks one such call."""
+        """Make the next pass this epoch. State that was just loaded outranks one such call.
+
+        Epochs also advance by themselves, so this is needed only to repeat or skip one.
+
+        Examples:
+            >>> loader = hr.Loader(hr.from_arrays({"x": np.arange(8)}), 8, shuffle=True)
+            >>> first = [batch["x"].tolist() for batch in loader]
+            >>> loader.set_epoch(0)
+            >>> [batch["x"].tolist() for batch in loader] == first
+            True
+        """
         self._progress.set_epoch(check_int("epoch", epoch, 0))
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the consumer is, as plain JSON values. Every rank's is the same."""
+        """Where the consumer is, as plain JSON values. Every rank's is the same.
+
+        Examples:
+            >>> loader = hr.Loader(hr.from_arrays({"x": np.arange(10)}), 4)
+            >>> batch = next(iter(loader))
+            >>> state = loader.state_dict()
+            >>> state["epoch"], state["position"]
+            (0, 4)
+        """
         cursor = self._progress.cursor
         if cursor.position and cursor.lanes is None:  # The rest of the epoch must keep its order.
             cursor = cursor._replace(lanes=self._known_schedule.global_size)
@@ -238,12 +282,30 @@ class Loader:
         return {**state, **self._trainer_count.saved()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass go on from `state`. Raises `ValueError` if data or order differ."""
+        """Make the next pass go on from `state`. Raises `ValueError` if data or order differ.
+
+        The batch size and the numbers of ranks, processes and threads may have changed since.
+
+        Examples:
+            >>> source = hr.from_arrays({"x": np.arange(10)})
+            >>> stopped, resumed = hr.Loader(source, 4), hr.Loader(source, 3)
+            >>> batch = next(iter(stopped))
+            >>> resumed.load_state_dict(stopped.state_dict())
+            >>> [batch["x"].tolist() for batch in resumed]
+            [[4, 5, 6], [7, 8, 9]]
+        """
         self._progress.load(restore_state(state, self._identity))
         self._trainer_count.restore(state)
 
     def report(self) -> Report:
-        """Time in each stage, what loading cost the consumer, and what would help."""
+        """Time in each stage, what loading cost the consumer, and what would help.
+
+        Examples:
+            >>> loader = hr.Loader(hr.from_arrays({"x": np.arange(10)}), 4)
+            >>> batches = list(loader)
+            >>> print(loader.report())
+            10 samples in 3 batches, ...
+        """
         prefetcher = self._running or self._prefetcher
         can_block = self._can_block and self.source.groups() is not None
         pool_bytes = prefetcher.maker.pool.peak_bytes

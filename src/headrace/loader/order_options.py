@@ -8,7 +8,7 @@ import numpy.typing as npt
 from headrace.base.checks import check_choice, check_int
 from headrace.base.fingerprint import digest_arrays
 from headrace.base.types import Array, Fingerprint
-from headrace.core.order import Order
+from headrace.core.order import Order, cover
 from headrace.core.source import Source
 
 
@@ -21,6 +21,11 @@ def choose_order(
     if weights is not None and shuffle == "block":
         raise ValueError("weights draws single samples, so it cannot go with shuffle='block'.")
     groups = source.groups() if shuffle == "block" else None
+    if groups is not None and not cover(groups, len(source)):
+        raise ValueError(
+            f"The edges of the source's groups must rise from 0 to its length, {len(source)}, and "
+            "together must be 1 or more."
+        )
     values = _weights(source, weights)
     order = Order(len(source), seed=seed, shuffle=bool(shuffle), weights=values, groups=groups)
     identity: Fingerprint = {"seed": seed, "shuffle": bool(shuffle) or values is not None}

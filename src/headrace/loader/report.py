@@ -26,14 +26,18 @@ class Report:
     """A loader's figures since it was built, over all its processes. Print it for a table.
 
     Attributes:
-        batches, samples, bytes: What this rank's consumer has been handed.
+        batches: How many batches this rank's consumer has been handed.
+        samples: The samples in those batches.
+        bytes: The size of those batches.
         skipped: Damaged samples that were replaced.
         seconds: Wall time inside passes over the loader, the consumer's own work included.
         waited: The part of `seconds` in which the consumer waited for a batch.
         stages: Seconds in each stage, summed over threads.
         threads: How many threads read, in each process.
         pool_bytes: The most memory that batches have taken at once.
-        cache_bytes, cache_hits, cache_misses: The cache of decoded data.
+        cache_bytes: What the cache of decoded data holds now.
+        cache_hits: How often the cache had what was wanted.
+        cache_misses: How often it did not.
         slowed: Seconds by which the loader's threads made the consumer's own steps longer, mostly
             by holding the GIL. It is estimated from the steps during which they were made to rest.
         processes: How many other processes read.

@@ -95,11 +95,20 @@ def prepare(
         part: "i/n" or (i, n), from 0: write every n-th shard. The part that ends last completes
             the folder, and the others return None.
         compress: Deflate the shards. They become smaller and slower to read.
-        shard_bytes: About how much a shard holds before compression.
+        shard_bytes: About how much a shard holds before compression; 256 MiB by default. A shard
+            is what a part or a Ray task takes on, and what is lost if the job is killed.
         threads: By default, this process's share of the cores. The result does not depend on it.
         progress: Draw a bar if stderr is a terminal.
         version: Your own name for this state of the data: another one writes it anew. With it,
             no rows of your code are made again as evidence, and files' change times do not count.
+
+    Examples:
+        >>> source = hr.from_arrays({"x": np.arange(6).reshape(3, 2)})
+        >>> prepared = hr.prepare(source, "prepared")
+        >>> prepared[2]
+        {'x': array([4, 5])}
+        >>> prepared.fingerprint() == source.fingerprint()
+        True
     """
     return run(
         source,
@@ -118,10 +127,18 @@ def open_prepared(directory: PathLike, *, code: Sequence[object] = (), mmap: boo
     """The source that `prepare` stored, with its augmentation. The original files are not needed.
 
     Args:
+        directory: A local folder or a URL.
         code: Your own functions and transforms that run on top of the stored part, in the order
             in which they are applied. Code is never stored.
         mmap: Map uncompressed shards into memory. False copies them, which is slower but
             survives a shard that another program cuts short in mid-read.
+
+    Examples:
+        >>> def double(sample, rng):
+        ...     return {"x": 2 * sample["x"]}
+        >>> _ = hr.prepare(hr.from_arrays({"x": np.arange(3)}).map(double), "prepared")
+        >>> hr.open_prepared("prepared", code=[double])[2]
+        {'x': np.int64(4)}
     """
     check_switches(mmap=mmap)
     return read_manifest(paths.resolve(directory), code, bool(mmap))

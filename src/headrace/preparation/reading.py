@@ -15,7 +15,7 @@ from headrace.core.cache import Cache
 from headrace.core.field import empty_rows
 from headrace.core.order import sample_keys
 from headrace.core.request import Context, Request
-from headrace.core.source import Source, name_sample
+from headrace.core.source import Source, name_sample, read_into
 from headrace.preparation.executors import on_threads
 
 _MOST_CACHE_BYTES = 1 << 30
@@ -48,7 +48,7 @@ def read_range(
     indices = np.arange(rows.start, rows.stop, dtype=np.int64)
     out = {name: empty_rows(source.spec[name], len(rows), context.scratch) for name in names}
     try:
-        source.read(Request(indices, sample_keys(indices, seed, epoch), context), out)
+        read_into(source, Request(indices, sample_keys(indices, seed, epoch), context), out)
     except DataError as error:
         if len(rows) == 1:
             name_sample(error, source, rows.start)

@@ -97,6 +97,12 @@ def statistics(
         directory: Keeps finished sums, which are not computed again. Parts must share it.
         threads: By default, this process's share of the cores.
         progress: Draw a bar if stderr is a terminal.
+
+    Examples:
+        >>> source = hr.from_arrays({"x": [[1.0, 10.0], [3.0, np.nan]]})
+        >>> figures = hr.statistics(source, "x")
+        >>> figures.mean, figures.std, figures.count
+        (array([ 2., 10.]), array([1., 0.]), array([2, 1]))
     """
     threads, share = executors.check_executor(executor, threads), executors.check_part(part)
     if part is not None and directory is None:

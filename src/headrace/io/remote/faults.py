@@ -26,6 +26,12 @@ class RemoteError(Exception):
     """A store could not be reached, or refused. The data may be sound, so no sample is skipped.
 
     It is no `OSError`, which readers of files take for damage.
+
+    Examples:
+        A handler for damaged data lets it through.
+
+        >>> issubclass(hr.RemoteError, (hr.DataError, OSError))
+        False
     """
 
     def __str__(self) -> str:

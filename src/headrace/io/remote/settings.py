@@ -63,10 +63,15 @@ def configure_remote(
     Args:
         prefix: Such as "s3://", "gs://bucket" or "https://example.org/data".
         storage_options: Keywords for fsspec's file system: keys, an endpoint, headers.
-        cache_bytes: Keep up to this much of what is fetched on a local disk.
-        cache_directory: Where to keep it. By default in headrace's cache folder.
+        cache_bytes: Keep up to this much of what is fetched on a local disk. 0 keeps nothing.
+        cache_directory: Where to keep it. By default in `remote`, in headrace's cache folder.
         retries: How often a request that meets a passing fault is made again.
         timeout: Seconds of silence after which a request has failed.
+
+    Examples:
+        This reads a public bucket without credentials, and keeps up to 50 GB of it on disk.
+
+        >>> hr.configure_remote("s3://example", storage_options={"anon": True}, cache_bytes=50e9)
     """
     if not isinstance(prefix, str) or not prefix.startswith(SCHEMES):
         raise ValueError(f"The prefix must start with one of {', '.join(SCHEMES)}.")
