@@ -259,7 +259,10 @@ class PerImage(MadeFromImages):
         else:
             with context.stage("decode"):
                 pixels = original.pixels()
-            done, image = 0, Form("HWC", pixels.shape[2], original.size).planes(pixels[None])[0]
+            done, image = 0, pixels.transpose(2, 0, 1)
+            # Pillow wants the pixels interleaved, as they are. Only kernels need true planes.
+            if not (stages and isinstance(stages[0], _Callables)):
+                image = Form("HWC", pixels.shape[2], original.size).planes(pixels[None])[0]
         for stage, stage_keys in zip(stages[done:], keys[done:], strict=True):
             if isinstance(stage, _Callables):
                 image = stage.run(image, context)
