@@ -2,28 +2,40 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= build/peers
+LOWEST ?= build/lowest
 ANEMOI ?= build/anemoi
 BENCH_DATA ?= build/bench-data
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet
 
-.PHONY: demo test test-heavy test-all lint wheel bench clean
+QUICK = -m pytest -n auto -m "not heavy and not slow"
+
+.PHONY: demo test test-slow test-heavy test-all test-lowest lint docs wheel bench clean
 
 demo: $(VENV)/.base
 	$(BIN)/headrace demo
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n auto -m "not heavy"
+	$(BIN)/python $(QUICK)
+
+test-slow: $(VENV)/.test
+	$(BIN)/python -m pytest -n auto -m "slow and not heavy"
 
 test-heavy: $(VENV)/.heavy
 	$(BIN)/python -m pytest -n auto -m heavy
 
-test-all: test test-heavy
+test-all: test test-slow test-heavy
+
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/python $(QUICK)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
+
+docs: $(VENV)/.docs
+	PATH="$(abspath $(BIN)):$$PATH" mkdocs build --strict
 
 wheel: $(VENV)/.base
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT \
@@ -58,6 +70,18 @@ $(VENV)/.heavy: $(VENV)/.test tests/requirements-heavy.txt
 
 $(VENV)/.lint: $(VENV)/.test
 	$(INSTALL) --editable ".[lint]"
+	touch $@
+
+# mkdocstrings formats signatures with ruff, which it looks for on the PATH.
+$(VENV)/.docs: $(VENV)/.lint
+	$(INSTALL) --editable ".[docs]"
+	touch $@
+
+# Each "name>=version" of pyproject.toml becomes the constraint "name==version".
+$(LOWEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	grep -oE '"[][A-Za-z0-9_-]+>=[0-9.]+"' $< | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/constraints.txt --editable ".[test]"
 	touch $@
 
 $(PEERS)/.installed: pyproject.toml $(wildcard benchmarks/peers/*.txt)
