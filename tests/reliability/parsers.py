@@ -213,6 +213,7 @@ def _file(name, pattern, mend=False):
 
 
 _RECORDINGS = ("atis", "dat", "evt2", "evt3", "aedat2-davis", "aedat3", "aedat4-plain", "npy-tonic")
+_RECORDINGS += ("evt21", "text", "hdf5-dsec")
 PARSERS = {
     "netcdf3": _file("weather/netcdf3-era5", "*.nc"),
     "npy": _file("simulation/npy", "*.npy"),
@@ -234,6 +235,15 @@ PARSERS = {
     "npz-events": Parser(partial(_recording, "events/npz-stored")),
     "lz4": Parser(_lz4, is_kernel=True),
     "gesture-labels": _file("events/aedat3-dvsgesture", "*.csv"),
+    "event-boxes": _file("events/gen1", "*_bbox.npy"),
+    "argoverse-map": _file("motion/argoverse", "*.json"),
+    "well-statistics": _file("simulation/yaml-well", "stats.yaml"),
+    "tar": _file("images/tar", "*.tar"),
+    "zip": _file("images/zip-stored", "*.zip"),
+    "label-table": _file("images/labels", "labels.csv"),
+    "dicom-mosaic": _file("mri/dicom-mosaic", "a.dcm"),
+    "nrrd": _file("mri/nrrd", "case.nrrd"),
+    "metaimage": _file("mri/metaimage", "case.mha"),
     "idx": _file("images/idx", "train-images*"),
     "cifar-pickle": _file("images/pickle-protocol2", "data_batch_1"),
     "jpeg-header": Parser(_jpeg_header),
