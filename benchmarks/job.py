@@ -18,6 +18,7 @@ from benchmarks import harness  # isort: skip  (it sets thread counts, before Nu
 
 import numpy as np
 import torch
+from torchvision import datasets, transforms
 
 import headrace as hr
 from benchmarks.conditions import JOBS, Job
@@ -30,6 +31,7 @@ ROUNDS = 3
 RANKS = 8
 # More than a loader holds ready, besides one batch for each thread or process.
 AHEAD_BYTES = 140 << 20
+TWO_WORKERS = "DataLoader, two workers"
 MAPPED = "CIFAR-10 with a `map`"
 OPEN = """
 import sys, headrace as hr
@@ -153,7 +155,7 @@ def two_processes(name: str, target: float, folder: Path) -> Iterator[Result]:
     with harness.cores(2), contextlib.ExitStack() as stack:
         streams = {}
         if name == "cifar10":  # Its workers fork before any thread starts.
-            streams["DataLoader, two workers"] = data_loader(case)
+            streams[TWO_WORKERS] = data_loader(Noised(case.source.source), case.batch_size)
         streams["no threads"] = case.batches(stack, threads=0)
         streams["default threads"] = case.batches(stack)
         streams["ours"] = case.batches(stack, processes=2)
@@ -182,12 +184,36 @@ class Noised(torch.utils.data.Dataset):
         return add_noise({"image": self.images[index], "label": self.labels[index]}, self.rng)
 
 
-def data_loader(case: Case) -> Iterator[dict]:
+def data_loader(dataset: torch.utils.data.Dataset, batch_size: int) -> Iterator[dict]:
     options = {"shuffle": True, "num_workers": 2, "persistent_workers": True}
-    loader = torch.utils.data.DataLoader(Noised(case.source.source), case.batch_size, **options)
+    loader = torch.utils.data.DataLoader(dataset, batch_size, **options)
     batches = itertools.chain.from_iterable(itertools.repeat(loader))
     next(batches)
     return batches
+
+
+def callables(folder: Path) -> Iterator[Result]:
+    """Both sides run the same torchvision steps on Pillow images, so only the rest can differ."""
+    case = Case("imagenet", folder)
+    finish = [transforms.ToTensor(), transforms.Normalize([0.45] * 3, [0.225] * 3)]
+
+    def both(steps: list) -> tuple[hr.Source, torch.utils.data.Dataset]:
+        ours = hr.images.open(case.data, dataset="imagenet", transform=steps + finish)
+        return ours, datasets.ImageFolder(case.data / "train", transforms.Compose(steps + finish))
+
+    ours, theirs = both([transforms.Resize(256), transforms.CenterCrop(224)])
+    assert np.array_equal(ours[7]["image"], theirs[7][0])
+    ours, theirs = both([transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()])
+    with harness.cores(2), contextlib.ExitStack() as stack:
+        pairs = data_loader(theirs, case.batch_size)
+        loader = stack.enter_context(hr.Loader(ours, case.batch_size, shuffle=True, processes=2))
+        streams = {
+            TWO_WORKERS: ({"image": image} for image, _ in pairs),
+            "ours": itertools.chain.from_iterable(itertools.repeat(loader)),
+        }
+        rates = {way: case.batch_size / row[0] for way, row in in_turns(streams, int).items()}
+    title = "ImageNet with torchvision callables, `processes=2`"
+    yield Comparison(title, TWO_WORKERS, rates["ours"], rates[TWO_WORKERS], 1.2, cores=2)
 
 
 def kept_batch(folder: Path) -> Iterator[Result]:
@@ -242,6 +268,7 @@ WORKLOADS = {
         f"processes-{name}": functools.partial(two_processes, name, target)
         for name, target in {"imagenet": 1.7, "nmnist": 1.5, "cifar10": 1.5}.items()
     },
+    "callables": callables,
     "kept": kept_batch,
     "first-batch": first_batch,
     "ranks": ranks,

@@ -1,12 +1,15 @@
-"""The manual's tables, made from the stored results: python -m benchmarks.report
+"""Tables from the stored results.
 
-A page marks each table's place with `<!-- table: NAME -->` and `<!-- end -->`.
+`python -m benchmarks.report` writes the manual's short tables and its chart. A page marks each
+table's place with `<!-- table: NAME -->` and `<!-- end -->`. With the names of modules, as in
+`python -m benchmarks.report weather`, it prints all their rows and goals instead.
 """
 
 from __future__ import annotations
 
 import itertools
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -30,15 +33,47 @@ MODULES = (
     "engine",
     "conditions",
 )
-HEADLINES = (
-    "ERA5 HDF5",
-    "Shallow water, The Well's HDF5",
-    "Motion uint8, block shuffle",
-    "DVS-Gesture, first epoch",
-    "CIFAR-10 training",
-    "ImageNet training",
-    "MRI scan, contiguous",
-)
+# The workloads of each of the manual's tables, all on one core. The README has the first of each.
+SHOWN = {
+    "weather": (
+        "ERA5 HDF5",
+        "Packed NetCDF-3",
+        "Deflated NetCDF-4",
+        "Zarr 3, Zstd, pairs",
+        "Tendencies and forcings, anemoi's Zarr",
+    ),
+    "simulation": (
+        "Shallow water, `.npy`",
+        "Shallow water, The Well's HDF5",
+        "Z-scored differences, The Well's HDF5",
+    ),
+    "motion": (
+        "Motion uint8, block shuffle",
+        "Motion uint8, full shuffle",
+        "Waymo polylines, block shuffle",
+        "Argoverse 2 polylines, full shuffle",
+    ),
+    "events": (
+        "DVS-Gesture, first epoch",
+        "DVS-Gesture, later epochs",
+        "N-MNIST, first epoch",
+        "50 ms windows of a 60 s DAT file",
+        "SHD, 100 bins",
+    ),
+    "images": (
+        "ImageNet training",
+        "CIFAR-10 training",
+        "DeiT's recipe",
+        "DINO's 2 + 8 views",
+        "Tar shards, full shuffle",
+    ),
+    "mri": (
+        "MRI scan, contiguous",
+        "MRI scan, gzip",
+        "MRI patches, NIfTI",
+        "MRI nnU-Net chain",
+    ),
+}
 
 _TABLE = re.compile(r"(?<=<!-- table: )(\w+) -->\n.*?(?=<!-- end -->)", re.DOTALL)
 
@@ -53,7 +88,7 @@ def write() -> None:
 
     for page in PAGES:
         page.write_text(filled(page.read_text()))
-    chart.draw({module: _rows(module) for module in MODULES}, ROOT / "docs" / "speed.png")
+    chart.draw([*map(_shown, SHOWN.values()), _slower()], ROOT / "docs" / "speed.png")
 
 
 def filled(page: str) -> str:
@@ -70,25 +105,44 @@ def tables(measured: Sequence[Result]) -> str:
 
 def _named_table(name: str) -> str:
     if name == "steps":
-        costs = [one for one in results.load(measured_file("job")) if isinstance(one, Cost)]
-        return _costs(cost for cost in costs if cost.unit == "%")
-    if name != "headlines":
-        return tables(results.load(measured_file(name)))
-    on_one_core = {row.workload: row for m in MODULES for row in _rows(m) if row.cores == 1}
-    # A domain's highest goal is set beside the loader that people use.
-    return _markdown(
-        {
-            "Workload": row.workload,
-            "Beside the usual loader": max(row.peers, key=lambda one: one.target or 0).brief(),
-            "Beside the fastest peer": row.peers[0].brief(),
-            "Beside the limit": row.limits[0].brief(),
-        }
-        for row in map(on_one_core.__getitem__, HEADLINES)
-    )
+        return _costs(cost for cost in _stored_costs("job") if cost.unit == "%")
+    if name == "start":
+        return _costs(_stored_costs("conditions"))
+    if name == "slower":
+        return _markdown(
+            {"Workload": row.title, "Beside the peer": row.peers[0].brief()} for row in _slower()
+        )
+    names = [names[0] for names in SHOWN.values()] if name == "headlines" else SHOWN[name]
+    return _markdown(map(_summary, _shown(names)))
 
 
-def _rows(module: str) -> list[Row]:
-    return results.rows(results.load(measured_file(module)))
+def _summary(row: Row) -> dict[str, str]:
+    # A workload's highest goal is set beside the loader that people use.
+    usual, fastest = max(row.peers, key=lambda one: one.target or 0), row.peers[0]
+    return {
+        "Workload": row.workload,
+        "Samples a second": rounded(row.ours),
+        "Beside the usual loader": usual.brief(),
+        "Beside the fastest peer": "the same" if fastest is usual else fastest.brief(),
+    }
+
+
+def _all_rows() -> list[Row]:
+    return [row for name in MODULES for row in results.rows(results.load(measured_file(name)))]
+
+
+def _shown(workloads: Iterable[str]) -> list[Row]:
+    on_one_core = {row.workload: row for row in _all_rows() if row.cores == 1}
+    return [on_one_core[workload] for workload in workloads]
+
+
+def _slower() -> list[Row]:
+    """Every workload in which a peer is faster, so that choosing rows to show hides none."""
+    return [row for row in _all_rows() if row.peers and row.peers[0].ratio < 1]
+
+
+def _stored_costs(module: str) -> list[Cost]:
+    return [one for one in results.load(measured_file(module)) if isinstance(one, Cost)]
 
 
 def _rates(rows: Iterable[Row]) -> str:
@@ -127,4 +181,7 @@ def _markdown(rows: Iterable[dict[str, str]]) -> str:
 
 
 if __name__ == "__main__":
-    write()
+    for named in sys.argv[1:]:
+        print(tables(results.load(measured_file(named))), end="\n\n")
+    if not sys.argv[1:]:
+        write()

@@ -87,6 +87,10 @@ class Row:
     limits: list[Comparison]
     others: list[Comparison]
 
+    @property
+    def title(self) -> str:
+        return self.workload + (f", {self.cores} cores" if self.cores > 1 else "")
+
 
 def rows(measured: Iterable[Result]) -> list[Row]:
     """The comparisons among `measured`, gathered by workload."""

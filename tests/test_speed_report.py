@@ -36,15 +36,15 @@ def test_a_row_has_one_rate():
         results.rows([*MEASURED, Comparison("Grids", "another peer", 1300, 100)])
 
 
-def test_the_chart_shows_a_miss_in_its_own_colour(tmp_path):
+def test_the_chart_shows_a_faster_peer_in_its_own_colour(tmp_path):
     def has_orange(rows):
-        chart.draw({"weather": rows}, tmp_path / "chart.png")
+        chart.draw([rows], tmp_path / "chart.png")
         red, _, blue = imread(tmp_path / "chart.png").T[:3]
         return (red - blue > 0.5).any()
 
-    missed, met = results.rows(MEASURED)
-    assert has_orange([missed, *[met] * 9])
-    assert not has_orange([met] * 10)
+    ahead = results.rows(MEASURED) * 5
+    assert has_orange([*ahead, *results.rows([Comparison("Rows", "fast peer", 700, 1000)])])
+    assert not has_orange(ahead)
 
 
 @pytest.mark.parametrize("page", report.PAGES, ids=lambda page: page.name)
@@ -54,6 +54,7 @@ def test_the_manual_shows_what_was_measured(page):
     assert report.filled(text) == text
 
 
-def test_every_module_has_its_table():
+def test_the_manual_has_every_table_and_no_goal():
     text = report.PAGES[-1].read_text()
-    assert all(f"<!-- table: {module} -->" in text for module in report.MODULES)
+    assert all(f"<!-- table: {name} -->" in text for name in [*report.SHOWN, "slower"])
+    assert "goal" not in text.lower()
