@@ -93,3 +93,9 @@ def test_what_cannot_be_opened_says_why(tmp_path):
     np.savez(tmp_path / "a.npz", x=VALUES)
     with pytest.raises(hr.DataError, match="a.npz: This is not HDF5, NetCDF or .npy"):
         hr.open_array(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_array_in_a_group_of_a_zarr_store(version, tmp_path):
+    zarr.open_group(tmp_path, mode="w", zarr_format=version).create_array("a/x", data=VALUES[:2])
+    np.testing.assert_array_equal(hr.open_array(tmp_path, "/a/x"), VALUES[:2])

@@ -75,6 +75,11 @@ def _weather():
             yield f"{kind}-{name.partition('.')[0]}", one(partial(writers.by_xarray, name=name))
     yield "zarr2-codecs", one(writers.zarr_codecs)
     yield "zarr2-anemoi", one(writers.anemoi)
+    members = {"select": {"member": "all"}, "differences": True}
+    scaled, places = members | {"constants": "z", "stride": 2}, {"stats": "a.zarr"}
+    yield "zarr2-tendencies", one(writers.anemoi_with_statistics, scaled, paths=places)
+    yield "netcdf3-ensemble", one(writers.ensemble, members | {"forcings": "co2"})
+    yield "netcdf3-wrf", one(writers.wrf, {"constants": "sin_latitude"})
     yield "grib1", one(partial(writers.grib, edition=1))
     yield "grib2", one(writers.grib)
     yield "grib2-ccsds", one(partial(writers.grib, packingType="grid_ccsds"))
@@ -90,6 +95,9 @@ def _simulation():
     scaled = whole | {"normalize": "zscore", "differences": True}
     places = {"path": "a.hdf5", "stats": "stats.yaml"}
     yield "yaml-well", one(writers.well_with_statistics, scaled, "*.yaml", places)
+    forced = whole | {"constants": "force", "ghost": 0}
+    yield "hdf5-incompressible", one(writers.incompressible_flow, forced)
+    yield "hdf5-scalars", one(writers.well_with_scalars, whole | {"scalars": True})
     yield "npy-fortran", one(partial(writers.plain_run, dtype=">f8", order="F"), whole)
     layouts = {
         "well": {"write": simulation.write_well},

@@ -115,6 +115,50 @@ def anemoi(folder):
     store.attrs.update(variables=["t_500", "sp"], missing_dates=["2020-01-01T18:00:00"])
 
 
+def anemoi_with_statistics(folder):
+    from tests.weather.data import write_anemoi
+
+    values = np.random.default_rng(0).random((5, 2, 2, 84), np.float32)
+    write_anemoi(folder / "a.zarr", values, ["t", "z"], constant_fields=["z"])
+
+
+def wrf(folder):
+    import xarray
+
+    dims = ("Time", "bottom_top", "south_north", "west_east")
+    north = np.broadcast_to(np.arange(7.0)[:, None], (3, *GRID))
+    arrays = dict.fromkeys(("XLAT", "XLONG"), ((dims[0], *dims[2:]), north))
+    arrays["Times"] = "Time", np.array([f"2020-01-01_0{hour}:00:00" for hour in range(3)], "S")
+    xarray.Dataset({"T": (dims, _frames()), **arrays}).to_netcdf(
+        folder / "wrfout_d01", format="NETCDF3_64BIT"
+    )
+
+
+def ensemble(folder):
+    """With a series over time, a valid range and times in months."""
+    from tests.weather.data import dataset
+
+    data = dataset(range(3))[["sp"]].expand_dims(member=[1, 2]).assign(co2=("time", [1.0, 2, 3]))
+    data.sp.attrs["valid_range"] = [0.0, 10.0]
+    data["time"] = "time", [0, 1, 2], {"units": "months since 2000-01-01", "calendar": "noleap"}
+    data.to_netcdf(folder / "a.nc", format="NETCDF3_64BIT")
+
+
+def incompressible_flow(folder):
+    values = simulation.trajectories(2, 4, 6).transpose(0, 1, 4, 3, 2)
+    with h5py.File(folder / "a.h5", "w") as file:
+        file["particles"], file["velocity"] = values[..., :1], values[..., 1:]
+        file["force"], file["t"] = values[:, 0, ..., 1:], np.tile(np.arange(4.0), (2, 1))
+
+
+def well_with_scalars(folder):
+    path = simulation.write_well(folder / "a.hdf5", simulation.trajectories(2, 4, 6))
+    with h5py.File(path, "a") as file:
+        file["scalars"].attrs["field_names"] = ["heat"]
+        heat = file.create_dataset("scalars/heat", data=np.ones((2, 4)))
+        heat.attrs.update(sample_varying=True, time_varying=True)
+
+
 def grib(folder, **keys):
     from tests.weather.test_formats import write_grib
 

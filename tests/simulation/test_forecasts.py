@@ -238,3 +238,10 @@ def test_forcings_are_normalised_like_any_channel(well, kind):
         assert_allclose(batch["forcing"][..., 2:-2, 2:-2].mean((0, 1, 3, 4)), 0, atol=1e-4)
     else:
         assert_array_equal(batch["forcing"][:, :2], batch["x"])
+
+
+def test_values_are_not_taken_for_paths(well):
+    with pytest.raises(ValueError, match="read from files"):
+        hr.simulation.open(xr.Dataset({"u": ("t", [1, 2])}))
+    with pytest.raises(ValueError, match="drops takes the path"):
+        hr.simulation.open(well, drops=[3, 5])

@@ -171,6 +171,16 @@ def test_a_rollout_is_dated_beyond_the_data():
     assert found.time.dt.strftime("%F").values.tolist() == ["2023-02-01", "2023-03-01"]
 
 
+@pytest.mark.parametrize("time", [TIMES[3], DATA.time[3], "2020-12-30T18", None])
+def test_the_way_back_takes_a_date(time):
+    source = hr.weather.open(DATA)
+    sample = source[3]
+    time = source.dates(sample["time"]) if time is None else time
+    assert source.to_xarray(sample["y"], time).time == TIMES[4]
+    with pytest.raises(ValueError, match="time must be that of one sample"):
+        source.to_xarray(sample["y"], TIMES)
+
+
 @pytest.mark.parametrize("thin", [2, 3, 5])
 def test_thinning_follows_the_region_and_the_order(folder, thin, tmp_path):
     options = {"latitude": (-50, 80), "latitude_order": "ascending", "thin": thin}
@@ -295,6 +305,10 @@ STRIDE_1 = hr.Statistics([0], [1], ("sst",), stride=1, stride_diff_std=np.zeros(
         ({"constants": ["sst"]}, "changes with time"),
         ({"constants": ["cos_zenith"]}, "changes with time"),
         ({"forcings": ["tsir"]}, "no variable 'tsir'.*cos_zenith"),
+        ({"targets": ["sst", "cos_zenith"]}, "computed, not stored. Name it in forcings"),
+        ({"targets": []}, "one or more channels"),
+        ({"levels": ["high"]}, "levels must be"),
+        ({"forcings": "tisr", "stats": STRIDE_1}, "no statistics for 'tisr'.*and forcings"),
         ({"differences": True, "lead": 0}, "needs lead=1"),
         ({"differences": True, "target_path": DATA}, "target_path"),
         ({"differences": True, "stats": STRIDE_1, "stride": 2}, "are for stride 1"),
@@ -314,14 +328,21 @@ def test_what_cannot_be_done_is_refused(options, message):
         hr.weather.open(DATA, variables="sst", **options)
 
 
-def test_every_field_is_planned_and_drawn(folder):
+def test_every_field_is_planned(folder):
     options = {**ROLES, "differences": True, "mask_nan": True, "layout": "THWC", "input_steps": 2}
     source = hr.weather.open(folder, **options)
     request = Request(np.zeros(1, np.int64), np.zeros(1, np.uint64), Context(Cache(0), Pool(0)))
     for name in ("y_valid", "constants", "forcing"):
         assert list(source._plan(request, [name])), name
+
+
+@pytest.mark.parametrize("layout", ["CHW", "THWC"])
+def test_a_plot_shows_the_step_that_it_names(layout):
+    source = hr.weather.open(DATA, input_steps=2, differences=True, layout=layout)
     plot.draw(source, [0], figure := Figure())
-    assert figure.axes[3].get_title() == "target z@500"
+    assert figure.axes[0].get_title() == "input z@500, 2020-12-30T06:00:00"
+    assert_array_equal(figure.axes[0].collections[0].get_array(), DATA.z[1, 0])
+    assert figure.axes[3].get_title() == "target change of z@500"
 
 
 def test_grib_members_and_units(tmp_path):

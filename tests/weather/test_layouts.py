@@ -177,3 +177,15 @@ def test_the_files_behind_an_array_are_checked_and_prepared_again(tmp_path):
         file["v"] = np.ones(shape[1:], "f4")
     with pytest.raises(hr.DataError, match="part: Its array 'v' is absent or too small"):
         hr.weather.open(folder / "all.h5")
+
+
+def test_one_level_needs_no_list():
+    assert hr.weather.open(dataset(), levels=850).input_channels == ("t@850", "sp")
+
+
+def test_the_named_clock_may_have_a_spare_axis(tmp_path):
+    data = dataset(range(2)).expand_dims("batch")
+    stamps = ("batch", "time"), data.time.values[None]
+    data.assign_coords(datetime=stamps, time=[0, 1]).to_netcdf(tmp_path / "a.nc")
+    source = hr.weather.open(tmp_path, time_axis="datetime", target_steps=0)
+    assert dates(source) == ["2020-01-01 00:00:00", "2020-01-01 01:00:00"]

@@ -141,3 +141,9 @@ def test_steps_that_one_channel_lacks_are_counted():
 def test_every_keeps_to_midnight():
     with pytest.raises(hr.DataError, match="midnight.*every=2"):
         hr.weather.open(dataset(range(3, 40, 6)), every="12h")
+
+
+@pytest.mark.parametrize("delta", [datetime.timedelta(hours=2), np.timedelta64(7200 * 10**9, "ns")])
+def test_a_time_delta_serves_as_a_duration(delta):
+    assert len(hr.weather.open(dataset(), every=delta)) == 3
+    assert len(hr.weather.open(dataset([0, 1, 3, 5]), max_gap=delta)) == 3

@@ -14,6 +14,7 @@ from headrace.core.from_python import LazyArray
 from headrace.core.request import Context
 from headrace.formats.arrays.base import Container
 from headrace.formats.arrays.containers import open_container
+from headrace.formats.arrays.zarr import is_zarr
 from headrace.grids.reading import Rows
 from headrace.io import paths
 
@@ -50,26 +51,38 @@ class FileArray(LazyArray):
 
 
 def open_array(path: PathLike, name: str | None = None, *, mmap: bool = True) -> LazyArray:
-    """An array in an HDF5, NetCDF, Zarr or `.npy` file, for `from_arrays`. No values are read yet.
+    """Open an array in an HDF5, NetCDF, Zarr or `.npy` file, without reading its values.
 
-    Its rows lie along the first axis. Values come as they are stored, in native byte order:
-    NetCDF's `scale_factor`, `add_offset` and `_FillValue` are not applied.
+    Give the result to [`from_arrays`][headrace.from_arrays], which reads its rows in place as
+    they are needed. The rows lie along the first axis. Values come as they are stored, in native
+    byte order: NetCDF's `scale_factor`, `add_offset` and `_FillValue` are not applied.
 
     Args:
         path: A local path or a URL.
-        name: The array's path inside the file, such as "train/images". It can be left out if
-            there is only one, not counting coordinates.
+        name: The array's path inside the file, such as `"train/images"`. It can be left out if
+            there is only one array, not counting coordinates.
         mmap: Map uncompressed values into memory. False copies them, which is slower but survives
             a file that another program cuts short in mid-read.
 
+    Returns:
+        An array with a `shape`, a `dtype` and a length. Indexing it reads those rows.
+
     Examples:
-        >>> np.save("rows.npy", np.arange(6).reshape(3, 2))
-        >>> source = hr.from_arrays({"x": hr.open_array("rows.npy")})
-        >>> source[2]["x"]
-        array([4, 5])
+        >>> import h5py
+        >>> with h5py.File("data.h5", "w") as file:
+        ...     file["train/x"] = np.arange(12, dtype="float32").reshape(4, 3)
+        >>> x = hr.open_array("data.h5", "train/x")
+        >>> x.shape
+        (4, 3)
+        >>> hr.from_arrays({"x": x})[2]["x"]
+        array([6., 7., 8.], dtype=float32)
     """
     check_switches(mmap=mmap)
     path = paths.resolve(path)
+    name = None if name is None else str(name).strip("/")
+    # Only the top level of a Zarr store is listed, but an array in a group opens by itself.
+    if name and "/" in name and not paths.is_file(path) and is_zarr(paths.join(path, name)):
+        path, name = paths.join(path, name), None
     container = open_container(path, mapped=bool(mmap))
     arrays = container.arrays
     if name is None:
@@ -77,6 +90,6 @@ def open_array(path: PathLike, name: str | None = None, *, mmap: bool = True) ->
         if len(names := names or list(arrays)) != 1:
             raise MismatchError(f"Give the name of an array; there are {listing(arrays)}.", path)
         name = names[0]
-    elif (name := str(name).strip("/")) not in arrays:
+    elif name not in arrays:
         raise MismatchError(no_such("array", name, arrays), path)
     return FileArray(container, name)

@@ -128,6 +128,14 @@ class Symmetry(Transform):
     Attributes:
         codes: Those to draw from: "all", "mirrors", or numbers from 0 to 7.
         rate: The probability of each mirror and of a quarter turn. None gives equal odds.
+
+    Examples:
+        Code 1 mirrors x, which is The Well's first axis, so the momentum along x changes sign:
+
+        >>> source = hr.simulation.open(hr.sample_data("simulation/well"))
+        >>> mirrored = source.transform(hr.simulation.Symmetry(codes=1))
+        >>> np.array_equal(mirrored[0]["y"][1], -source[0]["y"][1, ::-1])
+        True
     """
 
     codes: str | int | Sequence[int] = "all"

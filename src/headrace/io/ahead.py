@@ -22,8 +22,8 @@ from headrace.jit.externals import c_function
 _ANNOUNCED_BYTES = 1 << 17
 _FETCH_BYTES = 1 << 22
 _PAGE_BYTES = 4096
-# A call to a shared disk costs far more than reading through such a gap.
-_GAP_BYTES = 1 << 14
+# Reading through a gap smaller than this is cheaper than another call, above all to a shared disk.
+GAP_BYTES = 1 << 14
 _USUAL_FILE_BYTES = 1 << 17
 # A byte from the page cache takes about one microsecond, and from the fastest disk about fifty.
 _COLD_NANOSECONDS = 30_000
@@ -81,7 +81,7 @@ def _pieces(spans: Array) -> Array:
     spans = spans[spans[:, 0] < spans[:, 1]]
     starts, stops = spans[spans[:, 0].argsort()].T
     stops = np.maximum.accumulate(stops)
-    breaks = np.flatnonzero(starts[1:] - stops[:-1] >= _GAP_BYTES)
+    breaks = np.flatnonzero(starts[1:] - stops[:-1] >= GAP_BYTES)
     starts, stops = np.append(starts[:1], starts[breaks + 1]), np.append(stops[breaks], stops[-1:])
     starts -= starts % _PAGE_BYTES
     counts = -((starts - stops) // _ANNOUNCED_BYTES)

@@ -1,4 +1,4 @@
-"""Frames of grid simulations: mattflow runs, `.npy` files, The Well and PDEBench."""
+"""Frames of grid simulations: mattflow runs, The Well, PDEBench and arrays of your own."""
 
 import headrace.simulation.prepared  # noqa: F401 - It registers the kinds of prepared data.
 from headrace.grids.symmetries import Symmetry

@@ -152,5 +152,18 @@ def _sample(folder: Path) -> None:
     write_run(folder, frames=400, size=90)
 
 
+def _well_sample(folder: Path) -> None:
+    """Six shallow-water trajectories on 32 by 32 cells, in The Well's layout, with `stats.yaml`."""
+    train, valid = np.split(trajectories(6, 20, 32), [4])
+    write_well(folder / "data" / "train" / "drops.hdf5", train)
+    write_well(folder / "data" / "valid" / "drops.hdf5", valid)
+    axes, lines = (0, 1, 3, 4), []
+    changes = np.diff(train, axis=1)
+    figures = {"mean": train.mean(axes), "std": train.std(axes), "std_delta": changes.std(axes)}
+    for name, (height, x, y) in figures.items():
+        lines += [f"{name}:", f"  height: {height:.4E}", f"  momentum: [{x:.4E}, {y:.4E}]"]
+    (folder / "stats.yaml").write_text("\n".join(lines) + "\n")
+
+
 # What `headrace.sample_data` writes, by name.
-SAMPLES = {"simulation": _sample}
+SAMPLES = {"simulation": _sample, "simulation/well": _well_sample}

@@ -25,9 +25,10 @@ from headrace.formats.statistics import Statistics
 from headrace.grids.forecast import Horizon, StepLayout
 from headrace.grids.symmetries import check_codes
 from headrace.io.paths import Paths, resolve
-from headrace.simulation.assembly import Assembly, FieldChoice, Geometry, Normalization
+from headrace.simulation.assembly import Assembly, FieldChoice, Geometry
 from headrace.simulation.formats.named_arrays import ArrayNames, layout_roles
 from headrace.simulation.formats.splits import Splitter, split_files
+from headrace.simulation.normalization import Normalization
 from headrace.simulation.sample.normalizer import KINDS, ZSCORE
 from headrace.simulation.source import SimulationSource
 
@@ -79,70 +80,101 @@ def open(
     stored_layout: str | Mapping[str, str] | None = None,
     mmap: bool = True,
 ) -> SimulationSource:
-    """Open stored simulation runs as examples of recent frames and the next.
+    """Open stored runs of a grid simulation as examples of recent frames and the next.
 
-    The fields are `x` (input_steps × channels, *padded grid), newest frame first; `y`
-    (target_steps × channels, *grid), in time order; and `frame`, the number of the first label in
-    its trajectory. The grid's axes keep their stored order. Options add the fields `constants`,
-    `forcing`, `scalars` and `trajectory`.
+    Each example has these fields, in which the grid's axes keep their stored order:
+
+    - `x` is (`input_steps` × channels, *grid with ghost cells), with the newest frame first.
+    - `y` is (`target_steps` × channels, *grid), with the oldest frame first.
+    - `frame` is the int64 number of the first target within its trajectory.
+
+    Options add the fields `constants`, `forcing`, `scalars` and `trajectory`.
 
     Args:
-        path: mattflow runs, .npy files of frames, The Well, PDEBench, or any HDF5, NetCDF or Zarr:
-            a file, a folder, a glob or a list of those.
-        # Splits
+        path: A file, a folder, a glob or a list of those. They hold mattflow runs, `.npy` files of
+            frames, The Well, PDEBench, or arrays in any HDF5, NetCDF or Zarr.
+
+    Args: Splits
         split: "train", "val", "test" or "all". Folders of those names are the splits, if there
             are any.
-        split_ratio: Without such folders, training gets r·r of the data, validation (1-r)·r and
-            the test split the rest.
+        split_ratio: Without such folders, and with this as r, training gets r × r of the data,
+            validation (1 − r) × r, and the test split the rest.
         split_by: Cut by "time" or by "trajectory", or take the test set of "pdebench". By default,
-            PDEBench by trajectory, The Well not at all and anything else by time.
-        frames: Keep only the frames from start up to stop of each trajectory, before splitting.
-        # Channels
-        variables: Input channels, by name or position. By default, all.
-        targets: Target channels; by default the same.
-        constants: Fields that never change, delivered once as `constants` and in neither x nor y.
-        forcings: Channels, or series over time, delivered as `forcing` at every input step and
-            then every target step.
-        scalars: Add all the run's parameters, or those named, as `scalars`, and the trajectory's
-            number as `trajectory`.
-        # Steps
-        input_steps: Frames in x.
-        target_steps: Frames in y.
-        stride: Frames from one of an example's frames to the next.
-        lead: Strides from the newest input to the first target. 0 pairs equal times.
-        differences: Make each step of y the change from the step before it. With statistics, it is
-            divided by the standard deviation of such changes.
+            PDEBench is cut by trajectory, The Well not at all, and anything else by time.
+        frames: Keep only the frames (start, stop) of each trajectory, before splitting.
+
+    Args: Channels
+        variables: The input channels, by name or position. A vector's name stands for all its
+            components. By default, all channels are used.
+        targets: The channels of `y`. By default, they are those of `x`.
+        constants: Fields that never change. They are delivered once, as `constants`, and are in
+            neither `x` nor `y`.
+        forcings: Channels, or series over time, that are delivered as `forcing` at every input
+            step and then at every target step.
+        scalars: Add the named parameters of the run as `scalars`, or with True all those of a file
+            of The Well. This also adds the trajectory's number as `trajectory`.
+
+    Args: Steps
+        input_steps: The number of frames in `x`.
+        target_steps: The number of frames in `y`.
+        stride: The number of stored frames from one of an example's frames to the next.
+        lead: The number of strides from the newest input to the first target. 0 pairs equal times.
+        differences: Make each step of `y` the change from the step before it. With statistics, it
+            is divided by the standard deviation of such changes.
         every: Keep the examples whose newest input's frame number is a multiple of this.
-        drops: The .npy list of the frames in which drops fall; one for each run.
-        # Targets from other files
-        target_path: Files of targets, matched by trajectory and frame. They may lie on another
-            grid.
-        target_stats: Z-score those targets with these; see stats.
-        # Cells
+        drops: The `.npy` file that lists the frames in which drops fall, or one for each run. By
+            default, mattflow's is found by its name.
+
+    Args: Targets from other files
+        target_path: Files of targets, which are matched by trajectory and frame. They may lie on
+            another grid.
+        target_stats: The statistics that z-score those targets, in any form that `stats` takes.
+
+    Args: Cells
         thin: Keep every so many cells along each axis, from the first.
-        ghost: Ghost cells on each side of x, constants and forcing.
-        boundary: "wall", "periodic" or "open", for all axes or for each. By default, what the
-            file says, or else walls, with a warning.
-        # Augmentation
-        augment: Apply a random symmetry to each example. By default, only to the training split
-            of mattflow runs.
-        symmetries: Draw from "all", from "mirrors" or from these codes, as far as the data allows.
+        ghost: The number of ghost cells on each side of `x`, `constants` and `forcing`.
+        boundary: "wall", "periodic" or "open", for all axes or for each. By default, it is what
+            the file says, or else walls, with a warning.
+
+    Args: Augmentation
+        augment: Apply a random symmetry to each example. By default, this is on only for the
+            training split of mattflow runs.
+        symmetries: Draw from "all", from the "mirrors" or from these codes, as far as the grid and
+            its boundaries allow.
         augment_rate: The probability of each mirror and of a quarter turn. By default, all
             symmetries are equally likely.
-        vectors: The x, y and z channels of each vector, where the file does not name them.
-        # Values
-        normalize: zscore, for x and y. For x alone: train_ds, channelwise_train_ds, custom,
-            zero_surface_level, frame, channelwise_frame, batch or channelwise_batch. By default,
-            values are raw.
-        stats: Statistics, their folder or The Well's stats.yaml, in place of the training split's.
-        surface_level: The depth of still water, for zero_surface_level.
-        dtype: The type of the fields on the grid: float32, float16, bfloat16 or float64.
-        layout: "CHW" for channels first, "HWC" for channels last; or "TCHW" or "THWC" for steps on
-            an axis of their own, oldest first.
-        # Reading the files
-        stored_layout: The axes of a .npy file or of the arrays that variables names, such as
-            "TCYX" or "BTXYC", or a dict of those by array. B counts trajectories.
+        vectors: The x, y and z channels of each vector, such as [(1, 2)], where the file does not
+            name them.
+
+    Args: Values
+        normalize: "zscore" normalises `x` and `y`. SmartFlow's kinds leave `y` raw: "train_ds",
+            "channelwise_train_ds", "custom", "zero_surface_level", "frame", "channelwise_frame",
+            "batch" and "channelwise_batch". By default, values are raw.
+        stats: What `normalize` and `differences` use in place of the training split's statistics:
+            the result of `hr.statistics`, its saved folder, or The Well's stats.yaml.
+        surface_level: The depth of still water, for "zero_surface_level".
+        dtype: That of the fields on the grid: "float32", "float16", "bfloat16" or "float64".
+        layout: "CHW" puts the channels first and "HWC" last, in any number of dimensions. "TCHW"
+            and "THWC" put the steps on an axis of their own, oldest first.
+
+    Args: Reading the files
+        stored_layout: The axes of a `.npy` file, or of the arrays that `variables` names, such as
+            "TCYX" or "BTXYC", where B counts trajectories. A dict gives them for each array.
         mmap: Map a single small run into memory. Turn it off if the file may shrink while in use.
+
+    Returns:
+        A source of those examples, which also holds its padding and its normaliser.
+
+    Raises:
+        ValueError: An option is wrong, or does not fit the files.
+        DataError: A file is missing or damaged, or has a layout that cannot be read.
+
+    Examples:
+        >>> source = hr.simulation.open(hr.sample_data("simulation/well"), input_steps=4)
+        >>> source.variables
+        ('height', 'momentum_x', 'momentum_y')
+        >>> source[0]["x"].shape, source[0]["y"].shape
+        ((12, 36, 36), (3, 32, 32))
     """
     check_choice("split", split, (*SPLITS, "all"))
     check_switches(augment=augment, differences=differences, mmap=mmap)
@@ -189,6 +221,16 @@ def _splitters(
     rule: Splitter, path: Paths, target_path: Paths | None, choice: FieldChoice, drops: list[Any]
 ) -> tuple[Splitter, Splitter | None]:
     """`rule` for the files of the inputs, and for those of the targets if they have their own."""
+    if isinstance(path, Mapping) or isinstance(target_path, Mapping):
+        raise ValueError(
+            "Simulations are read from files, not from a dict or an xarray data set. Save it as "
+            "HDF5, NetCDF or Zarr, and give that path."
+        )
+    if not all(isinstance(item, str | os.PathLike) for item in drops):
+        raise ValueError(
+            "drops takes the path of a .npy file of frame numbers, or one for each run. Save the "
+            "numbers with numpy.save."
+        )
     inputs, targets = _names("variables", choice.variables), _names("targets", choice.targets)
     lists, any_format = list(map(resolve, drops)), rule.stored_layout is not None and bool(inputs)
     names = ArrayNames(

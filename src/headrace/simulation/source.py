@@ -89,25 +89,18 @@ class _GridField:
 
 
 class SimulationSource(Source):
-    """The source that `open` returns. It cuts windows from raw frames, and arranges them.
+    """The source that `hr.simulation.open` returns. It has all the methods of `hr.Source`.
 
-    Args:
-        sets: The raw frames of each field on the grid. If `y` is not among them, it has those of
-            `x`, and is not normalised.
-        statistics: Those of the training split, if they are known.
-        measure: Finds them when they are first wanted.
-        scalars: float32 (steps, scalars), to deliver with the trajectory's number.
-        firsts: int64 (segments,): what to add to the number of a trajectory within its run.
-        chunk_steps: How many frames are decoded together.
-        summary: What `summary` returns.
-        before_padding: Called once, when ghost cells are first made.
+    Beneath a subset, a transform, a map or prepared data, it is `source.base`.
 
     Attributes:
-        variables, targets, constants, forcings: The names of one frame's channels in `x`, `y`,
-            `constants` and `forcing`.
-        scalar_names: Those of the entries of `scalars`.
-        padding: Adds the ghost cells that `x` has.
-        normalizer: Normalises as `x` is, and has the `inverse`.
+        variables: The names of one frame's channels in `x`.
+        targets: The same for `y`.
+        constants: The same for `constants`.
+        forcings: The same for `forcing`.
+        scalar_names: The names of the entries of `scalars`.
+        padding: A `Padding`, which adds to any frames the ghost cells that `x` has.
+        normalizer: A `Normalizer`, which normalises any frames as `x` is, and can undo that.
     """
 
     def __init__(
@@ -126,6 +119,19 @@ class SimulationSource(Source):
         summary: Mapping[str, str] | None = None,
         before_padding: Callable[[], None] | None = None,
     ) -> None:
+        """Cut windows from raw frames, and arrange them.
+
+        Args:
+            sets: The raw frames of each field on the grid. If `y` is not among them, it has those
+                of `x`, and is not normalised.
+            statistics: Those of the training split, if they are known.
+            measure: Finds them when they are first wanted.
+            scalars: float32 (steps, scalars), to deliver with the trajectory's number.
+            firsts: int64 (segments,): what to add to the number of a trajectory within its run.
+            chunk_steps: How many frames are decoded together.
+            summary: What `summary` returns.
+            before_padding: Called once, when ghost cells are first made.
+        """
         self._inputs = inputs = sets["x"]
         self._others = {name: each for name, each in sets.items() if name != "x"}
         raw = Normalizer.fit(None, len(inputs.names), inputs.normalizer.grid)
@@ -174,9 +180,15 @@ class SimulationSource(Source):
         return self._statistics
 
     def input_statistics(self) -> tuple[Array, Array]:
-        """The training mean and variance of each channel of `x`, for a normalisation layer.
+        """Return the training mean and variance of each channel of `x`, for a normalisation layer.
 
-        Both are float32, as long as its channel axis, and describe raw values.
+        Both are float32, are as long as its channel axis, and describe raw values.
+
+        Examples:
+            >>> source = hr.simulation.open(hr.sample_data("simulation/well"), input_steps=2)
+            >>> mean, variance = source.input_statistics()
+            >>> mean.shape
+            (6,)
         """
         stats, count = self.statistics, 1 if self._options.step_axis else self._options.input_steps
         figures = np.array([stats.mean, stats.std**2])[:, : len(self.variables)]
@@ -184,9 +196,24 @@ class SimulationSource(Source):
         return mean, variance
 
     def denormalize(self, values: Any, field: str = "y") -> Any:
-        """Physical units, from an array or tensor in a field's layout with any leading axes.
+        """Convert delivered or predicted values to physical units.
 
-        With `differences`, those of `y` are changes. 16-bit floats become float32.
+        The frame and batch kinds of `normalize` are undone by `normalizer.inverse` instead.
+
+        Args:
+            values: An array or a PyTorch tensor in the field's layout, with any leading axes and
+                any number of steps. Gradients flow through.
+            field: "x", "y", "constants" or "forcing".
+
+        Returns:
+            A new array or tensor, in which 16-bit floats have become float32. With `differences`,
+                the values of `y` are physical changes.
+
+        Examples:
+            >>> well = hr.sample_data("simulation/well")
+            >>> raw, scaled = hr.simulation.open(well), hr.simulation.open(well, normalize="zscore")
+            >>> np.allclose(scaled.denormalize(scaled[0]["y"]), raw[0]["y"], atol=1e-6)
+            True
         """
         normalizer = self._makers[check_choice("field", field, self._makers)].raw.normalizer
         if normalizer.kind in FRAME_KINDS + BATCH_KINDS:

@@ -176,5 +176,57 @@ def _sample(folder: Path) -> None:
     write_fourcastnet(folder, {2016: 40, 2017: 40}, shape=(91, 180))
 
 
+def _era5_sample(folder: Path) -> None:
+    """Twenty days of `t`, `z` and `t2m` at five degrees, and a land-sea mask, in NetCDF-4."""
+    states = np.stack([frame(step, len(_CLIMATE), (37, 72)) for step in range(80)])
+
+    def stored(*names: str) -> Array:
+        return states[:, list(map(FOURCASTNET_CHANNELS.index, names))]
+
+    levels = {"t": (stored("t500", "t850"), "K"), "z": (stored("z500", "z850"), "m**2 s**-2")}
+    _write_download(folder / "pressure_levels.nc", levels)
+    _write_download(folder / "single_levels.nc", {"t2m": (stored("t2m")[:, 0], "K")})
+    land = (frame(0, 1, (37, 72), seed=1) > 2).astype(np.float32)
+    _write_download(folder / "invariants.nc", {"lsm": (land, "(0 - 1)")})
+
+
+def _downscaling_sample(folder: Path) -> None:
+    """Five days of `t2m` on a coarse grid and on one three times as fine, in NetCDF-4."""
+    fine = np.stack([frame(step, 3, (72, 144))[2] for step in range(20)])
+    coarse = fine.reshape(20, 24, 3, 48, 3).mean((2, 4))
+    for name, values in (("coarse", coarse), ("fine", fine)):
+        _write_download(folder / f"{name}.nc", {"t2m": (values, "K")}, has_poles=False)
+
+
+def _write_download(
+    path: Path, fields: Mapping[str, tuple[Array, str]], has_poles: bool = True
+) -> None:
+    """Write six-hourly global fields and their units with h5py, which needs no extra.
+
+    Fields with four axes are at 500 and 850 hPa. Without poles, the coordinates are cell centres.
+    """
+    steps, *levels, rows, columns = next(iter(fields.values()))[0].shape
+    north = 90 if has_poles else 90 - 90 / rows
+    east = (np.arange(columns) + (0 if has_poles else 0.5)) * 360 / columns
+    seconds = _SECONDS_1970_TO_2020 + 6 * 3600 * np.arange(steps)
+    coordinates = {
+        "valid_time": (seconds, "seconds since 1970-01-01"),
+        **({"pressure_level": (np.array([500.0, 850.0]), "hPa")} if levels else {}),
+        "latitude": (np.linspace(north, -north, rows), "degrees_north"),
+        "longitude": (east, "degrees_east"),
+    }
+    with h5py.File(path, "w", track_order=True) as file:
+        for name, (values, units) in {**coordinates, **fields}.items():
+            file.create_dataset(name, data=values).attrs["units"] = np.bytes_(units)
+        for axis, dim in enumerate(coordinates):
+            file[dim].make_scale(dim)
+            for name in fields:
+                file[name].dims[axis].attach_scale(file[dim])
+
+
 # What `headrace.sample_data` writes, by name.
-SAMPLES = {"weather": _sample}
+SAMPLES = {
+    "weather": _sample,
+    "weather/era5": _era5_sample,
+    "weather/downscaling": _downscaling_sample,
+}

@@ -22,7 +22,7 @@ from headrace.formats.statistics import Statistics
 from headrace.grids.forecast import Horizon, StepLayout
 from headrace.weather.assembly import Values, WeatherOptions, assemble
 from headrace.weather.formats.find import ParseOptions
-from headrace.weather.formats.times import parse_duration
+from headrace.weather.formats.times import duration_text, parse_duration
 from headrace.weather.index.timeline import Timing
 from headrace.weather.sample.area import Region
 from headrace.weather.sample.cropping import Cropping
@@ -38,7 +38,7 @@ def open(
     # Channels
     variables: Sequence[str | int | tuple[str, float]] | str | None = None,
     targets: Sequence[str | int | tuple[str, float]] | str | None = None,
-    levels: Sequence[float] | None = None,
+    levels: Sequence[float] | float | None = None,
     constants: Sequence[str | tuple[str, float]] | str | None = None,
     forcings: Sequence[str | int | tuple[str, float]] | str | None = None,
     # Steps
@@ -47,7 +47,7 @@ def open(
     stride: int = 1,
     lead: int = 1,
     differences: bool = False,
-    every: int | str = 1,
+    every: int | str | datetime.timedelta = 1,
     start: str | datetime.date | None = None,
     end: str | datetime.date | None = None,
     # Targets from other files
@@ -85,82 +85,131 @@ def open(
     time_axis: str | None = None,
     join_files: bool = False,
     duplicates: str = "error",
-    max_gap: str | None = None,
+    max_gap: str | datetime.timedelta | None = None,
     step_hours: float = 6,
     valid_range: bool = True,
     mmap: bool = True,
 ) -> WeatherSource:
-    """Forecast samples from gridded files: HDF5, NetCDF, Zarr, GRIB or an xarray data set.
+    """Open gridded weather or climate data as forecast samples.
 
-    `x` is (input_steps * len(variables) + extra channels, rows, columns), oldest frame first, and
-    `y` is (target_steps * len(targets), rows, columns). A grid of cells has one axis for both.
-    `time` is that of the newest input, as int64 seconds since 1970 in the data's calendar.
-    Options add the fields `constants`, `forcing`, `y_valid` and `member`.
+    Only the files' headers are read here. Each sample has these fields:
+
+    - `x` is (`input_steps` × channels, rows, columns), with the oldest step first.
+    - `y` is (`target_steps` × channels, rows, columns).
+    - `time` is that of the newest input, as int64 seconds since 1970 in the data's calendar.
+
+    A grid that is a list of cells has one axis in place of rows and columns. Options add the
+    fields `constants`, `forcing`, `y_valid` and `member`.
 
     Args:
-        path: A file, a folder, a glob, an `xarray.Dataset`, or a list of those.
-        # Channels
-        variables: Input channels, by name ("t", every level), name and level ("t@850") or position.
-        targets: Target channels; by default the same.
-        levels: The levels that a bare name stands for; by default all, in stored order.
-        constants: Fields that never change, delivered once as `constants` and in neither `x` nor
-            `y`. Also sin_latitude, cos_latitude, sin_longitude and cos_longitude.
-        forcings: Channels delivered as `forcing` at every input step and then every target step.
-            Also a series over time, the four computed constants, cos_zenith, sin_time_of_day,
-            cos_time_of_day, sin_time_of_year and cos_time_of_year.
-        # Steps
-        input_steps: Frames in `x`.
-        target_steps: Frames in `y`; 0 for no `y`.
-        stride: Stored steps between the frames of a sample.
-        lead: Strides from the newest input to the first target. 0 pairs equal times.
-        differences: Make each step of `y` the change from the step before it. With stats, it is
+        path: An HDF5, NetCDF or GRIB file, a Zarr store, a folder, a glob, an `xarray.Dataset`,
+            or a list of those.
+
+    Args: Channels
+        variables: The input channels, in any order and with any repeats. Each is a name ("t", for
+            every level), a name with a level ("t@850") or a position. By default, they are those
+            that change with time.
+        targets: The channels of `y`. By default, they are those of `x`.
+        levels: The levels that a bare name stands for. By default, it stands for all, in stored
+            order. Surface fields are unaffected, and a variable on other levels is an error.
+        constants: Fields that never change. They are delivered once, as `constants`, and are in
+            neither `x` nor `y`. The names sin_latitude, cos_latitude, sin_longitude and
+            cos_longitude are computed.
+        forcings: Channels that are delivered as `forcing`, at every input step and then at every
+            target step. They may also be series over time alone, the computed constants,
+            cos_zenith, sin_time_of_day, cos_time_of_day, sin_time_of_year or cos_time_of_year.
+
+    Args: Steps
+        input_steps: The number of steps in `x`.
+        target_steps: The number of steps in `y`. With 0, there is no `y`.
+        stride: The number of stored steps from one of a sample's steps to the next.
+        lead: The number of strides from the newest input to the first target. 0 pairs equal times.
+        differences: Make each step of `y` the change from the step before it. With `stats`, it is
             divided by the standard deviation of such changes.
-        every: Start a sample only at every so many steps, or at multiples of a time such as "6h".
-        start: The first time that any frame may have, such as "2016" or "2016-03-01T06:00".
-        end: The last, inclusive: "2016" is the end of that year.
-        # Targets from other files
-        target_path: Files of targets, matched by time. They may lie on another grid.
-        target_stats: Z-score those targets with these; see stats.
-        precipitation: Files of precipitation; `y` becomes log1p(value / precipitation_eps).
-        precipitation_eps: See precipitation.
-        precipitation_offset: Steps that the first precipitation file lacks at its start.
-        # Cells
-        latitude: Keep only (south, north), in degrees.
-        longitude: Keep only (west, east), in degrees; it may span the seam.
-        latitude_order: Deliver rows "ascending" or "descending"; by default as stored.
-        drop_pole: Cut 721 rows to 720. By default only for FourCastNet's layout.
-        thin: Keep every so many of those cells along each axis, from the first.
-        # Augmentation
-        augment: Turn on the random roll, crop corner and noise.
-        crop: Delivered (rows, columns); None keeps a whole axis.
-        corner: A fixed (row, column) for the crop. Without augment it is (0, 0) by default.
-        roll: True shifts the columns at random, with augment. A number is a fixed shift.
-        noise: Standard deviation of Gaussian noise on `x`, with augment, in normalised units.
-        # Values
-        stats: Z-score with these: the result of `headrace.statistics`, a folder with
-            global_means.npy and global_stds.npy, an anemoi store, or two xarray data sets of
-            means and standard deviations.
-        fill_levels: Fill cells below the ground from the level before, as COSMO's loader does.
-        fill_nan: Deliver this value in place of NaN, after normalising.
-        mask_nan: Add `y_valid`, which is True where `y` was not NaN.
-        dtype: "float32", "float16" or "bfloat16"; or "int16" for packed values as they are stored.
-        layout: "CHW" or "HWC"; or "TCHW" or "THWC" for steps on an axis of their own.
-        # Channels appended to x
-        grid: Add position channels: "linear" (2) or "sinusoidal" (4).
-        orography: A file with one field, added to `x` as it is.
-        zenith: Add the cosine of the solar zenith angle at each input frame's time.
-        # Reading the files
+        every: Keep a sample only at every so many steps, or if its newest input is at a multiple
+            of a time such as "6h" since midnight UTC. It is an error if no step falls on one.
+        start: The first time that any step may have, such as "2016" or "2016-03-01T06:00".
+        end: The last such time. It is inclusive and as precise as it is written, so "2016" is the
+            end of that year.
+
+    Args: Targets from other files
+        target_path: Files of targets, which are matched by time. They may lie on another grid.
+        target_stats: The statistics that z-score those targets, in any form that `stats` takes.
+        precipitation: FourCastNet's files of precipitation. `y` becomes log1p(value /
+            precipitation_eps). They are matched by time, or else by file name.
+        precipitation_eps: The divisor in that formula, in the files' units.
+        precipitation_offset: The number of steps that the first file of precipitation lacks at
+            its start, if the files have no times.
+
+    Args: Cells
+        latitude: Keep only the band (south, north), in degrees. On a rotated or projected grid, a
+            region gives the box of rows and columns that encloses it.
+        longitude: Keep only the band (west, east), in degrees. It may span the grid's seam.
+        latitude_order: Deliver the rows in "ascending" or "descending" order, and not as stored.
+        drop_pole: Cut 721 rows to 720; no other height is cut. By default, this is on only for
+            FourCastNet's layout.
+        thin: Keep every so many of those cells along each axis, from the first. Coordinates and
+            area weights follow it. With `roll`, it must divide the number of columns.
+
+    Args: Augmentation
+        augment: Turn on the random roll, the random corner and the noise.
+        crop: The delivered (rows, columns), or one size for both. None keeps a whole axis.
+        corner: A fixed (row, column) for the crop. By default, it is drawn with `augment`, and is
+            (0, 0) without.
+        roll: True, with `augment`, shifts the columns to the right by a random number from 0 to
+            one less than the width. A number is a fixed shift. The grid must circle the globe.
+        noise: The standard deviation of Gaussian noise on all of `x`, in normalised units. It
+            needs `augment`.
+
+    Args: Values
+        stats: Z-score the values with these: the result of `hr.statistics`, a folder with
+            global_means.npy and global_stds.npy, an anemoi store, or a pair of xarray data sets of
+            means and standard deviations. Without them, values are in physical units.
+        fill_levels: Fill cells below the ground as COSMO's loader does: with the level before,
+            times the ratio of the two levels' means. This is unstable where a mean is near zero,
+            as for winds.
+        fill_nan: Deliver this value, which is in normalised units, in place of NaN.
+        mask_nan: Add the field `y_valid`, which is True where `y` was not NaN.
+        dtype: "float32", "float16" or "bfloat16", or "int16" for packed values as they are stored.
+        layout: "CHW" or "HWC", or "TCHW" or "THWC" for steps on an axis of their own. The last two
+            do not go with channels that are appended to `x`.
+
+    Args: Channels appended to x
+        grid: Add FourCastNet's position channels. With a and b running from 0 to 1 across and
+            down, "linear" adds 2a − 1 and 2b − 1, and "sinusoidal" adds sin 2πa, sin 2πb, cos 2πa
+            and cos 2πb.
+        orography: A file with one field, which is added as it is.
+        zenith: Add the cosine of the solar zenith angle at each input step, which is negative at
+            night. Model calendars get the season from the elapsed share of their year.
+
+    Args: Reading the files
         select: A coordinate value for each further axis, such as {"member": 0, "step": "6h"}.
             "all" or a list of members makes each a trajectory of its own.
-        channel_names: Names for the channels of an array (time, channel, row, column).
-        time_axis: The axis or coordinate along which steps run, if it is not recognised.
-        join_files: Let samples cross files that have no time coordinate.
-        duplicates: For a time found twice: "error", or keep the "first" or the "last".
+        channel_names: Names for the channels of an array of (time, channel, row, column).
+        time_axis: The axis or coordinate along which the steps run, if it is not recognised.
+        join_files: Let samples cross from one file to the next, if they have no time coordinate.
+        duplicates: What to do with a time that is found twice: raise an "error", or keep the
+            "first" or the "last".
         max_gap: Take steps up to this far apart, such as "11d", as neighbours, however uneven.
-        step_hours: Spacing of the steps in files that are named by year and have no times.
-        valid_range: Take values outside a variable's stated valid range as missing.
+        step_hours: The hours between the steps of files that are named by year and have no times.
+        valid_range: Take values outside a variable's stated valid range as missing, with a warning
+            if there are any. Turn it off if the range is wrong.
         mmap: Map large uncompressed arrays into memory. False copies them, which is slower but
             survives a file that is cut short in mid-read.
+
+    Returns:
+        A source of those samples, which also knows its channels and its grid.
+
+    Raises:
+        ValueError: An option is wrong, or does not fit the files.
+        DataError: A file is missing or damaged, or has a layout that cannot be read.
+
+    Examples:
+        >>> source = hr.weather.open(hr.sample_data("weather/era5"), variables=["t", "t2m"])
+        >>> source.input_channels
+        ('t@500', 't@850', 't2m')
+        >>> len(source), source[0]["x"].shape
+        (79, (3, 37, 72))
     """
     check_switches(join_files=join_files, fill_levels=fill_levels, mask_nan=mask_nan)
     check_switches(valid_range=valid_range, mmap=mmap)
@@ -168,7 +217,7 @@ def open(
     check_number("step_hours", step_hours, 1 / 3600)
     refuse_dicts(channel_names=channel_names)
     channels = ChannelChoice(variables, targets, levels, constants, forcings)
-    gap = None if max_gap is None else parse_duration("max_gap", str(max_gap))
+    gap = None if max_gap is None else parse_duration("max_gap", str(duration_text(max_gap)))
     nan = math.nan if fill_nan is None else check_number("fill_nan", fill_nan)
     axes, dtype = StepLayout.named(layout), check_dtype(dtype, (*FLOAT_DTYPES, "int16"))
     is_masked = valid_range is None or bool(valid_range)
@@ -178,7 +227,7 @@ def open(
         ),
         channels=channels,
         horizon=Horizon(input_steps, target_steps, stride, lead, differences),
-        every=every,
+        every=duration_text(every),
         timing=Timing(start, end, join_files, duplicates, step_hours, gap),
         target_path=target_path,
         precipitation=Precipitation(precipitation, precipitation_eps, precipitation_offset),

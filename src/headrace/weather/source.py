@@ -14,7 +14,6 @@ from headrace.base.checks import check_choice
 from headrace.base.errors import listing
 from headrace.base.fingerprint import digest_arrays, plain
 from headrace.base.kinds import options_of, stored_as
-from headrace.base.tensors import as_numpy
 from headrace.base.types import Array, Arrays, DType, Fingerprint
 from headrace.core.fetch import Fetch
 from headrace.core.field import Field
@@ -25,13 +24,14 @@ from headrace.core.source import Measured, Source
 from headrace.grids.changes import StepChanges
 from headrace.grids.differences import mark_valid
 from headrace.grids.forecast import StepLayout
-from headrace.grids.scaling import denormalized
 from headrace.grids.windows import Windows
 from headrace.jit.intrinsics import STREAMING_BYTES
 from headrace.ops.cast import cast_into
 from headrace.ops.planes import channels_last
+from headrace.weather import recipes
 from headrace.weather.formats.times import to_date
 from headrace.weather.index.timeline import TimeAxis
+from headrace.weather.physical import DeliveredField, target_states
 from headrace.weather.sample.area import Area, Placement
 from headrace.weather.sample.augmentation import WeatherAugmentation
 from headrace.weather.sample.computed import ComputedChannels
@@ -67,20 +67,16 @@ class SampleFormat:
 
 
 class WeatherSource(Source):
-    """The samples that `open` describes.
+    """The source that `hr.weather.open` returns. It has all the methods of `hr.Source`.
 
-    It adds time windows, random draws and normalising to the raw steps that its stacks read.
-
-    Args:
-        target_place: Where `y` lies, if it comes from other files.
-        members: The value of each member's coordinate, if they are trajectories of their own.
-        first_steps: int64, the first step of each of those.
-        descriptions: Of each channel of one step of `y`.
+    Beneath a subset, a transform, a map or prepared data, it is `source.base`.
 
     Attributes:
-        input_channels, target_channels, constant_channels, forcing_channels: A label for each
-            place along the channel axis of `x`, `y`, `constants` and `forcing`.
-        calendar: The calendar of `time`, or None if that is a step number.
+        input_channels: A label, such as "t@850", for each place along the channel axis of `x`.
+        target_channels: The same for `y`.
+        constant_channels: The same for `constants`.
+        forcing_channels: The same for `forcing`.
+        calendar: The CF calendar of the field `time`, or None if that is a step number.
         left_out: How many samples do not exist because a step that they need is missing.
     """
 
@@ -105,6 +101,12 @@ class WeatherSource(Source):
         groups: Groups | None = None,
         summary: Mapping[str, str] | None = None,
     ) -> None:
+        """Add time windows, random draws and normalising to the raw steps that the stacks read.
+
+        `target_place` is where `y` lies, if it comes from other files. If members are trajectories
+        of their own, `members` are the values of their coordinate, and `first_steps` the int64
+        first step of each. `descriptions` are of each channel of one step of `y`.
+        """
         self.input_channels = tuple(labels["x"])
         self.target_channels = tuple(labels.get("y", ()))
         self.constant_channels = tuple(labels.get("constants", ()))
@@ -147,21 +149,27 @@ class WeatherSource(Source):
 
     @property
     def latitude(self) -> Array | None:
-        """Degrees north, before any roll or crop: (rows,), (rows, columns) or (cells,)."""
+        """The cells' degrees north, before any roll or crop, or None if the files have none.
+
+        The shape is (rows,) on a regular grid, and otherwise (rows, columns) or (cells,).
+        """
         positions = self._place.positions()
         return positions and positions.latitude
 
     @property
     def longitude(self) -> Array | None:
-        """Degrees east, as stored: (columns,), (rows, columns) or (cells,)."""
+        """The cells' degrees east as they are stored, before any roll or crop, or None.
+
+        The shape is (columns,) on a regular grid, and otherwise (rows, columns) or (cells,).
+        """
         positions = self._place.positions()
         return positions and positions.longitude
 
     @property
     def area_weights(self) -> Array:
-        """float64 with the grid shape of `y` and a mean of 1: the area of each cell.
+        """The area of each cell, as float64 with the grid shape of `y` and a mean of 1.
 
-        Where the rows of a crop are drawn, it covers the grid that they are drawn from.
+        Where the rows of a crop are drawn at random, it covers the grid that they are drawn from.
         """
         place, augmentation = self._place_of("y"), self._augmentation
         if (positions := place.positions()) is None:
@@ -176,35 +184,62 @@ class WeatherSource(Source):
         return np.asarray(areas / areas.mean())
 
     def dates(self, time: Any) -> Any:
-        """The cftime dates of values of the field `time`."""
+        """Convert one value of the field `time`, or an array of them, to cftime dates.
+
+        Examples:
+            >>> source = hr.weather.open(hr.sample_data("weather/era5"))
+            >>> print(source.dates(source[1]["time"]))
+            2020-01-01 06:00:00
+        """
         if self.calendar is None:
             raise ValueError("The files have no time coordinate, so `time` is a step number.")
         return to_date(np.asarray(time), self.calendar)
 
     def denormalize(self, values: Any, field: str = "y") -> Any:
-        """Physical units, from an array or tensor in a field's layout with any leading axes.
-
-        With `differences`, those of `y` are changes. 16-bit floats become float32.
-        """
-        stack = self._stacks[check_choice("field", field, self._stacks)]
-        if self._output.is_packed and "int" in str(getattr(values, "dtype", "")):
-            raise ValueError(
-                f"These values are still packed. Take ({field} - {field}_mean) / {field}_std first."
-            )
-        figures = stack.figures()[: len(self._labels[field])]
-        physical = denormalized(values, self.spec[field], figures, stack.width)
-        if stack.log_floor is None:
-            return physical
-        grown = physical.expm1() if hasattr(physical, "expm1") else np.expm1(physical)
-        return grown * stack.log_floor
-
-    def to_xarray(self, y: Any, time: Any, x: Any = None) -> Any:
-        """One sample's `y` as an `xarray.Dataset` of states in physical units.
+        """Convert delivered or predicted values to physical units.
 
         Args:
-            y: As it is delivered, without a batch axis.
-            time: The sample's `time`, which is that of its newest input.
-            x: The sample's inputs, from which `differences` are added up.
+            values: An array or a PyTorch tensor in the field's layout, with any leading axes and
+                any number of steps. Gradients flow through.
+            field: "x", "y", "constants" or "forcing".
+
+        Returns:
+            A new array or tensor, in which 16-bit floats have become float32. With `differences`,
+                the values of `y` are physical changes.
+
+        Examples:
+            >>> stats = hr.Statistics(mean=[280.0], std=[20.0], names=("t2m",))
+            >>> era5 = hr.sample_data("weather/era5")
+            >>> source = hr.weather.open(era5, variables=["t2m"], stats=stats)
+            >>> float(source.denormalize(np.ones((8, 1, 37, 72))).mean())
+            300.0
+        """
+        name = check_choice("field", field, self._stacks)
+        return self._delivered(name).denormalized(values)
+
+    def to_xarray(self, y: Any, time: Any, x: Any = None) -> Any:
+        """Convert one sample's `y`, or its prediction, to states in physical units.
+
+        A variable is NaN at the levels that only other variables have. A source that draws its
+        roll or its corner at random is refused, since its coordinates are not known.
+
+        Args:
+            y: An array or tensor as it is delivered, without a batch axis.
+            time: The time of the newest input, as in the field `time` or as a date. It may lie
+                beyond the data, as in a rollout.
+            x: The sample's inputs, to which `differences` are added. They must hold every target.
+
+        Returns:
+            An `xarray.Dataset` with the files' names, levels, units and coordinates, and with the
+                valid times on the axis `time`.
+
+        Examples:
+            >>> source = hr.weather.open(hr.sample_data("weather/era5"), variables=["t"])
+            >>> forecast = source.to_xarray(source[0]["y"], "2030-01-01")
+            >>> forecast.t.dims, forecast.t.units
+            (('time', 'pressure_level', 'latitude', 'longitude'), 'K')
+            >>> print(forecast.time.values[0].astype("M8[m]"))
+            2030-01-01T06:00
         """
         if "y" not in self._stacks:
             raise ValueError("This source has no targets. Open it with target_steps of 1 or more.")
@@ -213,16 +248,12 @@ class WeatherSource(Source):
                 "Each sample draws its own roll or corner, so its coordinates are not known here. "
                 "Open the data with augment=False."
             )
-        stack, states = self._stacks["y"], self._physical_steps(y, "y")
-        if stack.differences:
-            start = self._newest_targets(x)
-            states = (start + np.cumsum(states, 0, np.float64)).astype(states.dtype)
-        ticks = self._time_axis.ticks
+        targets, ticks = self._delivered("y"), self._time_axis.ticks
+        states = target_states(targets, y, self._delivered("x"), x)
         window = ticks[self._windows.steps(np.zeros(1, np.int64))[0]]
-        offsets = window[-stack.steps :] - ticks[self._windows.anchors[0]]
-        when = valid_times(self._time_axis, int(as_numpy(time).item()), offsets)
-        labels = self.target_channels[: stack.width]
-        descriptions = self._descriptions or [ChannelFacts.of_label(label) for label in labels]
+        offsets = window[-len(states) :] - ticks[self._windows.anchors[0]]
+        when = valid_times(self._time_axis, time, offsets)
+        descriptions = self._descriptions or list(map(ChannelFacts.of_label, targets.of_one_step))
         place = Placement(self._place_of("y").grid, self._fixed_areas["y"])
         return dataset(states, descriptions, when, self.calendar, place)
 
@@ -317,21 +348,15 @@ class WeatherSource(Source):
         """`prepared.py` reads this."""
         windows, (times, ticks, calendar) = self._windows, self._time_axis
         steps = windows.steps(np.arange(len(self)))
-        raws = {
-            name: s.raw
-            for name, s in self._stacks.items()
-            if s.raw is not None and s.log_floor is None
-        }
-        is_raw = not self._output.is_packed and not raws["x"].fill_levels
         more: dict[str, Any] = {}
         if self._members is not None:
             more |= {"members": self._members, "first_steps": self._first_steps}
         if self._target_place is not None:
-            more["target_grid"] = _grid_recipe(self._target_place)
+            more["target_grid"] = recipes.of_place(self._target_place)
         return Recipe(
             "weather.source",
-            stacks={name: self._stack_recipe(name, steps) for name in self._stacks},
-            raw_channels={name: raw.names for name, raw in raws.items()} if is_raw else None,
+            stacks=recipes.of_stacks(self._stacks, steps, self._first_steps, self._place.area),
+            raw_channels=None if self._output.is_packed else recipes.raw_channels(self._stacks),
             labels={"x": (), "y": ()} | self._labels,
             times=times,
             ticks=ticks,
@@ -351,23 +376,8 @@ class WeatherSource(Source):
             },
         )
 
-    def _stack_recipe(self, name: str, windows: Array) -> dict[str, Any]:
-        """Stacks with the same raw steps share one table. Constants have a row for each member."""
-        stack, area = self._stacks[name], self._place.area
-        used = [windows[:, s.frames].ravel() for s in self._stacks.values() if s.raw is stack.raw]
-        steps = self._first_steps if name == "constants" else np.unique(np.concatenate(used))
-        return {
-            "table": None if stack.raw is None else stack.raw.table(steps),
-            "steps": steps,
-            "columns": (stack.frames.start, stack.frames.stop),
-            "scores": stack.mean_std,
-            "nan": stack.nan,
-            "log_floor": stack.log_floor,
-            "static": None if stack.static is None else area.cut(stack.static),
-            "upward": None if stack.upward is None else area.cut(stack.upward),
-            **({"differences": True} if stack.differences else {}),
-            **({"computed": stack.computed} if stack.computed else {}),
-        }
+    def _delivered(self, name: str) -> DeliveredField:
+        return DeliveredField(name, self.spec[name], self._stacks[name], self._labels[name])
 
     def _member_at(self, steps: Any) -> Any:
         assert self._members is not None
@@ -431,33 +441,6 @@ class WeatherSource(Source):
             for own, target in zip(steps, out.reshape(len(steps), -1, width), strict=True):
                 channels_last(own, target)
 
-    def _physical_steps(self, values: Any, name: str) -> Array:
-        """One sample's field as (steps, channels, *grid) in physical units."""
-        field, stack, values = self.spec[name], self._stacks[name], as_numpy(values)
-        if values.shape != field.shape:
-            raise ValueError(
-                f"{name} must be that of one sample, {field}; got the shape {values.shape}."
-            )
-        physical = self.denormalize(values, name)
-        rank = 1 if self._place_of(name).grid.is_flat else 2
-        if self._output.channels_last:
-            physical = np.moveaxis(physical, -1, -1 - rank)
-        grid = physical.shape[-rank:]
-        planes = physical.reshape(-1, *grid)[: stack.steps * stack.width]
-        return np.asarray(planes.reshape(stack.steps, stack.width, *grid))
-
-    def _newest_targets(self, x: Any) -> Array:
-        """The targets' channels in the newest step of one sample's `x`, in physical units."""
-        if x is None:
-            raise ValueError("With differences, y holds changes. Pass the sample's inputs as x=.")
-        inputs, targets = (self._labels[name][: self._stacks[name].width] for name in "xy")
-        if absent := [label for label in targets if label not in inputs]:
-            raise ValueError(
-                f"The targets {listing(absent)} are not among the inputs, so x has no state to add "
-                "their changes to. Name them in variables too, or use denormalize for the changes."
-            )
-        return np.asarray(self._physical_steps(x, "x")[-1, list(map(inputs.index, targets))])
-
     def _stack_fingerprint(self, name: str) -> Fingerprint:
         stack, raw = self._stacks[name], self._stacks[name].raw
         return {
@@ -472,12 +455,3 @@ class WeatherSource(Source):
             **({"differences": True} if stack.differences else {}),
             **({"mask_nan": True} if f"{name}_valid" in self.spec else {}),
         }
-
-
-def _grid_recipe(place: Placement) -> dict[str, Any]:
-    return {
-        "shape": place.area.shape,
-        "is_flat": place.grid.is_flat,
-        "positions": tuple(place.positions() or (None, None)),
-        "dims": place.grid.dims,
-    }

@@ -10,6 +10,7 @@ import numpy as np
 
 from headrace.base.errors import import_extra
 from headrace.base.kinds import stored_as
+from headrace.base.tensors import as_numpy
 from headrace.base.types import Array
 from headrace.grids.windows import RUN_GAP
 from headrace.weather.formats import times
@@ -72,8 +73,9 @@ def described(archive: WeatherArchive, channels: Sequence[Channel]) -> list[Chan
     return found
 
 
-def valid_times(axis: TimeAxis, time: int, offsets: Array) -> Array:
-    """The times that lie some steps after `time`, which a rollout may take beyond the data."""
+def valid_times(axis: TimeAxis, given: Any, offsets: Array) -> Array:
+    """The times that lie some steps after one, which a rollout may take beyond the data."""
+    time = _as_time(given, axis.calendar)
     for start in axis.ticks[axis.times == time][:1]:
         steps = np.minimum(axis.ticks.searchsorted(start + offsets), len(axis.ticks) - 1)
         if (axis.ticks[steps] == start + offsets).all():
@@ -90,6 +92,19 @@ def valid_times(axis: TimeAxis, time: int, offsets: Array) -> Array:
         f"The steps are unevenly spaced, so the times that follow {time} are known only within "
         "the data."
     )
+
+
+def _as_time(given: Any, calendar: str | None) -> int:
+    """A value of the field `time`, from that or from a date."""
+    value = as_numpy(given)
+    if value.size != 1:
+        raise ValueError(f"time must be that of one sample; got the shape {value.shape}.")
+    if value.dtype.kind in "iuf":
+        return int(value.item())
+    if calendar is None:
+        raise ValueError(f"The files have no dates, so time is a step number; got {given!r}.")
+    date = value.astype("M8[s]") if value.dtype.kind == "M" else value
+    return times.period("time", date.item(), calendar).first
 
 
 def dataset(

@@ -16,7 +16,7 @@ from headrace.base.errors import DataError, damaged
 from headrace.base.types import Array, DType
 from headrace.core.fetch import Fetch
 from headrace.core.request import Context, shared_context
-from headrace.io.ahead import range_fetches
+from headrace.io.ahead import GAP_BYTES, range_fetches
 from headrace.io.files import File
 from headrace.io.remote.addresses import is_remote
 from headrace.io.remote.client import concurrently
@@ -29,8 +29,6 @@ MOST_READ_BYTES = 1 << 34
 
 # What is copied from a file in one go should still be in the processor's cache when it is used.
 _TILE_BYTES = 1 << 19
-# Reading through a gap smaller than this is cheaper than another system call.
-_GAP_BYTES = 1 << 14
 # Remote chunks are fetched this many decoded bytes at a time, which bounds each thread's memory.
 _FETCH_BYTES = 32 << 20
 
@@ -175,7 +173,7 @@ class ContiguousArray(StoredArray):
         offsets = np.array([start])
         for axis in sorted(range(len(shape)), key=lambda axis: self.strides[axis]):
             stride = self.strides[axis]
-            if len(offsets) == 1 and stride - run <= _GAP_BYTES:
+            if len(offsets) == 1 and stride - run <= GAP_BYTES:
                 run += (shape[axis] - 1) * stride
             else:
                 strides[axis] = len(offsets) * run
@@ -196,7 +194,7 @@ class ContiguousArray(StoredArray):
         axis = max(long_axes, key=lambda axis: self.strides[axis])
         stride = self.strides[axis]
         inner = self.span_of((*shape[:axis], 1, *shape[axis + 1 :]))
-        together = 1 if stride - inner > _GAP_BYTES else max(1, _TILE_BYTES // stride)
+        together = 1 if stride - inner > GAP_BYTES else max(1, _TILE_BYTES // stride)
         for start in range(box[axis].start, box[axis].stop, together):
             tile = (
                 *box[:axis],

@@ -51,8 +51,16 @@ class Normalizer:
         kind: A value of `open`'s `normalize`, or None to leave the values as they are.
         channels: How many channels one frame has.
         grid: The grid's shape without ghost cells, which no statistic includes.
-        shift, scale: One for each channel. None for the kinds that measure the frames themselves.
+        shift: One for each channel, or None for the kinds that measure the frames themselves.
+        scale: One for each channel, or None for those kinds.
         layout: "CHW" for channels before the grid's axes, "HWC" for channels last.
+
+    Examples:
+        >>> normalizer = hr.simulation.Normalizer("zscore", 1, grid=(3,), shift=[10], scale=[2])
+        >>> normalizer(np.array([[8.0, 10.0, 14.0]]))
+        array([[-1.,  0.,  2.]])
+        >>> normalizer.inverse(np.array([[-1.0, 0.0, 2.0]]))
+        array([[ 8., 10., 14.]])
     """
 
     kind: str | None
@@ -87,11 +95,16 @@ class Normalizer:
         surface_level: float = 1.0,
         layout: str = "CHW",
     ) -> Normalizer:
-        """The normaliser of a kind, for data with the training statistics `stats`.
+        """Make the normaliser of a kind from training statistics.
 
         Args:
+            kind: A value of `open`'s `normalize`.
+            channels: How many channels one frame has.
+            grid: The grid's shape without ghost cells.
+            stats: The statistics of those channels, for the kinds that use the training split's.
             depth: The channel that is the water's depth, if one is. The others count as fluxes.
             surface_level: The depth of still water.
+            layout: "CHW" or "HWC".
         """
         if kind in FRAME_KINDS + BATCH_KINDS:
             return cls(kind, channels, grid, layout=layout)
@@ -115,9 +128,10 @@ class Normalizer:
         return (frames - like(frames, shift)) / like(frames, scale)
 
     def inverse(self, values: Any, frames: Any = None) -> Any:
-        """Physical values from normalised ones.
+        """Convert normalised values to physical ones.
 
         Args:
+            values: An array or a PyTorch tensor of (..., frames × channels, *grid).
             frames: For the frame and batch kinds: the physical frames that gave the shift and
                 scale. If `values` has fewer frames, it takes those of the first, the newest.
         """

@@ -30,6 +30,14 @@ class Padding:
         boundary: "wall" mirrors, "periodic" wraps and "open" repeats the edge cell. One for all
             sides, or one entry for each axis, which may be a (lower, upper) pair.
         layout: "CHW" for channels before the grid's axes, "HWC" for channels last.
+
+    Examples:
+        A depth and a flux along one axis, between two walls:
+
+        >>> padding = hr.simulation.Padding(width=1, channels=2, negated=[[1]])
+        >>> padding(np.array([[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]))
+        array([[ 1.,  1.,  2.,  3.,  3.],
+               [-4.,  4.,  5.,  6., -6.]])
     """
 
     width: int = 2

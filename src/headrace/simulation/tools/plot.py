@@ -59,7 +59,8 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
             number = (
                 int(sample["frame"]) + (step + (step < 0) * (1 - options.lead)) * options.stride
             )
-            panel.set_title(f"{'input' if step < 0 else 'label'}: frame {number}", fontsize=10)
+            role = "input:" if step < 0 else "label: change to" if options.differences else "label:"
+            panel.set_title(f"{role} frame {number}", fontsize=10)
             if step < 0 and base.padding.width and frames[0].ndim > 2:
                 _outline(panel, frames[0].shape[1:], base.padding.width)
         code = int(source.draws(index).get("symmetry", 0))

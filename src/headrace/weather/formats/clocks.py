@@ -46,7 +46,8 @@ class Clocks:
         self._axes = {dim for dim in dims if self._is_named_time(dim)}
         self.given_axis = time_axis if time_axis in dims else None
         if time_axis and time_axis not in dims and time_axis in arrays and arrays[time_axis].dims:
-            self.given_axis = arrays[time_axis].dims[0]
+            given = arrays[time_axis]  # It may have a spare axis, such as GraphCast's "batch".
+            self.given_axis = given.dims[int(np.argmax(np.array(given.shape) > 1))]
         if self.given_axis is not None:
             self._axes.add(self.given_axis)
         if not self._axes and not any(clock.shape for clock in self._clocks.values()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import functools
 import re
 from typing import Any, NamedTuple
@@ -117,6 +118,13 @@ def parse_duration(name: str, text: str) -> int:
     if match is None or match[2] not in _UNITS:
         raise ValueError(f"{name} takes a time such as '90s', '6h' or '11d'; got {text!r}.")
     return int(match[1]) * _UNITS[match[2]]
+
+
+def duration_text(value: Any) -> Any:
+    """A time delta as `parse_duration` takes it. Any other value is returned as it is."""
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return f"{np.timedelta64(value) / np.timedelta64(1, 's'):.15g}s"
+    return value
 
 
 def period(name: str, value: object, calendar: str) -> Period:

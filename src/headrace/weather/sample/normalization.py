@@ -69,7 +69,8 @@ def _named_row(
         if label in names:
             return names.index(label)
     raise MismatchError(
-        f"There are no statistics for {labels[0]!r}, only for {listing(names)}. Compute them.",
+        f"There are no statistics for {labels[0]!r}, only for {listing(names)}. Compute them "
+        "from a source with the same variables, targets, constants and forcings.",
         where,
     )
 

@@ -7,6 +7,9 @@ import numbers
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from headrace.base.checks import check_number
 from headrace.base.errors import MismatchError, listing
 from headrace.grids.forecast import state_channels
 from headrace.weather.formats.variable import Channel
@@ -29,12 +32,18 @@ class ChannelChoice:
 
     variables: Any = None
     targets: Any = None
-    levels: Sequence[float] | None = None
+    levels: Any = None
     constants: Any = None
     forcings: Any = None
 
     def __post_init__(self) -> None:
         refuse_dicts(**vars(self))
+        for name in ("variables", "targets"):
+            if isinstance(given := getattr(self, name), list | tuple) and not given:
+                raise ValueError(f"{name} must name one or more channels; got {given!r}.")
+        if self.levels is not None:
+            levels = np.ravel(self.levels if np.isscalar(self.levels) else list(self.levels))
+            vars(self)["levels"] = [check_number("levels", level) for level in levels.tolist()]
         for name in ("constants", "forcings"):
             given = getattr(self, name)
             if isinstance(given, bool):
@@ -59,6 +68,12 @@ class ChannelChoice:
 
         def state(wanted: Any) -> list[Channel]:
             is_named = wanted is not None and not (isinstance(wanted, str) and wanted == "all")
+            for item in wanted if isinstance(wanted, list | tuple) else [wanted]:
+                if _is_among(item, COMPUTED) and not catalogue.named(item):
+                    raise MismatchError(
+                        f"{item!r} is computed, not stored. Name it in forcings"
+                        + (" or constants." if item in OF_PLACE else ".")
+                    )
             chosen = catalogue.choose(wanted, self.levels)
             return state_channels(chosen, is_named, taken(constants), taken(forcings))
 

@@ -21,10 +21,13 @@ _PANEL_INCHES = 3.6
 
 
 def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
-    """A row for each sample: the first few channels of its input, and its first target."""
+    """A row for each sample: the first few channels of its newest input, and its first target."""
     base = source.base
     assert isinstance(base, WeatherSource)
-    panels = [("x", *pair) for pair in enumerate(base.input_channels[:_MOST_CHANNELS])]
+    inputs = base._stacks["x"]
+    newest = 0 if "time" in base.spec["x"].axes else (inputs.steps - 1) * inputs.width
+    channels = list(enumerate(base.input_channels))[newest : newest + _MOST_CHANNELS]
+    panels = [("x", *pair) for pair in channels]
     panels += [("y", *pair) for pair in enumerate(base.target_channels[:1])]
     figure.set_size_inches(_PANEL_INCHES * len(panels), 0.62 * _PANEL_INCHES * len(indices))
     grid = figure.subplots(len(indices), len(panels), squeeze=False)
@@ -34,8 +37,9 @@ def draw(source: Source, indices: Sequence[int], figure: Figure) -> None:
         for axes, (name, channel, label) in zip(row, panels, strict=True):
             names = source.spec[name].axes
             values = sample[name].take(channel, names.index("channel")).astype(np.float32)
-            values = values[0] if "time" in names else values
+            values = values[-1 if name == "x" else 0] if "time" in names else values
             figure.colorbar(_map(axes, values, base, name), ax=axes, shrink=0.85)
+            label = f"change of {label}" if base._stacks[name].differences else label
             role = f"input {label}, {when}" if name == "x" else f"target {label}"
             axes.set_title(role, fontsize=9)
             axes.tick_params(labelsize=7)
