@@ -45,9 +45,12 @@ plugins:
 nav:
   - Start:
       - index.md
+      - tutorial.md
       - sample-data.md
       - file-formats.md
       - speed.md
+      - alternatives.md
+      - glossary.md
   - Domains:
       - weather.md
       - simulation.md

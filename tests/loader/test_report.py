@@ -1,6 +1,8 @@
 """What the report concludes from its figures."""
 
+import contextlib
 import time
+import types
 
 import numpy as np
 
@@ -51,3 +53,21 @@ def test_threads_rest_during_some_steps_and_lose_no_batch():
             time.sleep(0.01)
         assert loader._tally._rested
     assert_same_batches(found, run(hr.Loader(source, 4, threads=0)))
+
+
+def test_waiting_for_another_threads_map_is_charged_to_the_map(monkeypatch):
+    clock = types.SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
+
+    class SlowLock(contextlib.nullcontext):
+        def __enter__(self):
+            clock.now += 5
+
+    def same(sample, rng):
+        return sample
+
+    loader = hr.Loader(hr.from_arrays({"x": np.ones(4)}).map(same), 4, threads=0)
+    monkeypatch.setattr("headrace.core.timings.time", clock)
+    monkeypatch.setattr("headrace.core.mapped.user_code", SlowLock())
+    loader.batch(0, 0)
+    stages = loader.report().stages
+    assert (stages.pop("read"), list(stages.values())) == (0, [5])

@@ -55,9 +55,10 @@ class Mapped(Wrapper):
         inner = {name: empty_rows(spec[name], len(request), context.scratch) for name in spec}
         self.source.read(request, inner)
         # The results are copied under the lock too: they may be arrays that the function reuses.
+        # Waiting for the lock is this function's cost, and must not show as time spent reading.
         with (
-            contextlib.nullcontext() if self._thread_safe else user_code,
             context.stage(self._stage),
+            contextlib.nullcontext() if self._thread_safe else user_code,
         ):
             for name, field in spec.items():
                 if field.variable_axis is not None:
