@@ -24,6 +24,7 @@ class WebServer(http.server.ThreadingHTTPServer):
     Attributes:
         fault: Called for each request; gives None, a status, "cut", "drop", "stall" or "shift".
         ranges: "heeded", "ignored", or "chunked" or "unsized" for ignored with no length.
+        adds_slashes: False serves a folder under its bare name, and links to it so, like aiohttp.
         required: A query or an Authorization header, without which it answers 403.
         served: The replies that held a file's bytes.
     """
@@ -39,7 +40,7 @@ class WebServer(http.server.ThreadingHTTPServer):
         self.delay = 0.0
         self.fault = lambda: None
         self.ranges = "heeded"
-        self.lists_folders = self.gives_tags = True
+        self.lists_folders = self.gives_tags = self.adds_slashes = True
         self.required = None
         self.lock = threading.Lock()
         self.active = 0
@@ -101,6 +102,13 @@ class _WebHandler(http.server.BaseHTTPRequestHandler):
             self.send_file(path)
         elif not (path.is_dir() and self.server.lists_folders):
             self.send(404)
+        elif not self.server.adds_slashes:
+            page = "".join(
+                f'<a href="{urllib.parse.quote(name.rstrip("/") + "/" + inner.name)}">'
+                f"{html.escape(inner.name)}{'/' * inner.is_dir()}</a>"
+                for inner in path.iterdir()
+            )
+            self.send(200, page.encode(), {"Content-Type": "text/html"})
         elif not name.endswith("/"):
             self.send(301, headers={"Location": f"{urllib.parse.quote(name)}/"})
         else:

@@ -170,3 +170,18 @@ def test_joined_ranges_hold_what_was_asked_and_little_more(wanted):
     found = ranges.gather(spans, pieces, lambda asked: [data[a:b] for a, b in asked])
     assert [part.tobytes() for part in found] == [data[a:b] for a, b in spans]
     assert sum(b - a for a, b in pieces) <= 1.5 * sum(size for _, size in wanted)
+
+
+def test_folders_are_found_on_a_server_that_adds_no_slashes(bucket, web, url):
+    web.adds_slashes = False
+    (bucket / "2020" / "01").mkdir(parents=True)
+    for name in ("a.nc", "2020/b.nc", "2020/01/c.nc"):
+        (bucket / name).write_bytes(b"values")
+    found = paths.walk(paths.resolve(url))
+    assert sorted(path.removeprefix(url) for path in found) == [
+        "/2020/01/c.nc",
+        "/2020/b.nc",
+        "/a.nc",
+    ]
+    assert not paths.is_file(paths.resolve(url))
+    assert paths.is_file(paths.resolve(f"{url}/a.nc"))

@@ -31,6 +31,7 @@ class IndexPage(html.parser.HTMLParser):
         self.further: list[str] = []
         self._folder, self._address = urllib.parse.unquote(folder), address
         self._other_view = ""  # The open link's address, if it shows this folder another way.
+        self._entry = ""  # The name that the open link leads to, if it is inside the folder.
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if tag in ("a", "link"):
@@ -40,16 +41,18 @@ class IndexPage(html.parser.HTMLParser):
     def handle_data(self, data: str) -> None:
         if self._other_view and _ONWARD_TEXT.search(data):
             self.further.append(self._other_view)
+        elif self._entry and data.strip().endswith("/"):  # Some servers mark folders only so.
+            self.entries[self._entry] = FOLDER
 
     def handle_endtag(self, tag: str) -> None:
         if tag == "a":
-            self._other_view = ""
+            self._other_view = self._entry = ""
 
     def _add(self, tag: str, attributes: dict[str, str | None]) -> None:
         address = urllib.parse.urljoin(self._address, attributes.get("href")).partition("#")[0]
         link, _, query = address.partition("?")
         parent, _, name = link.rstrip("/").rpartition("/")
-        self._other_view = ""
+        self._other_view = self._entry = ""
         if "next" in (attributes.get("rel") or "").lower().split():
             self.further.append(address)
         elif tag != "a":
@@ -62,3 +65,4 @@ class IndexPage(html.parser.HTMLParser):
             name = urllib.parse.unquote(name)
             name = _STAY_ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", name)
             self.entries[name] = FOLDER if link.endswith("/") else self.entries.get(name, "")
+            self._entry = name

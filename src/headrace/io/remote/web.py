@@ -67,11 +67,23 @@ class WebStore(Store):
             if not is_unsure:
                 if response.status != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # It is empty.
                     _require_success(response)
-                return False
-            if response.ok:
+                if response.content_type != "text/html":
+                    return False
+            elif response.ok:
                 return _is_page_of_links(response)
+        if not is_unsure:
+            return await self._lists_files(url)
         async with self._page(url):
             return True
+
+    async def _lists_files(self, url: Url) -> bool:
+        """Whether a page is a folder's index, which some servers send without adding the slash."""
+        try:
+            return bool(await self.entries(url))
+        except ReplyError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return False
 
     async def entries(self, url: Url) -> dict[str, str]:
         async with self._page(url) as response:
