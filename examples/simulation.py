@@ -4,14 +4,12 @@ Usage: python examples/simulation.py [FOLDER WITH A MATTFLOW RUN]
 """
 
 import sys
-import tempfile
 
 import numpy as np
 import torch
 from torch import nn
 
 import headrace as hr
-from headrace.simulation import generate
 
 EPOCHS, BATCH, ROLLOUT_STEPS = 5, 16, 10
 
@@ -70,10 +68,9 @@ def roll_out(model, source, path):
 def main():
     torch.manual_seed(0)
     torch.set_num_threads(1)  # The model is too small to gain from more.
-    with tempfile.TemporaryDirectory() as folder:
-        path = sys.argv[1] if len(sys.argv) > 1 else generate.write_run(folder, 1500, size=32)
-        source = hr.simulation.open(path, normalize="channelwise_train_ds")
-        roll_out(train(source), source, path)
+    path = sys.argv[1] if len(sys.argv) > 1 else hr.sample_data("simulation/long")
+    source = hr.simulation.open(path, normalize="channelwise_train_ds")
+    roll_out(train(source), source, path)
 
 
 if __name__ == "__main__":

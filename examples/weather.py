@@ -4,8 +4,6 @@ Usage: python examples/weather.py [FILES OR FOLDER]
 """
 
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,7 +11,6 @@ import xarray
 from torch import nn
 
 import headrace as hr
-from headrace.weather import generate
 
 EPOCHS, BATCH, ROLLOUT, OUTPUT = 6, 8, 8, "forecast.nc"
 OPTIONS = {
@@ -83,12 +80,7 @@ def forecast(path):
 def main():
     torch.manual_seed(0)
     torch.set_num_threads(1)  # The model is too small to gain from more.
-    with tempfile.TemporaryDirectory() as folder:
-        if len(sys.argv) == 1:
-            generate.write_era5(
-                Path(folder, "era5.nc"), range(120), levels=(850, 500), shape=(23, 44)
-            )
-        forecast(sys.argv[1:] or folder)
+    forecast(sys.argv[1:] or hr.sample_data("weather/era5"))
 
 
 if __name__ == "__main__":

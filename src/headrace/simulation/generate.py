@@ -152,6 +152,11 @@ def _sample(folder: Path) -> None:
     write_run(folder, frames=400, size=90)
 
 
+def _long_sample(folder: Path) -> None:
+    """A shallow-water run of 1,500 frames on 32 by 32 cells, on which a model trains quickly."""
+    write_run(folder, frames=1500, size=32)
+
+
 def _well_sample(folder: Path) -> None:
     """Six shallow-water trajectories on 32 by 32 cells, in The Well's layout, with `stats.yaml`."""
     train, valid = np.split(trajectories(6, 20, 32), [4])
@@ -166,4 +171,4 @@ def _well_sample(folder: Path) -> None:
 
 
 # What `headrace.sample_data` writes, by name.
-SAMPLES = {"simulation": _sample, "simulation/well": _well_sample}
+SAMPLES = {"simulation": _sample, "simulation/long": _long_sample, "simulation/well": _well_sample}
