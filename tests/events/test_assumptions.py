@@ -5,7 +5,7 @@ import pytest
 
 import headrace as hr
 from headrace.base.locks import user_code
-from headrace.events.tools import encode
+from headrace.events.tools import detect, encode
 from tests.events import writers
 from tests.events.reference import made_up
 
@@ -160,3 +160,33 @@ def test_transforms_take_their_own_blame(tmp_path, options):
     saved(tmp_path / "wave/1.csv", writers.csv(EVENTS))
     with pytest.raises(ValueError, match=f"in {next(iter(options))} failed"):
         list(hr.Loader(hr.events.open(tmp_path, dataset="folder", **options), 1, on_error="skip"))
+
+
+def test_evt3_with_only_its_first_time_high_word_is_warned_of(tmp_path):
+    times = np.arange(0, 20_000, 500)
+    words = [0x8000, *(word for time in times for word in (0x6000 | time % 4096, 0x2001))]
+    path = saved(tmp_path / "a.raw", b"% evt 3.0\n" + np.array(words, "<u2").tobytes())
+    with pytest.warns(hr.DataWarning, match="start again every 4,096"):
+        hr.events.read(path)
+
+
+def test_recordings_that_span_splits_are_warned_of(tmp_path):
+    for split in ("train", "test"):
+        saved(tmp_path / split / "a.dat", encode.dat(EVENTS))
+    with pytest.warns(hr.DataWarning, match=r"several splits \(train, test\)"):
+        hr.events.open(tmp_path, dataset="recordings")
+    assert len(hr.events.open([tmp_path], dataset="recordings")) == 2
+    assert len(hr.events.open(tmp_path, dataset="recordings", split="all")) == 2
+
+
+def test_a_folder_of_recordings_without_classes_is_recognised(tmp_path):
+    saved(tmp_path / "a.dat", encode.dat(EVENTS))
+    assert detect.recognise(str(tmp_path)) == {"dataset": "recordings"}
+
+
+def test_a_stray_time_does_not_give_millions_of_empty_windows(tmp_path):
+    events = EVENTS.copy()
+    events["t"][-1] = 2_000_000_000
+    path = saved(tmp_path / "a.dat", encode.dat(events))
+    with pytest.raises(hr.DataError, match="windows would be empty"):
+        hr.events.open(path, dataset="recordings", sample_window=1000)

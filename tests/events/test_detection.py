@@ -125,3 +125,25 @@ def test_a_recording_without_events(tmp_path):
 def test_boxes_are_drawn(tmp_path):
     plot.draw(opened(write(tmp_path), sequence=2), [3], figure := Figure())
     assert [len(axes.patches) for axes in figure.axes] == [2, 2, 1, 1]
+
+
+def test_1mpx_has_its_own_sensor_and_classes(tmp_path):
+    events = made_up(3000, (1280, 720), 300_000)
+    write(tmp_path, [(100_000, 1200, 700, 100, 40, 6), (100_000, 400, 300, 40, 20, 2)])
+    (tmp_path / "train/a_td.dat").write_bytes(encode.dat(events))
+    assert detect.recognise(str(tmp_path)) == {"dataset": "1mpx"}
+    source = ev.open(tmp_path, dataset="1mpx", n_time_bins=1, size=(360, 640), resize="count")
+    (sample,) = source
+    assert sample["boxes"].tolist() == [[600, 350, 640, 360], [200, 150, 220, 160]]
+    assert [source.classes[label] for label in sample["box_labels"]] == ["traffic light", "car"]
+    whole = counts(events, (1280, 720), [events["t"] // 50_000 == 1])
+    np.testing.assert_array_equal(sample["frames"], whole.reshape(1, 2, 360, 2, 640, 2).sum((3, 5)))
+    with pytest.raises(hr.DataError, match="outside the sensor of 304 × 240"):
+        opened(tmp_path)[0]
+
+
+def test_recordings_with_names_of_other_lengths_can_be_joined(tmp_path):
+    for name in ("a", "longer"):
+        (tmp_path / name).mkdir()
+    joined = hr.concat([opened(write(tmp_path / name, name=name)) for name in ("a", "longer")])
+    assert [joined[at]["recording"] for at in (0, 4)] == ["train/a_td.dat", "train/longer_td.dat"]

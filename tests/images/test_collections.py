@@ -10,6 +10,7 @@ from PIL import Image
 
 import headrace as hr
 from headrace import images
+from headrace.cli.main import main
 from headrace.images.formats import index as image_index
 from headrace.images.tools import detect
 from tests.images import containers
@@ -308,3 +309,65 @@ def test_every_kind_of_mask_keeps_its_numbers(tmp_path):
 def test_bad_options(flat, options, message):
     with pytest.raises(ValueError, match=message):
         files(flat, **options)
+
+
+@pytest.mark.parametrize(
+    "names", [("train/a.png", "val/b.png"), ("train-0.tar", "validation-0.tar"), ("all.zip",)]
+)
+def test_a_collection_that_spans_splits_is_warned_of(tmp_path, names, recwarn):
+    inner = ["train/a.png", "val/b.png"] if len(names) == 1 else ["a.png"]
+    for name in names:
+        if name.endswith(".png"):
+            write(tmp_path / "data", {name: encoded(0)})
+        else:
+            write(tmp_path / "data" / name, dict.fromkeys(inner, encoded(0)))
+    assert len(files([tmp_path / "data"])) == 2
+    assert not recwarn
+    with pytest.warns(hr.DataWarning, match=r"several splits \(train, val\)"):
+        assert len(files(tmp_path / "data")) == 2
+
+
+def test_a_range_of_shards(tmp_path):
+    for number in range(8, 12):
+        write(tmp_path / f"s-{number:03}.tar", {f"{number}.png": encoded(number)})
+    assert column(files(tmp_path / "s-{009..010}.tar"), "name") == ["9.png", "10.png"]
+    with pytest.raises(hr.DataError, match="s-012.tar"):
+        files(tmp_path / "s-{009..012}.tar")
+
+
+def test_keys_with_several_images_are_warned_of(tmp_path, recwarn):
+    pets = {f"{kind}.{number}.png": encoded(0) for kind in ("cat", "dog") for number in range(3)}
+    assert len(files(write(tmp_path / "pets.tar", pets))) == 6
+    assert not recwarn
+    pairs = {f"{key}.{ending}": encoded(key) for key in range(3) for ending in ("png", "seg.png")}
+    with pytest.warns(hr.DataWarning, match=r"several images \(png, seg.png\)"):
+        files(write(tmp_path / "pairs.tar", pairs))
+
+
+def test_the_labels_of_cifar_100_in_parquet(tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    rows = {"img": [encoded(0), encoded(1)], "coarse_label": [0, 1], "fine_label": [7, 3]}
+    pq.write_table(pa.table(rows), tmp_path / "a.parquet")
+    assert column(files(tmp_path / "a.parquet"), "label") == [7, 3]
+
+
+@pytest.mark.parametrize(
+    ("names", "dataset"), [(["cat/a.png", "dog/b.png"], "folder"), (["a.png", "b.png"], "files")]
+)
+def test_class_folders_in_a_container_are_recognised(tmp_path, names, dataset):
+    path = write(tmp_path / "stored.zip", dict.fromkeys(names, encoded(0)))
+    assert detect.recognise(str(path)) == {"dataset": dataset}
+
+
+def test_a_number_of_views_draws_the_default_chain_that_often(flat, tmp_path):
+    sample = images.open(flat, dataset="files", views=2, size=32)[0]
+    assert sample["view0"].shape == sample["view1"].shape == (3, 32, 32)
+    assert not np.array_equal(sample["view0"], sample["view1"])
+    plain = {"dataset": "files", "size": 8, "augment": False}
+    one = images.open(flat, **plain)[0]["image"]
+    assert np.array_equal(images.open(flat, views=2, **plain)[0]["view1"], one)
+    flags = ["--dataset=files", "--size=8", "--views=2", "--index=0", f"--out={tmp_path}/a.svg"]
+    assert not main(["show", "images", str(flat), *flags])
+    assert "view1" in (tmp_path / "a.svg").read_text()

@@ -151,6 +151,10 @@ def _events():
     for name, (suffix, encoder) in _RECORDINGS.items():
         write = partial(writers.recording, name=f"a.{suffix}", encoder=encoder)
         yield name, one(write, {"dataset": "folder", "split": "all"}, has_checksums=suffix == "npz")
+    for name in ("evt3", "aedat4-lz4", "text", "hdf5-dsec"):  # These go through the time index.
+        suffix, encoder = _RECORDINGS[name]
+        write = partial(writers.recording, name=f"a.{suffix}", encoder=encoder)
+        yield f"{name}-samples", one(write, {"dataset": "recordings", "sample_window": 40_000})
     small = partial(events.write_dataset, files=1, events=60, classes=2)
     public = {"nmnist": "atis", "ncars": "dat", "cifar10dvs": "aedat2", "dvsgesture": "aedat3"}
     for dataset, kind in public.items():
@@ -205,6 +209,9 @@ def _images():
         one(containers.labelled, files, "*.csv", {"path": "images", "labels": "labels.csv"}),
     )
     yield "masks", one(containers.labelled, files, "masks/*", {"masks": "masks"}, True)
+    yield "tar-imagenet", one(containers.imagenet, {"dataset": "imagenet"}, "*train.tar")
+    solution = partial(containers.imagenet, devkit=False)
+    yield "labels-imagenet", one(solution, {"dataset": "imagenet", "split": "val"}, "*.csv")
     yield "devkit", one(containers.imagenet, {"dataset": "imagenet", "split": "val"}, "*.gz")
 
 

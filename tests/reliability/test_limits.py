@@ -166,6 +166,9 @@ LIMITS = {
     ],
     "An array of a `.npz` file": ["events.formats.arrays:_MOST_COLUMN_BYTES"],
     "Windows of one recording": ["events.datasets.windows:MOST_WINDOWS"],
+    "Windows that do not overlap, if they outnumber the file's bytes": [
+        "events.datasets.windows:MOST_EMPTY_WINDOWS"
+    ],
     "Samples in a file of spiking audio": ["formats.arrays.hdf5_ragged:MOST_ROWS"],
     "Text before the first event": ["events.formats.text:MOST_PREAMBLE_BYTES"],
     "A line of text that a piece ends in": ["events.formats.text:MOST_LINE_BYTES"],

@@ -111,7 +111,7 @@ def add_open_flags(
         if items <= {Callable, Transform, NoneType}:  # Code cannot be given as a flag.
             continue
         if Mapping in kinds and Transform in _kinds(hints[name], within={*_LISTS, Mapping}):
-            continue
+            kinds = items = kinds - {Mapping}  # Nor can chains by name, but their number can.
         settings: dict[str, Any] = {
             "dest": _OPEN_PREFIX + name,
             "default": argparse.SUPPRESS,

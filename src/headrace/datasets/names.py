@@ -6,7 +6,16 @@ import functools
 import unicodedata
 from collections.abc import Callable, Sequence
 
+from headrace.core.field import Field
 from headrace.formats.archives.base import parts_of
+
+# Sources can be joined only if their text is equally wide, so most get this width.
+_LEAST_NAME_WIDTH = 256
+
+
+def name_field(longest: int) -> Field:
+    """The text field for names of files that have up to `longest` characters."""
+    return Field((), f"U{max(_LEAST_NAME_WIDTH, longest)}")
 
 
 class Names:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Collection, Iterable
 
 import numpy as np
 
 from headrace.base.checks import check_choice
-from headrace.base.errors import MismatchError
+from headrace.base.errors import MismatchError, listing, warn
 from headrace.base.types import Array
 from headrace.datasets.classes import class_names
 from headrace.io import paths
@@ -21,6 +22,7 @@ _FOLDER_NAMES = {
     "test": ("test", "testing"),
 }
 _OTHER_HELD_OUT = {"val": "test", "test": "val"}
+_FIRST_WORD = re.compile(r"/?([A-Za-z]*)")
 
 
 def is_training(split: str) -> bool:
@@ -31,6 +33,24 @@ def is_training(split: str) -> bool:
 def split_named(folder_name: str) -> str | None:
     """The split that a folder of this name holds, in any letter case."""
     return next((split for split in SPLITS if folder_name.lower() in _FOLDER_NAMES[split]), None)
+
+
+def splits_among(names: Iterable[str]) -> list[str]:
+    """The splits that paths below a folder begin with, as in "val/a.jpg" or "train-00.tar"."""
+    words = {found[1] for found in map(_FIRST_WORD.match, names) if found}
+    named = set(map(split_named, words))
+    return [split for split in SPLITS if split in named]
+
+
+def warn_of_mixed_splits(splits: Collection[str], root: str) -> None:
+    """For data that is taken whole: held-out files that train would spoil an evaluation."""
+    if "train" in splits and len(splits) > 1:
+        warn(
+            f"The files are named for several splits ({listing(splits)}), and all of them are "
+            "taken: split does not choose among them. Open one split's folder or glob. To take "
+            "several on purpose, give the path as a list.",
+            root,
+        )
 
 
 def split_folders(root: str) -> dict[str, str]:

@@ -25,7 +25,7 @@ from headrace.base.errors import warn
 from headrace.base.types import Array
 from headrace.datasets.classes import label_table
 from headrace.datasets.named import find_dataset
-from headrace.datasets.splits import SPLITS
+from headrace.datasets.splits import SPLITS, splits_among, warn_of_mixed_splits
 from headrace.events import options
 from headrace.events.datasets import downloads
 from headrace.events.datasets.layouts import Listing, find_listing
@@ -40,11 +40,12 @@ from headrace.events.formats.reading import check_hints, open_decoder
 from headrace.events.sample.augmentation import USUAL_DEGREES
 from headrace.events.sample.boxes import refuse_moving
 from headrace.events.sample.frames import MOST_FRAME_VALUES, check_sensor, declared_sensor
+from headrace.events.sample.output import LAYOUTS, FrameOutput
 from headrace.events.sample.pipeline import EventPipeline
 from headrace.events.sample.raw import RawRecordings
 from headrace.events.sample.raw_parts import RawSpikes, RawWindows, own_sensor
 from headrace.events.sample.slicing import Slicing
-from headrace.events.source import LAYOUTS, EventSource, FrameOutput
+from headrace.events.source import EventSource
 from headrace.events.transforms.base import as_transforms, sensor_after
 from headrace.io import paths
 
@@ -260,6 +261,9 @@ def _find_split(
         raise ValueError(f"download does not fetch dataset={dataset!r}. Get its files yourself.")
     if task == "none":
         found = list_recordings(path)
+        if not is_list and split != "all" and isinstance(path, str | os.PathLike):
+            names = (recording.path[len(found.folder) :] for recording in found.recordings)
+            warn_of_mixed_splits(splits_among(names), found.folder)
     else:
         root = paths.resolve(path)
         find = {"classes": find_listing, "boxes": find_detection, "audio": find_spikes}[task]

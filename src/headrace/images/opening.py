@@ -71,7 +71,7 @@ def open(
     label_columns: Sequence[str | int | Sequence[str | int]] | None = None,
     masks: PathLike | None = None,
     mask_fill: int = MASK_FILL,
-    views: Mapping[str, Sequence[Transform | Callable[[Any], Any]] | Step] | None = None,
+    views: Mapping[str, Sequence[Transform | Callable[[Any], Any]] | Step] | int | None = None,
 ) -> ImageSource:
     """Open an image data set, with the fields `image` and `label` (int64) and `.classes`.
 
@@ -108,7 +108,8 @@ def open(
         masks: With "files": a folder with a mask for each image, paired by stem. It gives `mask`,
             int64 (height, width), which every geometric step moves with the image.
         mask_fill: A mask's value where its pixel comes from outside the image.
-        views: Chains by name, each of which gives a field in place of `image`.
+        views: Chains by name, each of which gives a field in place of `image`. A number gives
+            that many draws of the default chain, as `view0`, `view1` and so on.
     """
     check_choice("dataset", dataset, DATASETS)
     check_choice("layout", layout, GRID_LAYOUTS)
@@ -122,7 +123,9 @@ def open(
     if transform is not None:
         refuse_given("with transform=, which replaces the chain", augment=augment, size=size)
     if views is not None:
-        refuse_given("with views=", transform=transform, augment=augment, size=size)
+        refuse_given("with views=", transform=transform)
+        if not isinstance(views, int):
+            refuse_given("with views=", augment=augment, size=size)
         if masks is not None:
             raise ValueError("One mask cannot follow several views. Leave out masks or views.")
     if dataset != "files":
@@ -145,7 +148,8 @@ def open(
         reduce_to = check_int("reduce_to", reduce_to, 1)
     crop = check_size(PHOTO_SIZE if size is None else size)
     steps = None if transform is None else check_steps(transform)
-    chains = None if views is None else check_views(views)
+    count = check_int("views", views, 1) if isinstance(views, int) else 0
+    chains = None if views is None or count else check_views(views)
 
     images: RawImages
     decoding: dict[str, Any] = {"cache": cache, "reduce_to": reduce_to}
@@ -172,6 +176,7 @@ def open(
         augment = training if augment is None else augment
         steps = [*default_chain(dataset, augment, images.size or crop)]
         normalize = dtype != np.uint8 if normalize is None else normalize
+        chains = [(f"view{number}", steps) for number in range(count)] or None
     if normalize is True:
         normalize = DATASETS[dataset].mean, DATASETS[dataset].std
     relabel = None if label_transform is None else _relabel(images, label_transform)

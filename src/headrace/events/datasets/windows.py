@@ -19,6 +19,8 @@ from headrace.events.formats.time_index import WindowReader, read_range, time_in
 from headrace.io.index import build_each
 
 MOST_WINDOWS = 1 << 26
+# One damaged time can stretch a short recording over days.
+MOST_EMPTY_WINDOWS = 1 << 20
 LATEST_TIME = 1 << 53
 
 # A label at a round time may lie just beyond the first or the last event.
@@ -96,6 +98,13 @@ def _cut(
             raise MismatchError(
                 f"It would give {count:,} windows; the limit is {MOST_WINDOWS:,}. Choose a longer "
                 "sample_step, which is in microseconds, or check its times.",
+                recording.path,
+            )
+        if (last - first) // max(window, step) > max(MOST_EMPTY_WINDOWS, decoder.content.size):
+            raise MismatchError(
+                f"Its times run from {first:,} to {last:,} µs, so nearly all of its {count:,} "
+                "windows would be empty. Check it for a stray time, and check time_unit and "
+                "sample_window, which is in microseconds.",
                 recording.path,
             )
         ends = first + window + step * np.arange(count)

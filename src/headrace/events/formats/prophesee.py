@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.base.errors import DataError
+from headrace.base.errors import DataError, warn
 from headrace.base.types import Array
 from headrace.events.formats.base import (
     Content,
@@ -39,6 +39,8 @@ _SAMPLE_BYTES = 1 << 13
 TIME_HIGH = 8
 ROW, EVENT, VECTOR_BASE, VECTOR_12, VECTOR_8, TIME_LOW = 0, 2, 3, 4, 5, 6
 _LONGEST_VECTOR = 12
+# The microseconds that EVT 3's time-low word spans.
+_LOW_LAP = 1 << 12
 # The time's high part has wrapped if it falls to within this of a whole lap.
 _LAP_MARGIN = 11
 
@@ -145,10 +147,20 @@ class Evt3Decoder(RecordDecoder):
     format = "Prophesee EVT 3"
 
     def decode(self, data: Array, cursor: Array, buffer: EventBuffer) -> None:
+        first = buffer.count
         while len(data):
             used, count = _decode_evt3(data, cursor, buffer.room(len(data) // 4 + _LONGEST_VECTOR))
             buffer.count += count
             data = data[used:]
+        times = buffer.events()["t"][first:]
+        is_one_lap = len(times) and abs(times[-1] - times[0]) < _LOW_LAP
+        if is_one_lap and np.count_nonzero(np.diff(times) < -_LOW_LAP // 2) > 1:
+            warn(
+                f"Its times start again every {_LOW_LAP:,} µs, because it lacks EVT 3's time-high "
+                "words, as files that expelliarmus wrote do. Save it with that library as DAT or "
+                "EVT 2.",
+                self.content.path,
+            )
 
 
 @holds_gil_when_brief

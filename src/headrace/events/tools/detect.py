@@ -33,7 +33,7 @@ _GEN1_WIDTH = 304
 
 
 def recognise(path: str) -> dict[str, Any] | None:
-    """The keywords with which `open` opens `path`, or None if it holds no labelled recordings."""
+    """The keywords with which `open` opens `path`, or None if it holds no recordings."""
     if not paths.is_folder(path):
         return None
     if found_elsewhere := _without_class_folders(path):
@@ -46,7 +46,7 @@ def recognise(path: str) -> dict[str, Any] | None:
         if found := find_listing(path, dataset):
             trains = any(recording.trains is not False for recording in found.recordings)
             return {"dataset": dataset} if trains else {"dataset": dataset, "split": "test"}
-    return None
+    return {"dataset": "recordings"} if example.rpartition("/")[0] == path.rstrip("/") else None
 
 
 def _without_class_folders(root: str) -> dict[str, Any] | None:

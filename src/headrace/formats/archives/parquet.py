@@ -19,7 +19,7 @@ from headrace.io.files import File
 MOST_ROW_GROUP_BYTES = 1 << 32
 
 _USUAL_COLUMNS = ("image", "img")
-_LABEL_COLUMNS = ("label", "labels")
+_LABEL_COLUMNS = ("label", "labels", "fine_label")
 
 
 class ParquetContainer(FileContainer):

@@ -12,7 +12,7 @@ from headrace.base.errors import DataError, listing
 from headrace.base.types import Array
 from headrace.datasets.labels import labels_from_table, labels_in_order
 from headrace.datasets.names import Names
-from headrace.datasets.splits import missing_split, split_by_share
+from headrace.datasets.splits import missing_split, split_by_share, warn_of_mixed_splits
 from headrace.images.formats.collected import CollectedImages
 from headrace.images.formats.decode import SUFFIXES
 from headrace.images.formats.index import ImageIndex
@@ -36,6 +36,8 @@ def open_files(
         refuse_given("without a table in labels=", label_columns=label_columns)
     mask_folder = None if masks is None else paths.resolve(masks)
     listed = ImageIndex(path, without=mask_folder)
+    if not is_table and isinstance(path, str | os.PathLike):
+        warn_of_mixed_splits(listed.splits, listed.root)
     rows, values, classes = None, listed.labels, listed.classes
     if is_table:
         names = Names(listed.names(), SUFFIXES, listed.root)

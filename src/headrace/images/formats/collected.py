@@ -18,6 +18,7 @@ from headrace.core.field import Field
 from headrace.core.order import Groups
 from headrace.core.recipe import Table
 from headrace.core.request import Context, Request
+from headrace.datasets.names import name_field
 from headrace.formats.archives.parquet import ParquetContainer
 from headrace.images.formats.decode import LazyImage
 from headrace.images.formats.index import ImageIndex
@@ -25,8 +26,6 @@ from headrace.images.formats.listing import LOOSE
 from headrace.images.formats.masks import decode_mask
 from headrace.images.formats.raw import RawImages
 
-# Sources can be joined only if their text is equally wide, so most get this width.
-_LEAST_NAME_WIDTH = 256
 # A block shuffle mixes as many Parquet files as have about this size, since they must be cached.
 _MIXED_BYTES = 1 << 29
 
@@ -58,7 +57,7 @@ class CollectedImages(RawImages):
     ) -> None:
         fields = {} if labels is None else {"label": Field(labels.shape[1:], labels.dtype)}
         if has_names:
-            fields["name"] = Field((), f"U{max(_LEAST_NAME_WIDTH, listed.longest_name)}")
+            fields["name"] = name_field(listed.longest_name)
         super().__init__(classes, 3, fields, has_masks=masks is not None)
         self._index = listed
         self._rows = rows

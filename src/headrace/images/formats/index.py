@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,6 +14,7 @@ from headrace.base.types import Array, Arrays, Fingerprint
 from headrace.core.cache import Cache
 from headrace.core.fetch import Fetch
 from headrace.datasets.labels import numbered
+from headrace.datasets.splits import splits_among
 from headrace.formats.archives.base import FileContainer
 from headrace.formats.archives.choose import open_container
 from headrace.images.formats.decode import MOST_FILE_BYTES
@@ -35,6 +37,7 @@ class ImageIndex:
         owners: Each image's position in `containers`, or `LOOSE`.
         labels: int64, if the files give every image a label; else None.
         unlabelled: The first image without a label, if only some have one; else -1.
+        splits: Those that the names of the outermost files and folders stand for.
     """
 
     def __init__(
@@ -65,7 +68,7 @@ class ImageIndex:
 
         key = ascii((expanded[0][0], len(expanded), expanded[-1][-1], without, arranged_by))
         stamp = expanded, sorted(paths.hidden())
-        index = saved_index("collection-1", key, stamp, build, is_current=is_current)
+        index = saved_index("collection-2", key, stamp, build, is_current=is_current)
         if notes := index["notes"].tolist():
             more = f" There are {len(notes) - _NOTES_SHOWN:,} more." * (len(notes) > _NOTES_SHOWN)
             warn(f"{'. '.join(notes[:_NOTES_SHOWN])}.{more}", expanded[0][0])
@@ -75,6 +78,7 @@ class ImageIndex:
         self.classes: list[str] = index["classes"].tolist()
         self.labels = index["labels"].astype(np.int64) if "labels" in index else None
         self.unlabelled = int(index["unlabelled"])
+        self.splits: list[str] = index["splits"].tolist()
         self._names, self._edges, self._digest = index["names"], index["edges"], index["digest"]
         self._places = [index[name] for name in sorted(index) if name.startswith("place")]
 
@@ -156,8 +160,12 @@ def _packed(found: FoundImages) -> Arrays:
     for column in range(max(len(item.place) for item in items)):
         numbers = [item.place[column] if column < len(item.place) else 0 for item in items]
         arrays[f"place{column}"] = _narrow(np.array(numbers, np.int64))
+    # The members of a single container are as the files of a folder.
+    files = [container.file.path[len(found.root) :] for container in found.containers]
+    names = (item.name for item in items if item.owner == LOOSE or len(files) == 1)
     return {
         **arrays,
+        "splits": np.array(splits_among(itertools.chain(files, names)), str),
         **_packed_labels(found),
         "digest": np.array(digest_arrays(arrays.values())),
         "longest": np.array(lengths.max()),

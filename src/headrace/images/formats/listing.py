@@ -24,6 +24,7 @@ LOOSE = -1
 
 _LABEL_SUFFIX = ".cls"
 _MOST_LABEL_BYTES = 1 << 12
+_NUMBER_RANGE = re.compile(r"\{([0-9]{1,6})\.\.([0-9]{1,6})\}")
 _KNOWN_SUFFIXES = (*SUFFIXES, *UNLISTED_SUFFIXES, *CONTAINER_SUFFIXES, _LABEL_SUFFIX)
 
 
@@ -61,7 +62,7 @@ def expand(given: paths.Paths) -> list[list[str]]:
     if not isinstance(several, Iterable):
         raise ValueError(f"Expected a path or a list of paths; got {type(given).__name__}.")
     found = []
-    for path in map(paths.resolve, several):
+    for path in (each for given in several for each in _numbered(paths.resolve(given))):
         matches = paths.find_files(path, is_item=paths.is_folder)
         if matches != [path]:
             matches = [match for match in matches if _is_known(match) or paths.is_folder(match)]
@@ -102,6 +103,16 @@ def list_images(expanded: Sequence[Sequence[str]], without: str | None = None) -
             first,
         )
     return found
+
+
+def _numbered(path: str) -> list[str]:
+    """The paths that WebDataset's "shard-{000..123}.tar" stands for, or just the path."""
+    found = _NUMBER_RANGE.search(path)
+    if found is None or not is_container(path) or int(found[1]) > int(found[2]):
+        return [path]
+    before, after, digits = path[: found.start()], path[found.end() :], len(found[1])
+    numbers = range(int(found[1]), int(found[2]) + 1)
+    return [paths.join(f"{before}{number:0{digits}}{after}") for number in numbers]
 
 
 def _files(matches: Sequence[str], without: str | None, found: FoundImages) -> list[str]:
@@ -149,7 +160,21 @@ def _members(path: str) -> tuple[FileContainer, list[PackedFile], list[str]]:
         if own := next((labels[key] for key in _label_names(name) if key in labels), None):
             # A key may come again in a shard, with another label.
             images[position] = PackedFile(name, place, own.pop(0) if len(own) > 1 else own[0])
-    return container, images, notes + _left_out(unread)
+    return container, images, notes + _left_out(unread) + _shared_keys(images)
+
+
+def _shared_keys(images: Sequence[PackedFile]) -> list[str]:
+    """A note if every key has the same few images, as WebDataset stores masks or depths."""
+    if len(images) < 2 or _label_names(images[0].name)[1] != _label_names(images[1].name)[1]:
+        return []
+    keys = {_label_names(image.name)[1] for image in images}
+    endings = sorted({image.name.rpartition("/")[2].partition(".")[2] for image in images})
+    if not (1 < len(endings) < len(keys) and len(keys) * len(endings) == len(images)):
+        return []
+    return [
+        f"Each key has several images ({listing(endings, 4)}), and each of those is a sample of "
+        "its own. If some are masks, keep them in a folder or container for masks="
+    ]
 
 
 def _add(
@@ -158,7 +183,7 @@ def _add(
     owner = len(found.containers)
     found.containers.append(container)
     found.items += [Item(name, owner, place, label) for name, place, label in members]
-    found.notes += notes
+    found.notes += [note for note in notes if note not in found.notes[:1]]
     if classes := container.classes():
         if found.classes and classes != found.classes:
             raise DataError(

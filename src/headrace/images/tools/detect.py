@@ -14,7 +14,9 @@ from headrace.formats.archives.choose import is_container, open_container
 from headrace.formats.archives.parquet import ParquetContainer
 from headrace.images.datasets import imagenet
 from headrace.images.datasets.named import DATASETS, folders_with
+from headrace.images.datasets.packed import open_packed
 from headrace.images.formats.decode import SUFFIXES
+from headrace.images.formats.index import ImageIndex
 from headrace.io import paths
 
 _FILES_LOOKED_AT = 20
@@ -23,7 +25,7 @@ _FILES_LOOKED_AT = 20
 def recognise(path: str) -> dict[str, Any] | None:
     """The keywords with which `open` opens `path`, or None if it holds no images."""
     if not paths.is_folder(path):
-        return _as_collection(path) if paths.is_file(path) else None
+        return _as_one_file(path) if paths.is_file(path) else None
     named = [dataset for dataset in DATASETS if dataset != "files"]
     for dataset, split in itertools.product(named, ("train", "val")):
         folder = next(folders_with(dataset, path, split == "train"), None)
@@ -38,6 +40,15 @@ def recognise(path: str) -> dict[str, Any] | None:
     found = [file for file in files if file.lower().endswith(SUFFIXES) or is_container(file)]
     is_mostly = 2 * len(found) >= len(files) > 0
     return {"dataset": "files"} if is_mostly and _as_collection(found[0]) else None
+
+
+def _as_one_file(file: str) -> dict[str, Any] | None:
+    found = _as_collection(file)
+    if found and is_container(file) and not ImageIndex(file).classes:
+        with ignoring_damage():
+            if len(open_packed(file, "train", None, cache=False, reduce_to=None).classes) > 1:
+                return {"dataset": "folder"}
+    return found
 
 
 def _as_collection(file: str) -> dict[str, Any] | None:
