@@ -4,13 +4,11 @@ Without a path, it trains on generated recordings in N-MNIST's layout.
 """
 
 import sys
-import tempfile
 
 import torch
 from torch import nn
 
 import headrace as hr
-from headrace.events import generate
 
 TIME_BINS, SIZE, EPOCHS = 4, 24, 6
 
@@ -52,7 +50,6 @@ if __name__ == "__main__":
     if len(sys.argv) == 3:
         main(*sys.argv[1:])
     elif len(sys.argv) == 1:
-        with tempfile.TemporaryDirectory() as folder:
-            main(generate.write_dataset(folder, "nmnist", files=30), "nmnist")
+        main(hr.sample_data("events/nmnist"), "nmnist")
     else:
         sys.exit(__doc__)

@@ -1,4 +1,4 @@
-"""Train a small convolutional network on augmented pictures, on the CPU.
+"""Train a small convolutional network on augmented images, on the CPU.
 
 python examples/images.py                  # generated shapes in CIFAR-10's layout
 python examples/images.py ROOT cifar10     # or any other data set that images.open knows
@@ -6,14 +6,12 @@ python examples/images.py ROOT cifar10     # or any other data set that images.o
 
 import itertools
 import sys
-import tempfile
 from pathlib import Path
 
 import torch
 from torch import nn
 
 import headrace as hr
-from headrace.images import generate
 
 STEPS, REPORT_EVERY, BATCH_SIZE, TEST_BATCHES = 200, 40, 64, 8
 
@@ -23,7 +21,7 @@ def block(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
 
 
-def main(root: str, dataset: str = "cifar10") -> None:
+def main(root: str | Path, dataset: str = "cifar10") -> None:
     train = hr.images.open(root, dataset=dataset)
     test = hr.images.open(root, dataset=dataset, split="test")
     options = {"shuffle": True, "fields": ("image", "label"), "framework": "torch"}
@@ -58,6 +56,4 @@ if __name__ == "__main__":
     if len(sys.argv) > 1:
         main(*sys.argv[1:])
     else:
-        with tempfile.TemporaryDirectory() as folder:
-            generate.write_cifar(Path(folder), train=4000, test=500)
-            main(folder)
+        main(hr.sample_data("images"))

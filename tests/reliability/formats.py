@@ -154,7 +154,9 @@ def _events():
     for name in ("evt3", "aedat4-lz4", "text", "hdf5-dsec"):  # These go through the time index.
         suffix, encoder = _RECORDINGS[name]
         write = partial(writers.recording, name=f"a.{suffix}", encoder=encoder)
-        yield f"{name}-samples", one(write, {"dataset": "recordings", "sample_window": 40_000})
+        # Few bins: with its header damaged, a file may have a sensor of 2048 × 2048 pixels.
+        options = {"dataset": "recordings", "sample_window": 40_000, "n_time_bins": 2}
+        yield f"{name}-samples", one(write, options)
     small = partial(events.write_dataset, files=1, events=60, classes=2)
     public = {"nmnist": "atis", "ncars": "dat", "cifar10dvs": "aedat2", "dvsgesture": "aedat3"}
     for dataset, kind in public.items():

@@ -226,5 +226,25 @@ def _sample(folder: Path) -> None:
     write_dataset(folder, "dvsgesture", files=4, events=30_000)
 
 
+def _sample_nmnist(folder: Path) -> None:
+    """30 training and 30 test recordings for each digit, in N-MNIST's layout."""
+    write_dataset(folder, "nmnist", files=30)
+
+
+def _sample_gen1(folder: Path) -> None:
+    """Two recordings of one second for each split, with boxes, in Gen1's layout."""
+    write_detection(folder, files=2, events=100_000)
+
+
+def _sample_shd(folder: Path) -> None:
+    """20 training and 20 test samples of spiking audio, in SHD's files."""
+    write_spikes(folder)
+
+
 # What `headrace.sample_data` writes, by name.
-SAMPLES = {"events": _sample}
+SAMPLES = {
+    "events": _sample,
+    "events/nmnist": _sample_nmnist,
+    "events/gen1": _sample_gen1,
+    "events/shd": _sample_shd,
+}

@@ -97,21 +97,37 @@ def open(
 ) -> EventSource:
     """Open event-camera recordings where they lie.
 
-    The fields are `frames` (time, 2, size, size), counts with channel 0 for OFF, and `label`
+    The fields are `frames` (time, 2, height, width), counts with channel 0 for OFF, and `label`
     (int64). `source.classes` names the labels. Windows add `recording` (text) and `time` (int64,
     their end). Detection has `boxes` (n, 4) and `box_labels` (n,) in place of `label`.
 
-    Args:
+    Args: Choosing the recordings
         path: A folder with the data set in its official, tonic or SpikingJelly layout. For
             recordings: a file, a folder, a glob or a list.
         dataset: nmnist, ncaltech101, ncars, cifar10dvs or dvsgesture; gen1 or 1mpx for detection;
             shd or ssc for spiking audio; folder for your own recordings with a folder for each
             class, or recordings for those without labels.
         split: train, val, test, all, or a list of files.
+        split_ratio: For data without splits of its own: the share of each class that trains. By
+            default 0.9 for the public data sets, and everything for a folder.
+        split_rule: Which files those are: share, spikingjelly or tebn.
+        download: Fetch the data set if the split has no files below the path.
+
+    Args: Reading the files
+        sensor_size: (width, height): a fixed canvas for recordings that differ in size.
+        chip: dvs128 or davis, in place of what an AEDAT 2.0 header says.
+        columns: The order of the columns in tables that do not name them, such as txyp.
+        time_unit: s, ms, us or ns: that of the times in text, NumPy and HDF5 files.
+
+    Args: Cutting long recordings into samples
+        sample_window: Cut recordings into samples of this many microseconds. For detection, how
+            much comes before each labelled time: 50,000 by default.
+        sample_step: Microseconds from one window's start to the next. By default, sample_window.
+        sequence: Give frames a leading axis of this many adjoining windows, up to the sample's end.
+        min_box_diagonal: Drop the boxes whose stored diagonal has fewer pixels.
+
+    Args: Slicing a sample into frames
         n_time_bins: Frames of equal duration. Any of the other three modes replaces the default.
-        size: Of a frame: one number, or (height, width). None keeps the sensor's.
-        augment: Whether to augment, or a list from crop, flip and rotate. By default the training
-            split of a public data set gets its usual steps.
         time_window: Frames of this many microseconds. Their number varies, so batches are padded.
         n_event_bins: This many frames with equal numbers of events.
         event_count: Frames of this many events. Their number varies, so batches are padded.
@@ -119,32 +135,35 @@ def open(
         include_incomplete: With time_window or event_count, add a last, shorter frame.
         start_time, end_time: With time_window, replaces the first or the last event's time.
         lossless: SpikingJelly's slicing: the last frame runs to the last event.
+
+    Args: What a frame holds
         representation: frames, voxels (n_time_bins signed bins in one channel), surfaces, or events
             (the field `events`: int64 rows of t, x, y, p).
-        resize: bilinear, or count, which keeps every event's count.
-        sensor_size: (width, height): a fixed canvas for recordings that differ in size.
-        chip: dvs128 or davis, in place of what an AEDAT 2.0 header says.
-        columns: The order of the columns in tables that do not name them, such as txyp.
-        time_unit: s, ms, us or ns: that of the times in text, NumPy and HDF5 files.
-        split_ratio: For data without splits of its own: the share of each class that trains. By
-            default 0.9 for the public data sets, and everything for a folder.
-        split_rule: Which files those are: share, spikingjelly or tebn.
+        tau: The microseconds in which a surface decays to 1 / e.
+        voxel_rule: tonic, which drops the weight beyond the last bin, or e2vid, which keeps it.
+        size: A frame's size: one number, or (height, width). None keeps the sensor's.
+        resize: bilinear, with corners aligned and no antialiasing; or count, which counts each
+            event at the pixel that it falls in, so that none is lost.
+
+    Args: Augmentation and transforms
+        augment: Whether to augment, or a list from crop, flip and rotate. By default the training
+            split of a public data set gets its usual steps.
+        crop_padding: The pixels that crop pads each side with. By default, a twelfth of the size.
+        max_angle: The most degrees by which rotate turns, either way.
         event_transform: Event transforms or functions of events, applied in turn before counting.
         frame_transform: A function of float32 (time, channels, height, width), after augmentation.
         label_transform: A function of a label. It is called once for each class.
-        dtype: Of the frames: float32, float16, bfloat16, or uint8, which rounds and saturates.
-        layout: A sample's axes: TCHW, THWC or CTHW.
+
+    Args: The delivered arrays
+        dtype: That of the frames: float32, float16, bfloat16, or uint8, which rounds and saturates,
+            so that a negative voxel becomes 0.
+        layout: The order of a sample's axes: TCHW, THWC or CTHW. The last two cost an extra copy.
         time_first: Give batches the shape (time, batch, ...).
-        download: Fetch the data set if the split has no files below the path.
-        sample_window: Cut recordings into samples of this many microseconds. For detection, how
-            much comes before each labelled time: 50,000 by default.
-        sample_step: Microseconds from one window's start to the next. By default, sample_window.
-        sequence: Give frames a leading axis of this many adjoining windows, up to the sample's end.
-        min_box_diagonal: Drop the boxes whose stored diagonal has fewer pixels.
-        tau: The microseconds in which a surface decays to 1 / e.
-        voxel_rule: tonic, which drops the weight beyond the last bin, or e2vid, which keeps it.
-        crop_padding: The pixels that crop pads each side with. By default, a twelfth of the size.
-        max_angle: The most degrees by which rotate turns, either way.
+
+    Examples:
+        >>> digits = hr.events.open(hr.sample_data("events/nmnist"), dataset="nmnist")
+        >>> len(digits), digits[0]["frames"].shape
+        (300, (10, 2, 48, 48))
     """
     facts = DATASETS[check_choice("dataset", dataset, DATASETS)]
     check_choice("representation", representation, ("frames", "voxels", "surfaces", "events"))

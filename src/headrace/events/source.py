@@ -31,10 +31,14 @@ from headrace.io.files import probe_files
 
 
 class EventSource(Source):
-    """What `open` returns: a raw source with labels, random event transforms and augmentation.
+    """What `open` returns: recordings, or windows of them, as frames or events.
+
+    It has every method of `Source`. `labels()` gives each sample's class, `describe(index)` its
+    file and span of time, and `draws(index)` the crop, flip and angle of its augmentation.
 
     Attributes:
-        classes: The class names, by label.
+        classes: The name of each label or box label, as a list of strings.
+        spec: The shape and dtype of each field, by name.
     """
 
     def __init__(

@@ -7,9 +7,12 @@ that JPEG files have a realistic size and a model has something to learn.
 from __future__ import annotations
 
 import gzip
+import io
+import itertools
 import pickle
 import struct
-from collections.abc import Sequence
+import tarfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +26,8 @@ from headrace.images.formats import cifar
 SHAPES = ("bar", "column", "cross", "diamond", "disc", "frame", "ring", "square", "star", "wedge")
 # ImageNet's commonest sizes, as (height, width).
 PHOTO_SIZES = ((375, 500), (375, 500), (333, 500), (500, 375), (500, 333), (334, 500))
+
+_SAMPLE_SHAPES = ("cross", "disc", "ring")
 
 
 def silhouettes(labels: Array, size: tuple[int, int], rng: np.random.Generator) -> Array:
@@ -39,8 +44,14 @@ def silhouettes(labels: Array, size: tuple[int, int], rng: np.random.Generator) 
     return masks
 
 
-def photographs(labels: Array, size: tuple[int, int], rng: np.random.Generator) -> Array:
-    """uint8 (n, height, width, 3): bright shapes on a darker ground, both textured."""
+def photographs(
+    labels: Array, size: tuple[int, int], rng: np.random.Generator, inside: Array | None = None
+) -> Array:
+    """uint8 (n, height, width, 3): bright shapes on a darker ground, both textured.
+
+    Args:
+        inside: The shapes, as `silhouettes` gives them. By default they are drawn here.
+    """
     count = len(labels)
     frequency = np.hypot(np.fft.fftfreq(size[0])[:, None], np.fft.rfftfreq(size[1]))
 
@@ -51,7 +62,8 @@ def photographs(labels: Array, size: tuple[int, int], rng: np.random.Generator) 
         return np.moveaxis(field / max(field.std(), 1e-6), 1, -1)
 
     ground, paint = (rng.uniform(low, low + 90, (count, 1, 1, 3)) for low in (30, 140))
-    pixels = np.where(silhouettes(labels, size, rng)[..., None], paint, ground)
+    inside = silhouettes(labels, size, rng) if inside is None else inside
+    pixels = np.where(inside[..., None], paint, ground)
     pixels += 24 * texture(1, 1.1) + 9 * texture(3, 1.4)
     images: Array = pixels.clip(0, 255).astype(np.uint8)
     return images
@@ -162,5 +174,56 @@ def _sample(folder: Path) -> None:
     write_cifar(folder, train=2000, test=200)
 
 
+def _sample_folders(folder: Path) -> None:
+    """Small JPEG files of three shapes, in class folders below `train/` and `val/`."""
+    pillow = import_extra("PIL.Image", "images")
+    for number, (shape, pixels, _) in enumerate(_sample_photos(18)):
+        (own := folder / ("train" if number < 12 else "val") / shape).mkdir(
+            parents=True, exist_ok=True
+        )
+        pillow.fromarray(pixels).save(own / f"{number:02}.jpg", quality=94)
+
+
+def _sample_segmentation(folder: Path) -> None:
+    """Twelve JPEG files in `images/`, with `masks/` and the table `labels.csv`."""
+    pillow, rows = import_extra("PIL.Image", "images"), ["id,shape"]
+    for name in ("images", "masks"):
+        (folder / name).mkdir()
+    for number, (shape, pixels, inside) in enumerate(_sample_photos(12)):
+        pillow.fromarray(pixels).save(folder / f"images/{number:02}.jpg", quality=94)
+        mask = inside * np.uint8(1 + _SAMPLE_SHAPES.index(shape))
+        pillow.fromarray(mask).save(folder / f"masks/{number:02}.png")
+        rows.append(f"{number:02},{shape}")
+    (folder / "labels.csv").write_text("\n".join(rows) + "\n")
+
+
+def _sample_shards(folder: Path) -> None:
+    """Two WebDataset shards, each of six JPEG files and their `.cls` labels."""
+    pillow, photos = import_extra("PIL.Image", "images"), enumerate(_sample_photos(12))
+    for shard in range(2):
+        with tarfile.open(folder / f"train-{shard:03}.tar", "w") as archive:
+            for number, (shape, pixels, _) in itertools.islice(photos, 6):
+                pillow.fromarray(pixels).save(jpeg := io.BytesIO(), "JPEG", quality=94)
+                label = b"%d" % _SAMPLE_SHAPES.index(shape)
+                for suffix, content in (("jpg", jpeg.getvalue()), ("cls", label)):
+                    member = tarfile.TarInfo(f"{number:02}.{suffix}")
+                    member.size = len(content)
+                    archive.addfile(member, io.BytesIO(content))
+
+
+def _sample_photos(count: int) -> Iterator[tuple[str, Array, Array]]:
+    """Each shape in turn: its name, a photograph of it, and whether each pixel is inside it."""
+    rng, size = np.random.default_rng(0), (96, 128)
+    for shape in itertools.islice(itertools.cycle(_SAMPLE_SHAPES), count):
+        labels = np.array([SHAPES.index(shape)])
+        inside = silhouettes(labels, size, rng)
+        yield shape, photographs(labels, size, rng, inside)[0], inside[0]
+
+
 # What `headrace.sample_data` writes, by name.
-SAMPLES = {"images": _sample}
+SAMPLES = {
+    "images": _sample,
+    "images/folders": _sample_folders,
+    "images/segmentation": _sample_segmentation,
+    "images/shards": _sample_shards,
+}

@@ -73,9 +73,13 @@ def open(
     mask_fill: int = MASK_FILL,
     views: Mapping[str, Sequence[Transform | Callable[[Any], Any]] | Step] | int | None = None,
 ) -> ImageSource:
-    """Open an image data set, with the fields `image` and `label` (int64) and `.classes`.
+    """Open an image data set where it lies, with a chain of transforms.
 
-    Args:
+    A sample has `image`, by default float32 (channels, height, width), and `label` (int64), a
+    position in `source.classes`. With `dataset="files"` it also has the text field `name`, and has
+    `label` only if there are labels.
+
+    Args: Choosing the images
         path: The data set's own folder, or a root that holds it as torchvision lays it out. For
             "files", a folder, a glob or a list, of images and of tar, zip and Parquet files.
         dataset: "mnist", "fashionmnist", "cifar10", "cifar100", "caltech101", "imagenet";
@@ -83,33 +87,52 @@ def open(
             or "files" for any others, which also gives the field `name`.
         split: "train", "val" or "test". With one held-out split, the last two are the same.
             With "files" it only chooses the chain, unless there is a split_ratio.
-        augment: Use the training chain, not the test chain. By default, for the training split.
-        transform: Steps that replace the whole chain: transforms from this module, and callables
-            that take a Pillow image. Bytes that come out of them are divided by 255.
-        label_transform: Gives the label to deliver for each class number. Called once a class.
-        normalize: True for the data set's mean and standard deviation, False to only divide by
-            255, or (mean, std). By default True, unless there is a transform or views.
-        dtype: "float32", "float16", "bfloat16", or "uint8" for the bytes before normalising.
-        layout: "CHW" or "HWC".
-        size: What the default chains of image files crop to, 224 by default.
-        split_ratio: For class folders without a held-out split: the share of each class that
-            trains. By default 0.9 for Caltech101, and everything otherwise.
-        coarse_labels: CIFAR-100's 20 superclasses in place of its 100 classes.
-        time_steps: Repeat each image this often along a new first axis, without copying it.
-        time_first: With time steps, batches are (time, batch, ...).
-        cache: Keep decoded image files in the loader's memory.
-        reduce_to: Decode large JPEG files at a reduced scale, leaving both sides at least this
-            long. It is faster, and changes the pixels.
+        split_ratio: For class folders without a held-out split, and for "files": the share of each
+            class that trains. By default 0.9 for Caltech101, and everything otherwise.
         download: Fetch the data set if it is not there.
+
+    Args: Labels and masks
         labels: With "files": a class for each image, or a CSV file of names and classes, whose
             rows then choose the images.
         label_columns: That table's headings or positions, (name, label); by default the first
             two. Several labels, as in ("id", ["a", "b"]), give a float32 vector.
+        label_transform: A function that gives the label to deliver for a class number. It is called
+            once for each class, when the data is opened.
+        coarse_labels: Use CIFAR-100's 20 superclasses in place of its 100 classes.
         masks: With "files": a folder with a mask for each image, paired by stem. It gives `mask`,
             int64 (height, width), which every geometric step moves with the image.
         mask_fill: A mask's value where its pixel comes from outside the image.
+
+    Args: Transforms
+        augment: Use the training chain, not the test chain. By default, for the training split.
+        size: What the default chains of image files crop to: one side or (height, width), 224 by
+            default. The resize before a centre crop keeps the ratio 256 / 224.
+        transform: Steps that replace the whole chain: transforms from this module, and callables
+            that take a Pillow image. Bytes that come out of them are divided by 255.
         views: Chains by name, each of which gives a field in place of `image`. A number gives
             that many draws of the default chain, as `view0`, `view1` and so on.
+        normalize: True for the data set's mean and standard deviation, False to only divide by
+            255, or (mean, std). By default True, unless there is a transform or views.
+
+    Args: The delivered arrays
+        dtype: "float32", "float16", "bfloat16", or "uint8" for the bytes before normalising.
+        layout: "CHW" or "HWC".
+        time_steps: Repeat each image this often along a new first axis, for spiking networks. The
+            repeats are a view with stride 0, so copy a batch before writing to it.
+        time_first: With time steps, batches are (time, batch, ...).
+
+    Args: Speed
+        cache: Keep decoded image files in the loader's `memory`, at 3 bytes a pixel. Augmentation
+            stays fresh. It pays when the images fit; `loader.report()` counts the hits.
+        reduce_to: Decode large JPEG files at a reduced scale, leaving both sides at least this
+            long. It is faster, and changes the pixels.
+
+    Examples:
+        >>> photos = hr.images.open(hr.sample_data("images/folders"), dataset="folder", size=64)
+        >>> len(photos), photos.classes
+        (12, ['cross', 'disc', 'ring'])
+        >>> next(iter(hr.Loader(photos, 4)))["image"].shape
+        (4, 3, 64, 64)
     """
     check_choice("dataset", dataset, DATASETS)
     check_choice("layout", layout, GRID_LAYOUTS)

@@ -21,10 +21,14 @@ _VALUES_AT_ONCE = 1 << 21
 
 @stored_as("images.source")
 class ImageSource(Wrapper):
-    """Runs a chain on a few rows at a time, and may repeat its result over time steps.
+    """What `open` returns: a data set's images after a chain of transforms.
+
+    It has every method of `Source`. `labels()` gives each image's class, `describe(index)` its
+    file, and `draws(index)` what its transforms drew.
 
     Attributes:
-        classes: The name of each label.
+        classes: The name of each label, as a list of strings.
+        spec: The shape and dtype of each field, by name.
     """
 
     def __init__(

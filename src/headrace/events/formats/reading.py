@@ -52,6 +52,14 @@ def read(
         chip: "dvs128" or "davis", for an AEDAT 2.0 file whose header names the wrong one or none.
         columns: The order of a table's columns, such as "txyp", if the file does not name them.
         time_unit: "s", "ms", "us" or "ns": that of the times in a text, NumPy or HDF5 file.
+
+    Examples:
+        >>> path = hr.sample_data("events/gen1") / "train/drive0_td.dat"
+        >>> events = hr.events.read(path)
+        >>> len(events), events.dtype.names
+        (100000, ('t', 'x', 'y', 'p'))
+        >>> print(hr.events.read(path, end_time=50_000)["t"].max() < 50_000)
+        True
     """
     hints = check_hints(chip, columns, time_unit)
     if start_time is None and end_time is None:
@@ -73,6 +81,11 @@ def read_pieces(
     """A recording's events, `count` at a time and then the rest, in bounded memory.
 
     Joined, the pieces equal what `read` gives with the same options.
+
+    Examples:
+        >>> path = hr.sample_data("events/gen1") / "train/drive0_td.dat"
+        >>> [len(piece) for piece in hr.events.read_pieces(path, count=40_000)]
+        [40000, 40000, 20000]
     """
     decoder = open_unknown(paths.resolve(path), check_hints(chip, columns, time_unit))
     return _regrouped(decoder, check_int("count", count, 1))

@@ -64,6 +64,14 @@ def to_frames(
         include_incomplete: With `time_window` or `event_count`, add a last, shorter frame.
         start_time, end_time: With `time_window`, these replace the first and the last time.
         lossless: SpikingJelly's rules: the last frame runs to the last event.
+
+    Examples:
+        >>> events = {"t": [0, 10, 20, 30], "x": [0, 1, 2, 3], "y": [0, 0, 0, 0], "p": [1, 0, 1, 1]}
+        >>> frames = hr.events.to_frames(events, n_time_bins=2)
+        >>> frames.shape, frames.sum(axis=(1, 2, 3)).tolist()
+        ((2, 2, 1, 4), [2, 1])
+        >>> hr.events.to_frames(events, n_time_bins=2, lossless=True).sum(axis=(1, 2, 3)).tolist()
+        [2, 2]
     """
     slicing = Slicing(
         n_time_bins=n_time_bins,
@@ -95,6 +103,11 @@ def to_voxel_grid(
     Each event is shared linearly between the two nearest bins. `events` and `sensor_size` are as
     for `to_frames`. The rule "tonic" places an event at n_time_bins × (t - first) / (last - first)
     and drops the weight beyond the last bin; "e2vid" takes n_time_bins - 1, and keeps it all.
+
+    Examples:
+        >>> events = {"t": [0, 25, 100], "x": [0, 1, 2], "y": [0, 0, 0], "p": [1, 0, 1]}
+        >>> hr.events.to_voxel_grid(events, n_time_bins=2, voxel_rule="e2vid")[:, 0, 0].tolist()
+        [[1.0, -0.75, 0.0], [0.0, -0.25, 1.0]]
     """
     bins = check_int("n_time_bins", n_time_bins, 1)
     check_choice("voxel_rule", voxel_rule, VOXEL_RULES)

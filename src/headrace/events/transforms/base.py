@@ -28,6 +28,16 @@ class EventTransform(abc.ABC):
 
     Attributes:
         random: Whether it uses `rng`. Frames are cached only if no transform before them does.
+
+    Examples:
+        >>> class OnlyOn(hr.events.EventTransform):
+        ...     random = False
+        ...
+        ...     def apply(self, events, sensor, rng):
+        ...         return events[events["p"] == 1]
+        >>> events = {"t": [0, 10, 20, 30], "x": [0, 1, 2, 3], "y": [0, 0, 0, 0], "p": [1, 0, 1, 1]}
+        >>> OnlyOn()(events)["t"].tolist()
+        [0, 20, 30]
     """
 
     random: ClassVar[bool] = True

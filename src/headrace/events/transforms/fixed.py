@@ -29,6 +29,11 @@ class Denoise(_Deterministic):
     """Keep an event if an edge neighbour fired less than `filter_time` microseconds before.
 
     As in tonic, a pixel that has not fired counts as having fired at t = 0.
+
+    Examples:
+        >>> events = {"t": [1000, 1010, 5000], "x": [0, 1, 2], "y": [0, 0, 0], "p": [1, 1, 1]}
+        >>> hr.events.Denoise(100)(events)["t"].tolist()
+        [1010]
     """
 
     filter_time: float
@@ -48,7 +53,13 @@ class Denoise(_Deterministic):
 @stored_as("events.Refractory")
 @dataclasses.dataclass(frozen=True)
 class Refractory(_Deterministic):
-    """Keep an event if more than `delta` microseconds have passed since the last at its pixel."""
+    """Keep an event if more than `delta` microseconds have passed since the last at its pixel.
+
+    Examples:
+        >>> events = {"t": [10, 20, 500], "x": [0, 0, 0], "y": [0, 0, 0], "p": [1, 1, 1]}
+        >>> hr.events.Refractory(100)(events)["t"].tolist()
+        [10, 500]
+    """
 
     delta: float
 
@@ -68,6 +79,11 @@ class HotPixels(_Deterministic):
     """Remove the pixels that fire more than `frequency` times a second, in either polarity.
 
     The rate is taken from the sample's first event to its last.
+
+    Examples:
+        >>> events = {"t": [0, 10, 1_000_000], "x": [0, 0, 1], "y": [0, 0, 0], "p": [1, 0, 1]}
+        >>> hr.events.HotPixels(frequency=1.5)(events)["x"].tolist()
+        [1]
     """
 
     frequency: float
@@ -86,7 +102,13 @@ class HotPixels(_Deterministic):
 @stored_as("events.Downsample", always=("spatial_factor", "time_factor"))
 @dataclasses.dataclass(frozen=True)
 class Downsample(_Deterministic):
-    """Multiply x and y by `spatial_factor` and t by `time_factor`, and truncate."""
+    """Multiply x and y by `spatial_factor` and t by `time_factor`, and truncate.
+
+    Examples:
+        >>> events = {"t": [0, 10, 20, 30], "x": [0, 1, 2, 3], "y": [0, 0, 0, 0], "p": [1, 0, 1, 1]}
+        >>> hr.events.Downsample(spatial_factor=0.5)(events)["x"].tolist()
+        [0, 0, 1, 1]
+    """
 
     spatial_factor: float = 1.0
     time_factor: float = 1.0
@@ -114,7 +136,13 @@ class Downsample(_Deterministic):
 @stored_as("events.CropTime", always=("min", "max"))
 @dataclasses.dataclass(frozen=True)
 class CropTime(_Deterministic):
-    """Keep the events with `min` <= t <= `max`. None means no limit."""
+    """Keep the events with `min` <= t <= `max`. None means no limit.
+
+    Examples:
+        >>> events = {"t": [0, 10, 20, 30], "x": [0, 1, 2, 3], "y": [0, 0, 0, 0], "p": [1, 0, 1, 1]}
+        >>> hr.events.CropTime(min=10, max=20)(events)["t"].tolist()
+        [10, 20]
+    """
 
     min: float | None = None
     max: float | None = None
@@ -133,7 +161,13 @@ class CropTime(_Deterministic):
 @stored_as("events.CenterCrop")
 @dataclasses.dataclass(frozen=True)
 class CenterCrop(_Deterministic):
-    """Keep the middle `size`, a side or (height, width), and move it to the origin."""
+    """Keep the middle `size`, a side or (height, width), and move it to the origin.
+
+    Examples:
+        >>> events = {"t": [0, 10, 20, 30], "x": [0, 1, 2, 3], "y": [0, 0, 0, 0], "p": [1, 0, 1, 1]}
+        >>> hr.events.CenterCrop((1, 2))(events)[["t", "x"]].tolist()
+        [(10, 0), (20, 1)]
+    """
 
     size: int | tuple[int, int]
 
@@ -152,7 +186,13 @@ class CenterCrop(_Deterministic):
 @stored_as("events.MergePolarities")
 @dataclasses.dataclass(frozen=True)
 class MergePolarities(_Deterministic):
-    """Set every p to 0, so that frames have one channel."""
+    """Set every p to 0, so that frames have one channel.
+
+    Examples:
+        >>> events = {"t": [0, 10, 20, 30], "x": [0, 1, 2, 3], "y": [0, 0, 0, 0], "p": [1, 0, 1, 1]}
+        >>> hr.events.MergePolarities()(events)["p"].tolist()
+        [0, 0, 0, 0]
+    """
 
     def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
         changed = copied(events)
@@ -166,7 +206,13 @@ class MergePolarities(_Deterministic):
 @stored_as("events.TimeAlignment")
 @dataclasses.dataclass(frozen=True)
 class TimeAlignment(_Deterministic):
-    """Subtract the smallest t."""
+    """Subtract the smallest t.
+
+    Examples:
+        >>> events = {"t": [500, 510, 520], "x": [0, 1, 2], "y": [0, 0, 0], "p": [1, 0, 1]}
+        >>> hr.events.TimeAlignment()(events)["t"].tolist()
+        [0, 10, 20]
+    """
 
     def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
         changed = copied(events)
@@ -181,7 +227,13 @@ class TimeAlignment(_Deterministic):
 @stored_as("events.FirstSaccade")
 @dataclasses.dataclass(frozen=True)
 class FirstSaccade(_Deterministic):
-    """Keep the first of N-MNIST's three camera movements: t < 100,000."""
+    """Keep the first of N-MNIST's three camera movements: t < 100,000.
+
+    Examples:
+        >>> events = {"t": [50000, 150000], "x": [0, 1], "y": [0, 0], "p": [1, 1]}
+        >>> hr.events.FirstSaccade()(events)["t"].tolist()
+        [50000]
+    """
 
     def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
         return events.compress(events["t"] < _FIRST_SACCADE_END)
@@ -190,7 +242,13 @@ class FirstSaccade(_Deterministic):
 @stored_as("events.Stabilize")
 @dataclasses.dataclass(frozen=True)
 class Stabilize(_Deterministic):
-    """Undo N-MNIST's three camera movements, and drop what then falls off the sensor."""
+    """Undo N-MNIST's three camera movements, and drop what then falls off the sensor.
+
+    Examples:
+        >>> events = {"t": [0, 210000], "x": [10, 10], "y": [10, 10], "p": [1, 1]}
+        >>> hr.events.Stabilize()(events, sensor_size=(34, 34))[["x", "y"]].tolist()
+        [(14, 12), (7, 12)]
+    """
 
     def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
         saccades = events["t"] / _SACCADE_MICROSECONDS

@@ -21,7 +21,13 @@ _SENSOR_AXES = ("x", "y", "p")
 @stored_as("events.RandomCrop")
 @dataclasses.dataclass(frozen=True)
 class RandomCrop(EventTransform):
-    """Keep a window of `size`, a side or (height, width), and move it to the origin."""
+    """Keep a window of `size`, a side or (height, width), and move it to the origin.
+
+    Examples:
+        >>> events = {"t": [0, 10, 20, 30], "x": [0, 1, 2, 3], "y": [0, 0, 0, 0], "p": [1, 0, 1, 1]}
+        >>> hr.events.RandomCrop((1, 2))(events, rng=0)["x"].tolist()
+        [0, 1]
+    """
 
     size: int | tuple[int, int]
 
@@ -46,7 +52,13 @@ class _Sometimes(EventTransform):
 @stored_as("events.RandomFlip", always=("probability", "axis"))
 @dataclasses.dataclass(frozen=True)
 class RandomFlip(_Sometimes):
-    """With some probability, mirror the `axis` "x" (left to right) or "y"; "p" swaps ON and OFF."""
+    """With some probability, mirror the `axis` "x" (left to right) or "y"; "p" swaps ON and OFF.
+
+    Examples:
+        >>> events = {"t": [0, 10, 20, 30], "x": [0, 1, 2, 3], "y": [0, 0, 0, 0], "p": [1, 0, 1, 1]}
+        >>> hr.events.RandomFlip(probability=1)(events, sensor_size=(10, 1))["x"].tolist()
+        [9, 8, 7, 6]
+    """
 
     axis: str = dataclasses.field(default="x", kw_only=True)
 
@@ -69,7 +81,13 @@ class RandomFlip(_Sometimes):
 @stored_as("events.RandomTimeReversal", always=("probability", "flip_polarities"))
 @dataclasses.dataclass(frozen=True)
 class RandomTimeReversal(_Sometimes):
-    """With some probability, play the recording backwards from t = 0."""
+    """With some probability, play the recording backwards from t = 0.
+
+    Examples:
+        >>> events = {"t": [0, 10, 20, 30], "x": [0, 1, 2, 3], "y": [0, 0, 0, 0], "p": [1, 0, 1, 1]}
+        >>> hr.events.RandomTimeReversal(probability=1)(events)[["t", "x", "p"]].tolist()
+        [(0, 3, 0), (10, 2, 0), (20, 1, 1), (30, 0, 0)]
+    """
 
     flip_polarities: bool = True
 
@@ -100,7 +118,13 @@ class _Drop(EventTransform):
 
 @stored_as("events.DropEvent", always=("ratio",))
 class DropEvent(_Drop):
-    """Remove the share `ratio` of the events, chosen uniformly."""
+    """Remove the share `ratio` of the events, chosen uniformly.
+
+    Examples:
+        >>> events = {"t": [0, 10, 20, 30], "x": [0, 1, 2, 3], "y": [0, 0, 0, 0], "p": [1, 0, 1, 1]}
+        >>> len(hr.events.DropEvent(ratio=0.25)(events, rng=0))
+        3
+    """
 
     def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
         keep = np.ones(len(events), bool)
@@ -111,7 +135,13 @@ class DropEvent(_Drop):
 
 @stored_as("events.DropEventByTime", always=("ratio",))
 class DropEventByTime(_Drop):
-    """Remove a span of time that is the share `ratio` of the recording's duration."""
+    """Remove a span of time that is the share `ratio` of the recording's duration.
+
+    Examples:
+        >>> events = {"t": np.arange(101), "x": [0] * 101, "y": [0] * 101, "p": [1] * 101}
+        >>> len(hr.events.DropEventByTime(ratio=0.2)(events, rng=0))
+        81
+    """
 
     def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
         if not len(events):
@@ -124,7 +154,14 @@ class DropEventByTime(_Drop):
 
 @stored_as("events.DropEventByArea", always=("ratio",))
 class DropEventByArea(_Drop):
-    """Remove a box whose sides are the share `ratio` of the sensor's."""
+    """Remove a box whose sides are the share `ratio` of the sensor's.
+
+    Examples:
+        >>> y, x = np.divmod(np.arange(100), 10)
+        >>> events = {"t": np.arange(100), "x": x, "y": y, "p": [1] * 100}
+        >>> len(hr.events.DropEventByArea(ratio=0.5)(events, rng=0))
+        75
+    """
 
     def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
         width, height = int(self.ratio * sensor.width), int(self.ratio * sensor.height)
@@ -141,7 +178,14 @@ _EVENT_DROPS = (
 @stored_as("events.EventDrop")
 @dataclasses.dataclass(frozen=True)
 class EventDrop(EventTransform):
-    """With equal odds: nothing, or a drop by time, by area or of single events, of random size."""
+    """With equal odds: nothing, or a drop by time, by area or of single events, of random size.
+
+    Examples:
+        >>> folder = hr.sample_data("events/nmnist")
+        >>> digits = hr.events.open(folder, dataset="nmnist", event_transform=hr.events.EventDrop())
+        >>> digits[0]["frames"].shape
+        (10, 2, 48, 48)
+    """
 
     def apply(self, events: Array, sensor: Sensor, rng: Generator) -> Array:
         kind = int(rng.integers(len(_EVENT_DROPS) + 1))
@@ -154,7 +198,13 @@ class EventDrop(EventTransform):
 @stored_as("events.TimeJitter")
 @dataclasses.dataclass(frozen=True)
 class TimeJitter(EventTransform):
-    """Add Gaussian noise of `std` microseconds to t, truncate, drop t < 0, and sort by time."""
+    """Add Gaussian noise of `std` microseconds to t, truncate, drop t < 0, and sort by time.
+
+    Examples:
+        >>> events = {"t": [1000, 2000, 3000], "x": [0, 1, 2], "y": [0, 0, 0], "p": [1, 1, 1]}
+        >>> hr.events.TimeJitter(std=100)(events, rng=0)["t"].tolist()
+        [1012, 1986, 3064]
+    """
 
     std: float
 
@@ -174,6 +224,12 @@ class SpatialJitter(EventTransform):
 
     Attributes:
         var_x, var_y, sigma_xy: The noise's variances and covariance, in square pixels.
+
+    Examples:
+        >>> events = {"t": [0, 10], "x": [30, 30], "y": [5, 5], "p": [1, 1]}
+        >>> jitter = hr.events.SpatialJitter(var_x=100, var_y=0)
+        >>> jitter(events, sensor_size=(64, 64), rng=0)[["x", "y"]].tolist()
+        [(31, 5), (28, 5)]
     """
 
     var_x: float = 1.0

@@ -51,6 +51,10 @@ def read(path: PathLike | bytes | bytearray | memoryview) -> Array:
 
     Alpha is dropped, 16-bit values keep their high byte, and EXIF orientation and ICC profiles
     are ignored. A damaged file, or one of more than 80 million pixels, raises `DataError`.
+
+    Examples:
+        >>> hr.images.read(hr.sample_data("images/segmentation") / "images/00.jpg").shape
+        (96, 128, 3)
     """
     if isinstance(path, bytes | bytearray | memoryview):
         return LazyImage.from_file("<bytes>", whole=bytes(path)).pixels()

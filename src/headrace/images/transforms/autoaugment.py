@@ -84,13 +84,30 @@ class Operations(ByteTransform):
 class AutoAugment(Operations):
     """Pick one sub-policy for each image, and apply each of its steps with its probability.
 
-    Draws `sub_policy`, and for each step `applied` and `sign` (1 or -1).
+    Draws `sub_policy`, and for each step `applied` and `sign` (1 or -1). The named
+    policies are those of Cubuk et al. (2019).
+
+    | Operation | Levels 0 to 9 |
+    |---|---|
+    | `shear_x`, `shear_y` | 0 to ±0.3, bicubic |
+    | `translate_x`, `translate_y` | 0 to ±150/331 of the side |
+    | `rotate` | 0 to ±30° |
+    | `color`, `contrast`, `sharpness`, `brightness` | A factor of 1 ± 0 to 0.9 |
+    | `posterize` | 8 to 4 bits |
+    | `solarize` | Invert from 256 down to from 0 |
+    | `invert`, `autocontrast`, `equalize` | None |
 
     Attributes:
         policy: "imagenet", "cifar10" or "svhn"; one of those after "recipe/"; or a list of
             sub-policies, each a list of (operation, probability, level from 0 to 9).
         fill: The value of pixels that come from outside the image, or one for each channel.
         one_way_rotation: Rotate only counter-clockwise.
+
+    Examples:
+        >>> source = hr.from_arrays({"image": np.full((1, 1, 2), 55, np.uint8)})
+        >>> policy = [[("invert", 1.0, None), ("posterize", 1.0, 9)]]
+        >>> source.transform(hr.images.AutoAugment(policy))[0]["image"].tolist()
+        [[192, 192]]
     """
 
     policy: str | Policy = "imagenet"

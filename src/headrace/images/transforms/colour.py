@@ -37,6 +37,12 @@ class ColorJitter(ByteTransform):
     The first three draw a factor from 1 ± their value, never below 0. `hue` draws a shift from ±
     its value, in turns. A value of 0 leaves that change out. The draw `order` lists the four by
     their positions here. With a `probability` below 1, `applied` is drawn too.
+
+    Examples:
+        >>> source = hr.from_arrays({"image": np.full((1, 3, 2, 2), 100, np.uint8)})
+        >>> jitter = hr.images.ColorJitter(brightness=0.5).fixed(brightness=1.5)
+        >>> print(source.transform(jitter)[0]["image"].max())
+        150
     """
 
     brightness: float = 0.0
@@ -80,6 +86,11 @@ class Normalize(ImageTransform):
         mean, std: One number, or one for each channel.
         dtype: "float32", "float16" or "bfloat16".
         layout: "CHW" or "HWC". By default, that of its input.
+
+    Examples:
+        >>> source = hr.from_arrays({"image": np.array([[[0, 255]]], np.uint8)})
+        >>> source.transform(hr.images.Normalize(mean=0.5, std=0.25))[0]["image"].tolist()
+        [[-2.0, 2.0]]
     """
 
     mean: float | Sequence[float] = 0.0

@@ -31,6 +31,12 @@ class GaussianBlur(ByteTransform):
 
     Attributes:
         sigma: The range of the standard deviation in pixels, or one value.
+
+    Examples:
+        >>> edge = np.array([[[0, 0, 0, 200, 200, 200]]], np.uint8)
+        >>> source = hr.from_arrays({"image": edge})
+        >>> source.transform(hr.images.GaussianBlur(sigma=1))[0]["image"].tolist()
+        [[1, 12, 59, 141, 188, 199]]
     """
 
     sigma: float | Sequence[float] = (0.1, 2)
@@ -58,7 +64,14 @@ class GaussianBlur(ByteTransform):
 @stored_as("images.RandomGrayscale")
 @dataclasses.dataclass(frozen=True)
 class RandomGrayscale(ByteTransform):
-    """With some probability, put each pixel's grey value in all channels. Draws `applied`."""
+    """With some probability, put each pixel's grey value in all channels. Draws `applied`.
+
+    Examples:
+        >>> red = np.array([255, 0, 0], np.uint8).reshape(1, 3, 1, 1)
+        >>> source = hr.from_arrays({"image": red})
+        >>> source.transform(hr.images.RandomGrayscale(probability=1))[0]["image"].ravel().tolist()
+        [76, 76, 76]
+    """
 
     probability: float = 0.1
 
@@ -75,7 +88,13 @@ class RandomGrayscale(ByteTransform):
 @stored_as("images.RandomSolarize")
 @dataclasses.dataclass(frozen=True)
 class RandomSolarize(ByteTransform):
-    """With some probability, invert the values from `threshold` up. Draws `applied`."""
+    """With some probability, invert the values from `threshold` up. Draws `applied`.
+
+    Examples:
+        >>> source = hr.from_arrays({"image": np.array([[[100, 200]]], np.uint8)})
+        >>> source.transform(hr.images.RandomSolarize(probability=1))[0]["image"].tolist()
+        [[100, 55]]
+    """
 
     threshold: float = 128
     probability: float = 0.5

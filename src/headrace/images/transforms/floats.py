@@ -62,6 +62,12 @@ class RandomErasing(FloatTransform):
 
     Attributes:
         value: "random" for standard normal noise, or a number.
+
+    Examples:
+        >>> source = hr.from_arrays({"image": np.full((1, 3, 16, 16), 255, np.uint8)})
+        >>> steps = hr.images.Normalize(), hr.images.RandomErasing(probability=1, value=-1)
+        >>> np.unique(source.transform(*steps)[0]["image"]).tolist()
+        [-1.0, 1.0]
     """
 
     probability: float = 0.25

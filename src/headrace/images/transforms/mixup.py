@@ -35,6 +35,14 @@ class MixUp(FloatTransform):
         alpha, cutmix_alpha: The weight is drawn from Beta(alpha, alpha). 0 turns that kind off;
             with both, half of the pairs take each.
         smoothing: The share of each label that is spread over all classes.
+
+    Examples:
+        >>> pixels = np.zeros((2, 3, 4, 4), np.uint8)
+        >>> source = hr.from_arrays({"image": pixels, "label": np.array([0, 1])})
+        >>> mixup = hr.images.MixUp(classes=2).fixed(weight=0.75)
+        >>> mixed = source.transform(hr.images.Normalize(), mixup)
+        >>> next(iter(hr.Loader(mixed, 2)))["label"].tolist()
+        [[0.75, 0.25], [0.25, 0.75]]
     """
 
     classes: int

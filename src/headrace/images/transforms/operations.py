@@ -68,11 +68,30 @@ class RandAugment(Operations):
     """Draw `num_ops` of timm's 15 `inc1` operations, and apply each with probability 0.5.
 
     For each it draws `operation` (0 to 14, in timm's order), `applied`, `magnitude` and `sign`.
+    Operations are drawn with replacement, and magnitudes are clipped to 0 to 10. Shears are
+    bicubic, and turns and shifts take the nearest pixel.
+
+    | `operation` | Magnitudes 0 to 10 |
+    |---|---|
+    | 0 to 2: autocontrast, equalize, invert | None |
+    | 3: rotate | 0 to ±30° |
+    | 4: posterize | 4 to 0 bits |
+    | 5: solarize | Invert from 256 down to from 0 |
+    | 6: solarize-add | Add 0 to 110 to the values below 128 |
+    | 7 to 10: color, contrast, brightness, sharpness | A factor of 1 ± 0 to 0.9 |
+    | 11, 12: shear x, y | 0 to ±0.3 |
+    | 13, 14: translate x, y | 0 to ±0.45 of the side |
 
     Attributes:
         magnitude: From 0 to 10.
         magnitude_std: The standard deviation of normal noise on each operation's magnitude.
         fill: The value of pixels that come from outside the image, or one for each channel.
+
+    Examples:
+        >>> source = hr.from_arrays({"image": np.full((1, 3, 8, 8), 128, np.uint8)})
+        >>> augmented = source.transform(hr.images.RandAugment(num_ops=2, magnitude=9))
+        >>> augmented.draws(0)["RandAugment.magnitude"].tolist()
+        [9.0, 9.0]
     """
 
     num_ops: int = 2
@@ -117,6 +136,14 @@ class TrivialAugment(Operations):
     """One of 14 operations at any strength, as torchvision's `TrivialAugmentWide`.
 
     Draws `operation` (0 to 13, in torchvision's order), `level` (0 to 30) and `sign`.
+    From 0, the operations are identity, shear x and y, translate x and y, rotate, brightness,
+    color, contrast, sharpness, posterize, solarize, autocontrast and equalize.
+
+    Examples:
+        >>> source = hr.from_arrays({"image": np.full((1, 1, 2), 200, np.uint8)})
+        >>> solarize = hr.images.TrivialAugment().fixed(operation=11, level=30)
+        >>> source.transform(solarize)[0]["image"].tolist()
+        [[55, 55]]
     """
 
     fill: int | Sequence[int] = dataclasses.field(default=0, kw_only=True)

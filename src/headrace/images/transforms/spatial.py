@@ -55,7 +55,13 @@ class WindowTransform(ByteTransform):
 @stored_as("images.Pad", always=("field", "fill"))
 @dataclasses.dataclass(frozen=True)
 class Pad(WindowTransform):
-    """Add `padding` pixels of `fill` on every side, or (above and below, left and right)."""
+    """Add `padding` pixels of `fill` on every side, or (above and below, left and right).
+
+    Examples:
+        >>> source = hr.from_arrays({"image": np.full((1, 1, 2), 7, np.uint8)})
+        >>> source.transform(hr.images.Pad(1))[0]["image"].tolist()
+        [[0, 0, 0, 0], [0, 7, 7, 0], [0, 0, 0, 0]]
+    """
 
     padding: int | Sequence[int]
 
@@ -75,7 +81,14 @@ class Pad(WindowTransform):
 @stored_as("images.CenterCrop", always=("field", "fill"))
 @dataclasses.dataclass(frozen=True)
 class CenterCrop(WindowTransform):
-    """Cut the middle `size`, a side or (height, width). A smaller image is padded with `fill`."""
+    """Cut the middle `size`, a side or (height, width). A smaller image is padded with `fill`.
+
+    Examples:
+        >>> pixels = np.arange(9, dtype=np.uint8).reshape(1, 3, 3)
+        >>> source = hr.from_arrays({"image": pixels})
+        >>> source.transform(hr.images.CenterCrop((1, 3)))[0]["image"].tolist()
+        [[3, 4, 5]]
+    """
 
     size: int | Sequence[int]
 
@@ -95,6 +108,13 @@ class RandomCrop(WindowTransform):
     """Add `padding` pixels of `fill` on every side, then cut `size` at a uniformly drawn place.
 
     Draws `top` and `left`, counted in the padded image.
+
+    Examples:
+        >>> pixels = np.arange(9, dtype=np.uint8).reshape(1, 3, 3)
+        >>> source = hr.from_arrays({"image": pixels})
+        >>> crop = hr.images.RandomCrop(2).fixed(top=1, left=0)
+        >>> source.transform(crop)[0]["image"].tolist()
+        [[3, 4], [6, 7]]
     """
 
     size: int | Sequence[int]
@@ -163,7 +183,16 @@ class Resampling(ByteTransform):
 @stored_as("images.Resize", always=("field",))
 @dataclasses.dataclass(frozen=True)
 class Resize(Resampling):
-    """Resize to (height, width); or, given one number, so that the shorter side has that length."""
+    """Resize to (height, width); or, given one number, so that the shorter side has that length.
+
+    Attributes:
+        interpolation: "bilinear", "bicubic" or "nearest", as in Pillow's `resize`.
+
+    Examples:
+        >>> source = hr.from_arrays({"image": np.full((1, 3, 40, 60), 0, np.uint8)})
+        >>> source.transform(hr.images.Resize(20))[0]["image"].shape
+        (3, 20, 30)
+    """
 
     size: int | Sequence[int]
 
@@ -190,6 +219,13 @@ class RandomResizedCrop(Resampling):
     Attributes:
         scale: The range of the box's share of the area.
         ratio: The range of its width over its height.
+        interpolation: "bilinear", "bicubic" or "nearest", as in Pillow's `resize`.
+
+    Examples:
+        >>> source = hr.from_arrays({"image": np.full((1, 3, 40, 60), 0, np.uint8)})
+        >>> cropped = source.transform(hr.images.RandomResizedCrop(16, scale=(0.5, 1)))
+        >>> cropped[0]["image"].shape
+        (3, 16, 16)
     """
 
     size: int | Sequence[int]
@@ -222,6 +258,12 @@ class RandomFlip(ByteTransform):
 
     Attributes:
         axis: "x" for left to right, or "y" for top to bottom.
+
+    Examples:
+        >>> pixels = np.arange(9, dtype=np.uint8).reshape(1, 3, 3)
+        >>> source = hr.from_arrays({"image": pixels})
+        >>> source.transform(hr.images.RandomFlip(probability=1))[0]["image"].tolist()
+        [[2, 1, 0], [5, 4, 3], [8, 7, 6]]
     """
 
     probability: float = 0.5
@@ -250,7 +292,18 @@ class RandomFlip(ByteTransform):
 @stored_as("images.RandomRotation", always=("field", "fill"))
 @dataclasses.dataclass(frozen=True)
 class RandomRotation(ByteTransform):
-    """Turn by up to ±`degrees`, taking the nearest pixel. Draws `angle`, counter-clockwise."""
+    """Turn by up to ±`degrees`, taking the nearest pixel. Draws `angle`, counter-clockwise.
+
+    Attributes:
+        fill: The value of pixels that come from outside the image, or one for each channel.
+
+    Examples:
+        >>> pixels = np.arange(9, dtype=np.uint8).reshape(1, 3, 3)
+        >>> source = hr.from_arrays({"image": pixels})
+        >>> turn = hr.images.RandomRotation(90).fixed(angle=90)
+        >>> source.transform(turn)[0]["image"].tolist()
+        [[2, 5, 8], [1, 4, 7], [0, 3, 6]]
+    """
 
     degrees: float
     fill: int | Sequence[int] = dataclasses.field(default=0, kw_only=True)
@@ -276,7 +329,13 @@ class RandomRotation(ByteTransform):
 @stored_as("images.Cutout", always=("field", "holes"))
 @dataclasses.dataclass(frozen=True)
 class Cutout(ByteTransform):
-    """Black out `holes` squares of side `length`, clipped at the edges. Draws centres `y`, `x`."""
+    """Black out `holes` squares of side `length`, clipped at the edges. Draws centres `y`, `x`.
+
+    Examples:
+        >>> source = hr.from_arrays({"image": np.full((1, 3, 3), 9, np.uint8)})
+        >>> source.transform(hr.images.Cutout(2).fixed(y=1, x=1))[0]["image"].tolist()
+        [[0, 0, 9], [0, 0, 9], [9, 9, 9]]
+    """
 
     length: int
     holes: int = 1
