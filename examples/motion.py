@@ -5,14 +5,11 @@ python examples/motion.py [FOLDER OF TFRECORD FILES]
 
 import itertools
 import sys
-import tempfile
-from pathlib import Path
 
 import torch
 from torch import nn
 
 import headrace as hr
-from headrace.motion.generate import write_scenes
 
 STEPS = 100
 SIZE = 64
@@ -51,8 +48,4 @@ def train(path):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        train(sys.argv[1])
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            train(write_scenes(Path(folder, "scenes.tfrecord"), 30, roads=3, agents=48))
+    train(sys.argv[1] if len(sys.argv) > 1 else hr.sample_data("motion"))

@@ -1,12 +1,10 @@
 """Segment volumes with a small network: python examples/mri.py [NNU-NET OR DECATHLON FOLDER]
 
 It trains on augmented patches, predicts the held-out scans by sliding window, and writes each to
-predictions/ on its input's grid. Without a path, it uses generated knees of mixed geometry.
+predictions/ on its input's grid. Without a path, it uses sample knees of mixed geometry.
 """
 
-import json
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +12,6 @@ import torch
 from torch import nn
 
 import headrace as hr
-from headrace.mri import generate
 
 PATCH, EPOCHS = (16, 24, 24), 8
 OPTIONS = {
@@ -70,7 +67,7 @@ def predict(model, path):
     with hr.Loader(grid, 4, framework="torch") as loader, torch.no_grad():
         for batch in loader:
             for scan_id, scores in stitcher.add(batch, model(batch["image"])).items():
-                out = Path("predictions", f"{scan_id}.nii.gz")
+                out = Path("predictions", f"{scan_id.removesuffix('_0000')}.nii.gz")
                 hr.mri.write(out, scores.argmax(0).astype(np.uint8), stitcher.affine(scan_id))
                 labels, affine = hr.mri.read(out)
                 truth = hr.mri.open(path, scans=[scan_id], layout="CXYZ")[0]
@@ -80,22 +77,5 @@ def predict(model, path):
                 print(f"{out}: Dice {dice:.2f}")
 
 
-def write_knees(folder):
-    """Five scans of two echoes, with several spacings, and with slices that run either way."""
-    for number in range(5):
-        side, direction = 48 + 4 * number, (-1) ** number
-        knee = generate.knee((side, side, 20), number)
-        affine = generate.SAGITTAL @ np.diag([160 / side, 160 / side, 2 * direction, 1])
-        echoes = np.moveaxis(knee.echoes, 0, -1)[:, :, ::direction]
-        labels = np.digitize(knee.labels, (1, 5)).astype(np.uint8)[:, :, ::direction]
-        hr.mri.write(folder / "imagesTr" / f"knee_{number}.nii", echoes, affine)
-        hr.mri.write(folder / "labelsTr" / f"knee_{number}.nii", labels, affine)
-    names = {"background": 0, "cartilage": 1, "meniscus": 2}
-    (folder / "dataset.json").write_text(json.dumps({"labels": names}))
-
-
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        if len(sys.argv) == 1:
-            write_knees(Path(folder))
-        main(sys.argv[1] if len(sys.argv) > 1 else folder)
+    main(sys.argv[1] if len(sys.argv) > 1 else hr.sample_data("mri/nnunet"))

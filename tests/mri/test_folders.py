@@ -191,3 +191,18 @@ def test_a_dict_of_names_is_refused(tmp_path, option):
     write(tmp_path, "a.nii", 1)
     with pytest.raises(ValueError, match=option):
         hr.mri.open(tmp_path, **{option: {"a": False}})
+
+
+def test_nnunets_images_without_their_data_set_point_to_it(tmp_path):
+    for case in "ab":
+        write(tmp_path, f"labelsTr/{case}.nii", 1)
+        for channel in range(2):
+            write(tmp_path, f"imagesTr/{case}_000{channel}.nii", channel)
+    images = tmp_path / "imagesTr"
+    for path in (images, images / "*.nii"):
+        with pytest.warns(hr.DataWarning, match="open the folder above"):
+            assert len(hr.mri.open(path)) == 4
+    assert len(hr.mri.open(sorted(images.iterdir()))) == 4
+    with pytest.raises(hr.DataError, match="the folder that holds imagesTr"):
+        hr.mri.open(images, labels=tmp_path / "labelsTr")
+    assert len(hr.mri.open(tmp_path)) == 2

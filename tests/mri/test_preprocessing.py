@@ -269,3 +269,26 @@ def test_impossible_options_are_refused(tmp_path, options):
     write_pair(tmp_path)
     with pytest.raises(ValueError, match=next(iter(options))):
         hr.mri.open(tmp_path, **options)
+
+
+def test_an_orientation_may_be_nibabels_tuple(tmp_path):
+    write_pair(tmp_path)
+    given, usual = (hr.mri.open(tmp_path, orientation=code) for code in (("L", "P", "S"), "LPS"))
+    assert given.fingerprint() == usual.fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"normalize": "zscore"}, "is normalize='standard_score'"),
+        ({"augment": ["flip"]}, "axes such as 'XY'"),
+        ({"spacing": "median"}, "over the training scans"),
+        ({"labels": "table.csv"}, "ids in the first column"),
+    ],
+)
+def test_a_mistake_gets_advice_that_works(tmp_path, monkeypatch, options, advice):
+    monkeypatch.chdir(tmp_path)
+    write_pair(tmp_path / "test")
+    (tmp_path / "table.csv").write_text("grade,id\nill,a\n")
+    with pytest.raises(ValueError, match=advice):
+        hr.mri.open(tmp_path, split="test", **options)

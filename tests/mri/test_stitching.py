@@ -48,6 +48,33 @@ def test_original_undoes_the_orientation_the_crop_and_the_spacing(tmp_path, more
     )
 
 
+def test_a_batch_needs_no_valid(tmp_path):
+    write_pair(tmp_path)
+    source = hr.mri.open(tmp_path, patch=8, grid=True, overlap=3)
+    batch = {name: np.stack([sample[name] for sample in source]) for name in source.spec}
+    found = hr.mri.Stitcher(source).add(batch, batch["mask"])["a"]
+    assert np.array_equal(found, hr.mri.open(tmp_path)[0]["mask"])
+
+
+@pytest.mark.parametrize(
+    ("options", "fields", "message"),
+    [
+        ({"patches_per_scan": 40}, None, "not on the grid"),
+        ({"grid": True, "overlap": 3}, None, "not on the grid"),
+        ({"grid": True, "scans": "b"}, None, "no scan 'b'"),
+        ({"grid": True}, ("mask", "scan_id", "corner"), "without fields"),
+    ],
+)
+def test_other_batches_than_the_grids_are_refused(tmp_path, options, fields, message):
+    write_pair(tmp_path)
+    write_pair(tmp_path, "b")
+    stitcher = hr.mri.Stitcher(hr.mri.open(tmp_path, patch=8, grid=True, scans="a"))
+    other = hr.mri.open(tmp_path, patch=8, **{"scans": "a", **options})
+    batch = hr.Loader(other, len(other), fields=fields, threads=0).batch(0, 0)
+    with pytest.raises(ValueError, match=message):
+        stitcher.add(batch, np.zeros((len(other), 8, 8, 8)))
+
+
 def test_warped_patches_cannot_be_stitched(tmp_path):
     write_pair(tmp_path)
     with pytest.raises(ValueError, match="spatial"):

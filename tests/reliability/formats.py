@@ -226,6 +226,12 @@ def _mri():
     yield "nifti", one(partial(writers.nifti_pairs, suffix=".nii"), patches)
     yield "nifti-gzip", one(partial(writers.nifti_pairs, suffix=".nii.gz"), has_checksums=True)
     yield "nifti-2", one(writers.nifti_2)
+    plan = {"orientation": "RAS", "crop": "nonzero", "spacing": 0.5, "augment": "nnunet"}
+    plan |= patches | {"clip_percentiles": (1, 99), "foreground_by": "class"}
+    yield "nifti-resampled", one(partial(writers.nifti_pairs, suffix=".nii"), plan)
+    table = {"labels": "grades.csv"}
+    yield "nnunet", one(writers.nnunet_folder, {"channels": ["echo1"]}, "*.*", table)
+    yield "totalsegmentator", one(writers.totalsegmentator_folder)
     yield "dicom", one(writers.dicom_pair, victims="images/**/*")
     yield "dicom-rle", one(partial(writers.dicom_pair, compress=True), victims="images/**/*")
     yield "dicom-jpegls", one(partial(writers.dicom_jpeg, syntax="JPEGLSLossless"))

@@ -235,6 +235,19 @@ def nifti_pairs(folder, suffix):
         mri.write_nifti(folder / "labels" / f"case{number}{suffix}", phantom.labels)
 
 
+def nnunet_folder(folder):
+    """With a `dataset.json`, and a table of classes."""
+    mri.write_nnunet(folder, [KNEE] * 2)
+
+
+def totalsegmentator_folder(folder):
+    phantom = mri.knee(KNEE)
+    mri.write_nifti(folder / "s0" / "mri.nii", phantom.echoes[0])
+    for name, where in (("near", phantom.labels == 2), ("far", phantom.labels > 2)):
+        mri.write_nifti(folder / "s0" / "segmentations" / f"{name}.nii", where.astype(np.uint8))
+    (folder / "meta.csv").write_text("image_id;age;split\ns0;40;train\n")
+
+
 def nifti_2(folder):
     """Big-endian, with two channels, a slope and only a qform."""
     import nibabel

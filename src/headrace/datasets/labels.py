@@ -157,8 +157,8 @@ def _below_any_header(path: str, places: list[int], names: Names) -> tuple[list[
     above, rows = read_around(path, names_a_file, MOST_TABLE_BYTES)
     if not rows:
         raise MismatchError(
-            f"No row has the name of an image, such as {names[0]!r}, in column {places[0] + 1} and "
-            f"a label beside it. {_opening(path)} Check the path, or give label_columns.",
+            f"No row has the name of {names.what}, such as {names[0]!r}, in column {places[0] + 1} "
+            f"and a label beside it. {_opening(path)} Check the path, or {names.column_advice}.",
             path,
         )
     classes = {pair(row.cells)[1] for row in rows}

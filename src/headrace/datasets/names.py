@@ -26,6 +26,11 @@ class Names:
         root: The folder that the names are below. A name that is looked for may start with its end.
     """
 
+    what = "an image"
+    """What a name stands for, in messages."""
+    column_advice = "give label_columns"
+    """What to do about a table whose columns are in another order."""
+
     def __init__(self, names: Sequence[str], suffixes: tuple[str, ...], root: str = "") -> None:
         self._names = names
         self._suffixes = suffixes

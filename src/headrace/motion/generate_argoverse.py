@@ -11,9 +11,9 @@ import numpy as np
 
 from headrace.base.errors import import_extra
 from headrace.base.types import Array, PathLike
-from headrace.motion import generate
 from headrace.motion.formats.scene import CROSSWALK
 from headrace.motion.polylines.argoverse_files import FUTURE_STEPS, HISTORY_STEPS
+from headrace.motion.tools.traffic import Traffic, traffic
 
 _STEPS = HISTORY_STEPS + FUTURE_STEPS
 _STEP_NANOSECONDS = 1e8
@@ -45,7 +45,7 @@ def write_argoverse(
     """Write `count` scenarios' folders. The defaults give files of about the real size."""
     arrow, parquet = (import_extra(name, "parquet") for name in ("pyarrow", "pyarrow.parquet"))
     for own_seed in range(seed, seed + count):
-        world = generate.traffic(own_seed, roads=roads, agents=agents)
+        world = traffic(own_seed, roads=roads, agents=agents)
         name = str(uuid.UUID(bytes=np.random.default_rng(own_seed).bytes(16), version=4))
         place = Path(folder, name)
         place.mkdir(parents=True, exist_ok=True)
@@ -55,7 +55,7 @@ def write_argoverse(
     return Path(folder)
 
 
-def _columns(world: generate.Traffic, name: str, steps_kept: int) -> dict[str, Array]:
+def _columns(world: Traffic, name: str, steps_kept: int) -> dict[str, Array]:
     stored = world.states["valid"].shape[1]
     times = np.linspace(0, stored - 1, _STEPS)
     valid = world.states["valid"][:, times.round().astype(int)]
@@ -86,7 +86,7 @@ def _columns(world: generate.Traffic, name: str, steps_kept: int) -> dict[str, A
     return columns | {column: np.full(len(steps), value) for column, value in constants.items()}
 
 
-def _map(world: generate.Traffic) -> dict[str, Any]:
+def _map(world: Traffic) -> dict[str, Any]:
     def points(xyz: Array) -> list[dict[str, float]]:
         return [dict(zip("xyz", point, strict=True)) for point in xyz.round(2).tolist()]
 

@@ -46,34 +46,52 @@ def open(
 ) -> MotionSource | PolylineSource:
     """Open Waymo Open Motion or Argoverse 2: one sample for each target agent of each scene.
 
-    The first call reads every Waymo record and saves an index in the cache folder.
+    A sample is a raster with the target's future, as MotionCNN takes it, or with
+    `representation="polylines"` the tracks and map pieces around the target. The first call reads
+    every Waymo record and saves an index in the cache folder.
 
-    Args:
-        path: A TFRecord file, a folder of them, a glob or a list. Plain or gzipped, holding
-            tf.Example or Scenario records. Or a folder of Argoverse 2 scenarios.
+    Args: Choosing samples
+        path: A TFRecord file, a folder of them, a glob or a list. They may be gzipped, and hold
+            tf.Example or Scenario records. A folder is read in the order of its names, without
+            its subfolders. Or a folder of Argoverse 2 scenarios.
+        representation: "raster", or "polylines", which needs Scenario records or Argoverse 2. Each
+            refuses the other's options.
         agents: "predict" takes the agents marked for prediction, and "all" takes every agent
             with a valid future step. Polylines also have "interest", and "scene" for the recording
-            car. A target must be valid now.
-        agent_types: Take only targets of these types. Waymo's are vehicle, pedestrian, cyclist,
-            other and unset.
-        vectors: Add `vector_data`, the table of agents' steps and road points.
+            car. A target must be valid at the current step.
+        agent_types: Take only targets of these types; other agents are still shown. Waymo's are
+            vehicle, pedestrian, cyclist, other and unset. `source.classes` lists a data set's.
+        on_error: "skip" leaves out damaged records and stray files, with a warning for each.
+
+    Args: Rasters
         layout: The raster's axes: "HWC", "CHW", or "CWH", which MotionCNN's weights need.
-        dtype: The raster's: uint8, or float32, float16 or bfloat16 scaled to 0..1.
+        dtype: The raster's type: uint8, or float32, float16 or bfloat16 scaled to 0..1.
         size: The raster's height and width in pixels, or one number for both.
-        metres_per_pixel: The raster's scale.
-        agent_position: The target's (row, column). By default half way down and a quarter across.
-        road_rule: "pixel" draws roads as OpenCV 4.13 and later do, and "subpixel" as earlier ones.
+        metres_per_pixel: The raster's scale. The default is MotionCNN's, 1 / 1.3125.
+        agent_position: The target's (row, column). By default it is half way down and a quarter
+            of the way across.
+        vectors: Add `vector_data`, the table of agents' steps and road points.
+        road_rule: "pixel" draws roads as OpenCV 4.13 to 5.1 do, and "subpixel" as 4.12 and earlier.
         draw_agent_zero: False leaves out the box of an agent with id 0, as MotionCNN does.
         fixes: Quirks of MotionCNN to mend: last_size, stop_signs, driveways, float32_vectors,
             invalid_future, wrap_angles, light_columns, past_only, or all.
-        on_error: "skip" leaves out damaged records and stray files, with a warning for each.
-        representation: "raster", or "polylines", which needs Scenario records or Argoverse 2.
+
+    Args: Polylines
         max_agents: With polylines, the agents in a sample: the target and those nearest to it.
         max_polylines: With polylines, the pieces of map features in a sample.
         polyline_points: With polylines, the points in a piece.
-        map_offset: With polylines, keep the pieces nearest to this (x, y) in the target's frame.
+        map_offset: With polylines, keep the pieces nearest to this (x, y), in metres in the
+            target's frame.
         augment: With polylines, "flip" mirrors half of the samples and "rotate" turns each by up
-            to 15 degrees.
+            to 15 degrees. True does both.
+
+    Examples:
+        >>> rasters = hr.motion.open(hr.sample_data("motion"))
+        >>> len(rasters), rasters[0]["raster"].shape
+        (192, (224, 224, 25))
+        >>> scenes = hr.motion.open(hr.sample_data("motion/scenario"), representation="polylines")
+        >>> scenes[0]["agents"].shape, scenes[0]["polylines"].shape
+        ((128, 11, 9), (768, 20, 6))
     """
     skip = check_choice("on_error", on_error, ("raise", "skip")) == "skip"
     drawing: dict[str, Any] = {

@@ -28,7 +28,9 @@ _SCENES_MIXED = 64
 
 
 class MotionSource(Source):
-    """Samples in the order of files, records and agents' rows.
+    """The source of rasters that `hr.motion.open` returns.
+
+    It has the methods of every source. Its samples are in the order of files, records and agents.
 
     Attributes:
         classes: The names of the values of `self_type`.

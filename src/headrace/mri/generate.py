@@ -139,6 +139,31 @@ def write_nifti(path: Path, values: Array, affine: Array = SAGITTAL) -> Path:
     return path
 
 
+def write_nnunet(folder: Path, shapes: Sequence[Sequence[int]]) -> Path:
+    """Write a training case of two echoes for each (X, Y, Z) shape, and `grades.csv`.
+
+    The cases cover the same millimetres whatever their shapes, and their slices run either way.
+    """
+    grades = ["id,label"]
+    for number, shape in enumerate(shapes):
+        case, phantom, direction = f"knee_{number}", knee(shape, number), (-1) ** number
+        affine = SAGITTAL @ np.diag([*np.divide((512, 512, 160 * direction), shape), 1])
+        labels = np.digitize(phantom.labels, (1, 5)).astype(np.uint8)
+        volumes = {f"imagesTr/{case}_{n:04}": echo for n, echo in enumerate(phantom.echoes)}
+        for name, values in {**volumes, f"labelsTr/{case}": labels}.items():
+            write_nifti(folder / f"{name}.nii.gz", values[:, :, ::direction], affine)
+        grades.append(f"{case},{('mild', 'severe')[number % 2]}")
+    description = {
+        "channel_names": {"0": "echo1", "1": "echo2"},
+        "labels": {"background": 0, "cartilage": 1, "meniscus": 2},
+        "numTraining": len(shapes),
+        "file_ending": ".nii.gz",
+    }
+    (folder / "dataset.json").write_text(json.dumps(description, indent=1))
+    (folder / "grades.csv").write_text("\n".join(grades) + "\n")
+    return folder
+
+
 def write_dicom(folder: Path, values: Array, affine: Array = SAGITTAL) -> Path:
     """Write an int16 (X, Y, Z) array as a series, whose file names run against its slices."""
     pydicom = import_extra("pydicom", "mri")
@@ -172,5 +197,17 @@ def _sample(folder: Path) -> None:
     write_skm(folder, [(128, 128, 40)] * 8)
 
 
+def _nnunet_sample(folder: Path) -> None:
+    """Five knees of several spacings in nnU-Net's layout, with a table of grades."""
+    write_nnunet(folder, [(side, side, 32) for side in range(56, 76, 4)])
+
+
+def _dicom_sample(folder: Path) -> None:
+    """One knee as a DICOM series, with its labels as NIfTI."""
+    phantom, affine = knee((64, 64, 16)), SAGITTAL @ np.diag([8, 8, 10, 1])
+    write_dicom(folder / "series", phantom.echoes[0], affine)
+    write_nifti(folder / "labels.nii.gz", phantom.labels, affine)
+
+
 # What `headrace.sample_data` writes, by name.
-SAMPLES = {"mri": _sample}
+SAMPLES = {"mri": _sample, "mri/nnunet": _nnunet_sample, "mri/dicom": _dicom_sample}

@@ -11,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from headrace.base.checks import check_choice, check_int, check_switches, refuse_given
+from headrace.base.errors import MismatchError
 from headrace.base.types import Array, PathLike
 from headrace.core.transform import Transform
 from headrace.io import paths
@@ -46,7 +47,7 @@ def open(
     mmap: bool = True,
     channels: str | int | Sequence[str] | Sequence[int] | None = None,
     series: str | int | None = None,
-    orientation: str | None = None,
+    orientation: str | Sequence[str] | None = None,
     crop: str | None = None,
     clip: Sequence[float] | None = None,
     clip_percentiles: Sequence[float] | None = None,
@@ -56,7 +57,7 @@ def open(
     fold: Sequence[int] | None = None,
     transform: Sequence[Transform] | Transform | None = None,
 ) -> MriSource:
-    """Open MRI scans and their labels, whole or as patches.
+    """Open MRI or CT scans and their labels, whole or as patches.
 
     A sample has `image` (C, Z, X, Y), `mask` (Z, X, Y), `scan_id`, `spacing` in millimetres and
     `orientation`. Patches add `corner`; SKM-TEA adds `boxes` and the `box_` fields; other
@@ -65,44 +66,76 @@ def open(
     Values are as if these ran in order: orient, crop, clip, normalise, resample, cut the patch
     under its spatial draws, intensity steps, mirror, cast.
 
-    Args:
+    Args: Choosing scans
         path: An SKM-TEA folder; NIfTI, DICOM, NRRD, MetaImage or Analyze volumes as a folder, a
             glob or a list; or a list of (image, labels) paths.
-        split: "train", "val" or "test".
-        echo: SKM-TEA's image: "echo1", "echo2", "echo1-echo2-mc" for both as channels, or
-            "root_sum_of_squares" ("rss").
+        split: "train", "val" or "test", or the name of any other SKM-TEA annotation file.
+        scans: Take only the scans with these ids, or nnU-Net case names.
+        fold: (k, n) divides the training scans. Of their ids in Python's `sorted` order, those at
+            k, k + n, and so on are "val", and the others "train". `scans` then narrows that.
+        labels: Label volumes for the images of `path`. Folders and globs are paired by name, and
+            lists by position. Or a CSV table with a class for each scan id, which gives `label`.
+        channels: The channels to deliver, in order: modalities such as ["t1", "t2"], or numbers.
+            SKM-TEA has `echo` instead.
+        series: The number, description or UID of the DICOM series to take from each folder.
+
+    Args: Preprocessing
+        orientation: Flip and transpose to the nearest axes, so that X, Y and Z run towards these
+            letters, such as "RAS". They mean what they do in nibabel. `layout` applies afterwards.
+        flip_rl: Turn round an axis that runs from right to left, as the slices of 18 SKM-TEA scans
+            do. It cannot be combined with `orientation`.
+        crop: "nonzero" keeps the box around the voxels that are not 0 in some channel. A scan of
+            zeros stays whole.
+        clip: The lowest and the highest value, after slope and intercept.
+        clip_percentiles: The same as percentiles, from 0 to 100, of each channel of each scan.
+            They follow NumPy's default rule.
         normalize: "standard_score" (the z-score) or "min_max", over each channel of the whole
             scan; "nonzero_score", the z-score of the voxels that are not 0; (mean, std); or
             "zero_one" (v / 255) or "zero_centered" (v / 127.5 - 1).
-        aggregate_cartilage: Merge SKM-TEA's medial and lateral labels.
-        patch: Deliver patches of this size.
-        shape: Pad or crop every scan to this size, at the end of each axis.
-        augment: Mirror each axis half of the time; or only the axes named, such as "XY"; or
-            "nnunet" for nnU-Net's default chain.
-        patches_per_scan: Random patches of each scan in an epoch.
+        spacing: Resample to these millimetres: one number, or three. "median" takes the median of
+            each oriented axis over all training scans, whatever `split`, `fold` and `scans` choose.
+        shape: Pad or crop every scan to this size, at the end of each axis and after resampling.
+            Scans of mixed shapes need this or `patch`.
+        pad_value: What lies outside the scan, in the delivered units. "min" is each channel's
+            lowest value after normalising. Masks get 0.
+
+    Args: Patches
+        patch: Deliver patches of this size: one number, or three.
+        patches_per_scan: How many random patches each scan gives in an epoch.
         foreground: The chance that a random patch is centred on a labelled voxel.
-        grid: Cover each scan with a regular grid of patches, for validation.
-        overlap: Voxels that neighbouring patches of the grid share.
-        flip_rl: Turn round an axis that runs from right to left.
-        dtype: The image's type: float32, float16 or bfloat16.
-        mask_dtype: int32, uint8 or int64.
-        layout: The image's axes, with C first or last. The mask's are the same without C.
-        version: The version of SKM-TEA's annotations.
-        labels: Label volumes for the images of `path`. Folders and globs are paired by name, and
-            lists by position. Or a CSV table with a class for each scan id, which gives `label`.
-        scans: Take only the scans with these ids, or nnU-Net case names.
-        mmap: Map uncompressed files into memory. Turn it off if they may shrink while in use.
-        channels: The channels to deliver, in order: modalities such as ["t1", "t2"], or numbers.
-        series: The number, description or UID of the DICOM series to take from each folder.
-        orientation: Flip and transpose so that X, Y and Z run towards these, such as "RAS".
-        crop: "nonzero" keeps the box around the voxels that are not 0 in some channel.
-        clip: The lowest and the highest value, after slope and intercept.
-        clip_percentiles: The same as percentiles of each channel of each scan.
-        spacing: Resample to these millimetres: one number, three, or the training "median".
-        pad_value: What lies outside the scan, as delivered; "min" is each channel's lowest value.
-        foreground_by: "voxel", or "class" to draw one of the scan's classes first.
-        fold: (k, n) makes every n-th training scan from the k-th "val", and the others "train".
+        foreground_by: "voxel" draws that voxel among all labelled ones. "class" draws one of the
+            scan's classes first, so that small organs are seen.
+        grid: Cover each scan with a regular grid of patches, for validation and prediction.
+        overlap: How many voxels neighbouring patches of the grid share: one number, or three.
+
+    Args: Augmentation
+        augment: True mirrors each axis half of the time, and letters such as "XY" mirror only
+            those axes. "nnunet" is nnU-Net's default chain, mirroring included.
         transform: Random steps from this module, such as `RandomAffine`.
+
+    Args: Types and memory
+        dtype: The image's type: float32, float16 or bfloat16. Values are rounded as the last step.
+        mask_dtype: The mask's type: int32, uint8 or int64.
+        layout: The image's axes, in any order with C first or last. The mask's are the same
+            without C. MONAI and TorchIO use "CXYZ" for NIfTI.
+        mmap: Map uncompressed files into memory. Turn it off if they may shrink while in use.
+
+    Args: SKM-TEA only
+        echo: The image: "echo1", "echo2", "echo1-echo2-mc" for both as channels, or
+            "root_sum_of_squares" ("rss").
+        aggregate_cartilage: Merge the medial and lateral labels. `source.classes` names them.
+        version: The version of the annotations.
+
+    Raises:
+        ValueError: An option would have no effect, such as `overlap` without `grid`, or a scan
+            cannot take it, such as `orientation` where the file gives none.
+        DataError: A file is missing or damaged, or images and labels do not pair.
+
+    Examples:
+        >>> folder = hr.sample_data("mri/nnunet")
+        >>> train = hr.mri.open(folder, fold=(0, 5), patch=16, patches_per_scan=10)
+        >>> len(train), train[0]["image"].shape, train.classes
+        (40, (2, 16, 16, 16), ['background', 'cartilage', 'meniscus'])
     """
     is_median = isinstance(spacing, str) and spacing == "median"
     check_switches(aggregate_cartilage=aggregate_cartilage, grid=grid, flip_rl=flip_rl, mmap=mmap)
@@ -156,7 +189,7 @@ def open(
     if options.orientation:
         opened = [scan.with_nibabel_directions() for scan in opened]
     if is_median:
-        training = (found if is_training else find("train")).outlines()
+        training = (found if is_training else _training_scans(find)).outlines()
         options = dataclasses.replace(options, spacing=choosing.median_spacing(training, options))
     if table:
         opened, classes = choosing.labelled(opened, found.ids, table)
@@ -169,12 +202,20 @@ def read(path: PathLike, *, series: str | int | None = None) -> tuple[Array, Arr
     """Read a NIfTI, DICOM, NRRD, MetaImage or Analyze file, or a folder of DICOM files.
 
     Args:
+        path: The file, or the folder of a series.
         series: The number, description or UID of a DICOM series, if the folder has several.
 
     Returns:
-        The volume, (X, Y, Z) or with a fourth axis for channels: in its stored type, or float64
-        if the file scales its values. And the float64 (4, 4) matrix from voxel index to RAS
-        millimetres.
+        volume: (X, Y, Z), or with a fourth axis for channels. It has its stored type, or float64
+            if the file scales its values.
+        affine: The float64 (4, 4) matrix from voxel index to RAS millimetres.
+
+    Examples:
+        >>> volume, affine = hr.mri.read(hr.sample_data("mri/dicom") / "series")
+        >>> volume.shape, volume.dtype.name
+        ((64, 64, 16), 'int16')
+        >>> np.linalg.norm(affine[:3, :3], axis=0).tolist()  # The spacing.
+        [2.5, 2.5, 8.0]
     """
     resolved = paths.resolve(path)
     catalogue.check_series_applies(series, [resolved])
@@ -185,6 +226,16 @@ def read(path: PathLike, *, series: str | int | None = None) -> tuple[Array, Arr
         values = values.astype(np.float64) * first.slope + first.intercept
     assert scan.affine is not None
     return values.reshape(scan.shape) if len(scan.channels) == 1 else values, scan.affine
+
+
+def _training_scans(find: Callable[[str], catalogue.ScanList]) -> catalogue.ScanList:
+    try:
+        return find("train")
+    except MismatchError as error:
+        raise MismatchError(
+            f"spacing='median' is taken over the training scans. {error} Without them, pass the "
+            "millimetres that the model was trained at."
+        ) from error
 
 
 def _checked_channels(channels: object) -> Channels:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -107,12 +108,12 @@ class MriOptions:
 def checked_options(*, augment: bool | str | None, **given: Any) -> MriOptions:
     """Check the keywords of `open`, and bring each into its one written form."""
     steps = checked_steps(given["transform"])
-    if not isinstance(augment, str):
+    if augment is None or isinstance(augment, int | np.integer | np.bool_):
         check_switches(augment=augment)
         augment = STORED_AXES if augment else ""
-    elif augment == "nnunet":
+    elif isinstance(augment, str) and augment == "nnunet":
         augment, steps = STORED_AXES, (*NNUNET, *steps)
-    elif not set(augment) <= set(STORED_AXES):
+    elif not isinstance(augment, str) or not set(augment) <= set(STORED_AXES):
         raise ValueError(
             f"augment must be True, False, 'nnunet' or axes such as 'XY'; got {augment!r}."
         )
@@ -140,6 +141,9 @@ def checked_options(*, augment: bool | str | None, **given: Any) -> MriOptions:
 
 
 def _checked_normalize(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch("z[-_ ]?score", value.lower()):
+        # The name that is spelt most alike, "nonzero_score", would give other values.
+        raise ValueError(f"The z-score is normalize='standard_score'; got {value!r}.")
     if not is_list(value):
         return value
     if len(value) != 2:
@@ -152,10 +156,11 @@ def _checked_normalize(value: Any) -> Any:
     return means, deviations
 
 
-def _checked_orientation(value: object) -> str | None:
+def _checked_orientation(value: Any) -> str | None:
     if value is None:
         return None
-    code = value.upper() if isinstance(value, str) else ""
+    # nibabel's aff2axcodes gives the letters as a tuple.
+    code = ("".join(map(str, value)) if is_list(value) else str(value)).upper()
     if len(code) != 3 or any(set(ends).isdisjoint(code) for ends in ("LR", "PA", "IS")):
         raise ValueError(
             "orientation must have one letter of each of L or R, P or A, and I or S, such as "

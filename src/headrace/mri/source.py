@@ -47,17 +47,16 @@ class MixedShapesError(MismatchError):
 
 
 class MriSource(Source):
-    """The source that `open` returns. It cuts samples from scans, and normalises them.
+    """The source that `hr.mri.open` returns: whole scans, or patches of them.
 
-    Args:
-        scans: Their volumes read files or prepared tables.
-        values: The format's own options that shape the values, for the fingerprint.
-        figures: Gives what clips and normalises a volume. By default, it is measured.
+    It has the methods of every source. After `subset`, `map`, `transform` or `hr.prepare`, these
+    attributes are on `source.base`.
 
     Attributes:
         scans: The ids of its scans, in the order of their samples.
-        classes: The name of each `label`; without those, of each label of the mask, if known.
-        categories: The name of each `box_category`.
+        classes: The name of each `label`, with a table of labels. Otherwise the name of each value
+            of the mask, or None if the data set does not give them.
+        categories: The name of each of SKM-TEA's `box_category` numbers.
     """
 
     _reads_files = True
@@ -72,6 +71,13 @@ class MriSource(Source):
         classes: Sequence[str] | None = None,
         categories: dict[int, str] | None = None,
     ) -> None:
+        """Use `open`, or `hr.open_prepared`.
+
+        Args:
+            scans: Their volumes read files or prepared tables.
+            values: The format's own options that shape the values, for the fingerprint.
+            figures: Gives what clips and normalises a volume. By default, it is measured.
+        """
         self._options = options
         self.classes = None if classes is None else list(classes)
         self._scans = scans
@@ -120,6 +126,7 @@ class MriSource(Source):
         }
 
     def labels(self) -> Array:
+        """Each sample's class from the table of labels, which `weights="balanced"` evens out."""
         if "label" not in self.spec:
             return super().labels()
         return np.repeat(np.array([scan.label for scan in self._scans]), np.diff(self._edges))

@@ -13,6 +13,7 @@ from headrace.base.tensors import as_numpy
 from headrace.base.types import Array
 from headrace.core.source import Source
 from headrace.grids.resizing import resized
+from headrace.mri.sample import patches
 from headrace.mri.sample.excerpt import Excerpt
 from headrace.mri.sample.placing import PlacedScan
 from headrace.mri.source import MriSource
@@ -29,10 +30,24 @@ class Stitcher:
     the whole example's shape, so the padding of `shape=` stays, and only what a patch has beyond
     that is cut off. Only unfinished scans are held in memory.
 
+    A scan is returned once every one of its patches has been added. With several ranks, give each
+    its own `scans` and a loader with `world_size=1`.
+
     Args:
-        weights: "gaussian" lets a patch's centre count for more in the average, as MONAI does.
+        source: From `hr.mri.open` with `grid=True`, and with no mirroring or spatial transform.
+        weights: "gaussian" lets a patch's centre count for more in the average, as MONAI does. The
+            Gaussian's standard deviation is an eighth of the patch, and a weight is at least 0.001.
         original: Give volumes on the file's own grid, as (C, X, Y, Z) or (X, Y, Z). Floats are
             resampled trilinearly and integers by the nearest voxel, with 0 outside the crop.
+
+    Examples:
+        >>> folder = hr.sample_data("mri/nnunet")
+        >>> grid = hr.mri.open(folder, scans=["knee_0"], patch=32, grid=True, overlap=8)
+        >>> stitcher = hr.mri.Stitcher(grid, original=True)
+        >>> for batch in hr.Loader(grid, 2):
+        ...     for scan_id, labels in stitcher.add(batch, batch["mask"]).items():
+        ...         print(scan_id, labels.shape)
+        knee_0_0000 (56, 56, 32)
     """
 
     def __init__(
@@ -52,7 +67,7 @@ class Stitcher:
         check_choice("weights", weights, (None, "gaussian"))
         check_switches(original=original)
         assert scans._options.patch is not None
-        self._patch = scans._options.patch
+        self._patch, self._overlap = scans._options.patch, np.array(scans._options.overlap)
         self._weights = _gaussian(self._patch) if weights else None
         self._original = bool(original)
         self._channels_last = scans._options.layout[-1] == "C"
@@ -65,10 +80,12 @@ class Stitcher:
         self._unfinished: dict[str, _Canvas] = {}
 
     def affine(self, scan_id: str) -> Array:
-        """float64 (4, 4), from the voxel index of a scan's stitched volume to RAS millimetres."""
-        if scan_id not in self._scans:
-            raise ValueError(no_such("scan", scan_id, self._scans, 10))
-        placed, _ = self._scans[scan_id]
+        """The float64 (4, 4) matrix from a stitched volume's voxel index to RAS millimetres.
+
+        Raises:
+            ValueError: The scan is SKM-TEA's, whose files hold no matrix.
+        """
+        placed, _ = self._scan(scan_id)
         if placed.scan.affine is None:
             raise ValueError(f"The scan {scan_id} has no matrix: SKM-TEA's files hold none.")
         if not self._original:
@@ -81,10 +98,16 @@ class Stitcher:
         """Take a batch's predictions, and return the volumes that they complete, by scan id.
 
         Args:
-            batch: From the loader, with `scan_id`, `corner` and `valid`.
+            batch: A dict of this source's patches, with `scan_id` and `corner`. Rows that its
+                `valid` marks as fillers are left out.
             predictions: An array or a tensor with a row for each sample, shaped like the mask or,
                 with any number of channels, like the image.
         """
+        if not isinstance(batch, Mapping) or not {"scan_id", "corner"} <= set(batch):
+            raise ValueError(
+                "Stitching needs the whole batch, a dict with scan_id and corner. Make the loader "
+                "without fields=."
+            )
         values = as_numpy(predictions)
         channels_last = self._channels_last and values.ndim == 5
         rows = np.moveaxis(values, -1, 1) if channels_last else values
@@ -95,9 +118,16 @@ class Stitcher:
                 f"mask or the image; got the shape {values.shape}."
             )
         corners, finished = as_numpy(batch["corner"]), {}
-        for row in np.flatnonzero(as_numpy(batch["valid"])):
+        for row in np.flatnonzero(as_numpy(batch.get("valid", np.ones(count)))):
             name = str(batch["scan_id"][row])
-            placed, patch_count = self._scans[name]
+            placed, patch_count = self._scan(name)
+            if not patches.is_on_grid(
+                corners[row], placed.shape, np.array(self._patch), self._overlap
+            ):
+                raise ValueError(
+                    f"The patch of {name} at {corners[row].tolist()} is not on the grid. Take the "
+                    "batches from the source that the Stitcher was given."
+                )
             if name not in self._unfinished:
                 self._unfinished[name] = _Canvas(tuple(placed.shape), rows[row], self._weights)
             self._unfinished[name].add(tuple(corners[row].tolist()), rows[row])
@@ -108,6 +138,12 @@ class Stitcher:
                 else:
                     finished[name] = np.moveaxis(volume, 0, -1) if channels_last else volume
         return finished
+
+    def _scan(self, scan_id: str) -> tuple[PlacedScan, int]:
+        """A scan, and the number of its patches."""
+        if scan_id not in self._scans:
+            raise ValueError(no_such("scan", scan_id, self._scans, 10))
+        return self._scans[scan_id]
 
 
 def _gaussian(patch: tuple[int, ...]) -> Array:

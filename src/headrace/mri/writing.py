@@ -25,12 +25,16 @@ def write(path: PathLike, volume: Any, affine: Any) -> None:
     """Write a `.nii` or `.nii.gz` file, which appears whole or not at all.
 
     Args:
+        path: A local file. Missing folders above it are made.
         volume: An array or a tensor, (X, Y, Z) or (X, Y, Z, C), as `read` gives them. It keeps its
             type, except that bool becomes uint8 and 16-bit floats become float32.
         affine: (4, 4), from voxel index to RAS millimetres.
 
-    Example:
-        >>> write("labels.nii.gz", np.zeros((4, 4, 2), np.uint8), np.eye(4))  # doctest: +SKIP
+    Examples:
+        >>> hr.mri.write("labels.nii.gz", np.ones((4, 4, 2), bool), np.diag([1, 1, 3, 1]))
+        >>> labels, affine = hr.mri.read("labels.nii.gz")
+        >>> labels.dtype.name, affine.diagonal().tolist()
+        ('uint8', [1.0, 1.0, 3.0, 1.0])
     """
     target, values, matrix = paths.resolve(path), as_numpy(volume), as_numpy(affine)
     if not target.lower().endswith(names.NIFTI) or is_remote(target):

@@ -44,7 +44,10 @@ def check_augment(augment: object) -> tuple[str, ...]:
 
 @stored_as("motion.polylines")
 class PolylineSource(Wrapper):
-    """Mirrors and turns the samples of files, or of a stored table, in place.
+    """The source that `hr.motion.open` returns with `representation="polylines"`.
+
+    It has the methods of every source. It mirrors and turns the samples that it gets from files or
+    from prepared data. After `subset`, `map` or `hr.prepare`, `road_types` is on `source.base`.
 
     Attributes:
         classes: The names of the values of `agent_type`.
@@ -84,6 +87,7 @@ class PolylineSource(Wrapper):
         return {**self.source.fingerprint(), "augment": list(self._augment)}
 
     def labels(self) -> Array:
+        """Each target's type, so that `weights="balanced"` evens out the types."""
         return self.source.labels()
 
     def _recipe(self) -> Recipe:

@@ -22,6 +22,12 @@ def to_world(points: npt.ArrayLike, shift: npt.ArrayLike, yaw: npt.ArrayLike) ->
         points: (..., 2) in metres for one sample, or (n, ..., 2) for a batch.
         shift: The sample's `shift`, (1, 2), or the batch's, (n, 1, 2).
         yaw: The sample's `yaw`, (), or the batch's, (n,).
+
+    Examples:
+        A target at (100, 50) heads along the world's y axis. This is the point 10 m ahead of it:
+
+        >>> hr.motion.to_world([10, 0], shift=[[100, 50]], yaw=np.pi / 2).round(3).tolist()
+        [100.0, 60.0]
     """
     local, origin, angle = (as_numpy(given).astype(np.float64) for given in (points, shift, yaw))
     between = local.ndim - angle.ndim - 1

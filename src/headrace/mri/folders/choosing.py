@@ -87,6 +87,9 @@ def labelled(
 class _ScanNames(Names):
     """Finds a scan by its id or its case's name, with or without a volume's suffix."""
 
+    what = "a scan of this split"
+    column_advice = "put the scans' ids in the first column"
+
     def __init__(self, ids: Mapping[str, str]) -> None:
         positions = {name: at for at, name in enumerate(dict.fromkeys(ids.values()))}
         super().__init__(list(positions), ())

@@ -59,6 +59,8 @@ def _given(
         taken = set(masks)
         return _matched([image for image in images if image not in taken], masks, "", channels)
     if labels is None:
+        if not is_list:
+            nnunet.warn_of_split_cases(images)
         return [Pair((image,)) for image in images]
     if len(images) != len(masks):
         raise ValueError(f"There are {len(images)} images but {len(masks)} label volumes.")
@@ -123,6 +125,7 @@ def _matched(images: list[str], masks: list[str], root: str, channels: Channels)
             fault = error
     is_published = all(map(modalities.is_published, images))
     if not (wanted or fault or is_published):
+        nnunet.warn_of_split_cases(images)
         return [Pair((image,)) for image in images]
     if root:
         below = [path[len(root) :] for path in (*images, *masks)]

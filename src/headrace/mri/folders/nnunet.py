@@ -69,6 +69,20 @@ def find_cases(
     return pairs, description.classes
 
 
+def warn_of_split_cases(images: Sequence[str]) -> None:
+    """Warn if the channels of nnU-Net's cases are about to be taken for scans of their own."""
+    folders = {posixpath.basename(posixpath.dirname(path)).lower() for path in images}
+    if folders <= {own for own, _ in _FOLDERS.values()}:
+        matches = (_CHANNEL_SUFFIX.fullmatch(names.stem(path)) for path in images)
+        cases = [match[1] for match in matches if match]
+        if 1 < len(set(cases)) < len(cases):
+            warn(
+                "It is named as a channel of an nnU-Net case, but each file is taken for a scan. "
+                "To join them, open the folder above its own, and choose with split=.",
+                images[0],
+            )
+
+
 def _is_numbered(
     images: Sequence[str], known: Sequence[str], masks: Sequence[str], description: _Description
 ) -> bool:

@@ -31,6 +31,13 @@ def grid_counts(shapes: Array, patch: Array, overlap: Array) -> Array:
     return counts
 
 
+def is_on_grid(corner: Array, shape: Array, patch: Array, overlap: Array) -> bool:
+    """Whether a patch of the grid starts at `corner`."""
+    last = spare(shape, patch)
+    is_step = (corner >= 0) & (corner < last) & (corner % (patch - overlap) == 0)
+    return bool((is_step | (corner == last)).all())
+
+
 def grid_corners(numbers: Array, shapes: Array, patch: Array, overlap: Array) -> Array:
     """The corners of the grid's patches with these numbers. The last ends at the border."""
     counts = grid_counts(shapes, patch, overlap)

@@ -27,11 +27,19 @@ _MOST_BLUR_VOXELS = 100
 
 @dataclasses.dataclass(frozen=True)
 class IntensityStep(Step):
-    """A step that draws one number for each channel. Its draws are (channels,) for a sample.
+    """What the steps that change values have in common.
+
+    Each takes a range (low, high), and draws a number from it for each channel. The draws have
+    that argument's name, and `applied` says which channels were changed. `.fixed()` sets a draw.
+
+    The steps work in `hr.mri.open(transform=...)`, and in `source.transform(...)` on the floats of
+    any source. Channels are along the axis named "channel", or else the first. An array whose axes
+    are all named "x", "y" or "z" is one channel.
 
     Attributes:
-        channel_probability: The chance for each channel, in a sample that `probability` chose.
-        field: The field to change.
+        probability: The chance that a sample is chosen, 1 by default.
+        channel_probability: The chance for each channel of a chosen sample, 1 by default.
+        field: The field to change, "image" by default.
     """
 
     channel_probability: float = dataclasses.field(default=1.0, kw_only=True)
@@ -104,10 +112,16 @@ class IntensityStep(Step):
 @stored_as("mri.RandomNoise")
 @dataclasses.dataclass(frozen=True)
 class RandomNoise(IntensityStep):
-    """Add Gaussian noise whose standard deviation is `sigma`. It also draws the noise's `seed`.
+    """Add Gaussian noise. It draws `sigma`, and the noise's `seed`.
 
-    Example:
-        >>> step = RandomNoise((0, 0.1), probability=0.1)
+    Attributes:
+        sigma: The range of the noise's standard deviation, in the delivered units.
+
+    Examples:
+        >>> source = hr.from_arrays({"image": np.zeros((1, 1, 10_000), np.float32)})
+        >>> step = hr.mri.RandomNoise((0, 0.1)).fixed(sigma=0.05)
+        >>> round(float(source.transform(step)[0]["image"].std()), 2)
+        0.05
     """
 
     sigma: tuple[float, float]
@@ -127,10 +141,16 @@ class RandomNoise(IntensityStep):
 @stored_as("mri.RandomBlur")
 @dataclasses.dataclass(frozen=True)
 class RandomBlur(IntensityStep):
-    """Blur along every axis by a Gaussian of `sigma` voxels, about 6 sigma wide. Edges reflect.
+    """Blur along every axis by a Gaussian that is about 6 sigma wide. Edges are reflected.
 
-    Example:
-        >>> step = RandomBlur((0.5, 1), probability=0.2)
+    Attributes:
+        sigma: The range of the Gaussian's standard deviation, in voxels.
+
+    Examples:
+        >>> source = hr.from_arrays({"image": np.float32([[[0, 0, 1, 0, 0]]])})
+        >>> step = hr.mri.RandomBlur((0.5, 1)).fixed(sigma=0.5)
+        >>> source.transform(step)[0]["image"].round(2)
+        array([[0.  , 0.11, 0.79, 0.11, 0.  ]], dtype=float32)
     """
 
     sigma: tuple[float, float]
@@ -156,10 +176,16 @@ class RandomBlur(IntensityStep):
 @stored_as("mri.RandomBrightness")
 @dataclasses.dataclass(frozen=True)
 class RandomBrightness(IntensityStep):
-    """Multiply by `factor`.
+    """Multiply the values by a random factor.
 
-    Example:
-        >>> step = RandomBrightness((0.75, 1.25), probability=0.15)
+    Attributes:
+        factor: The range of the factor.
+
+    Examples:
+        >>> source = hr.from_arrays({"image": np.float32([[[1, 2, 4]]])})
+        >>> step = hr.mri.RandomBrightness((0.75, 1.25)).fixed(factor=1.25)
+        >>> source.transform(step)[0]["image"]
+        array([[1.25, 2.5 , 5.  ]], dtype=float32)
     """
 
     factor: tuple[float, float]
@@ -173,10 +199,16 @@ class RandomBrightness(IntensityStep):
 @stored_as("mri.RandomContrast")
 @dataclasses.dataclass(frozen=True)
 class RandomContrast(IntensityStep):
-    """Multiply the distance from the mean by `factor`, and clip to the range that there was.
+    """Multiply each value's distance from the mean, and clip to the range that there was.
 
-    Example:
-        >>> step = RandomContrast((0.75, 1.25), probability=0.15)
+    Attributes:
+        factor: The range of the factor. Above 1, the contrast rises.
+
+    Examples:
+        >>> source = hr.from_arrays({"image": np.float32([[[0, 2, 6, 8]]])})
+        >>> step = hr.mri.RandomContrast((0.75, 1.25)).fixed(factor=1.25)
+        >>> source.transform(step)[0]["image"]
+        array([[0. , 1.5, 6.5, 8. ]], dtype=float32)
     """
 
     factor: tuple[float, float]
@@ -193,10 +225,16 @@ class RandomContrast(IntensityStep):
 @stored_as("mri.RandomLowResolution")
 @dataclasses.dataclass(frozen=True)
 class RandomLowResolution(IntensityStep):
-    """Resize every axis by `scale` with the nearest voxel, and then back linearly.
+    """Shrink every axis by the nearest voxel, and then enlarge it again linearly.
 
-    Example:
-        >>> step = RandomLowResolution((0.5, 1), probability=0.25)
+    Attributes:
+        scale: The range of the share of its voxels that each axis keeps, at most 1.
+
+    Examples:
+        >>> source = hr.from_arrays({"image": np.float32([[[0, 0, 8, 8]]])})
+        >>> step = hr.mri.RandomLowResolution((0.5, 1)).fixed(scale=0.5)
+        >>> source.transform(step)[0]["image"]
+        array([[0., 2., 6., 8.]], dtype=float32)
     """
 
     scale: tuple[float, float]
@@ -216,14 +254,18 @@ class RandomLowResolution(IntensityStep):
 @stored_as("mri.RandomGamma")
 @dataclasses.dataclass(frozen=True)
 class RandomGamma(IntensityStep):
-    """Raise the values, scaled to [0, 1], to the power `gamma`; then restore mean and deviation.
+    """Raise the values, scaled to [0, 1], to a power. Their mean and standard deviation stay.
 
     Attributes:
+        gamma: The range of the power.
         invert: Negate the values before and afterwards.
         balanced: Draw below and above 1 equally often, as nnU-Net does, and not uniformly.
 
-    Example:
-        >>> step = RandomGamma((0.7, 1.5), invert=True, probability=0.1)
+    Examples:
+        >>> source = hr.from_arrays({"image": np.float32([[[0, 1, 2]]])})
+        >>> step = hr.mri.RandomGamma((0.7, 2)).fixed(gamma=2)
+        >>> source.transform(step)[0]["image"].round(2)
+        array([[0.2 , 0.68, 2.12]], dtype=float32)
     """
 
     gamma: tuple[float, float]

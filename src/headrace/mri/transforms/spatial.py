@@ -45,15 +45,20 @@ class SpatialStep(Step):
 class RandomAffine(SpatialStep):
     """Turn about the patch's centre, rigidly in millimetres, and zoom.
 
-    It draws `degrees` (3,), `scale` and `applied`.
+    It draws `degrees` (3,), `scale` and `applied`. It works only in `hr.mri.open(transform=...)`,
+    because it reads voxels from around the patch.
 
     Attributes:
-        degrees: The largest angle about each of the mask's axes: one number, or three.
+        degrees: The largest angle, either way, about each of the mask's axes: one number, or three.
         scale: The range of the one factor that multiplies the patch's spacing. Above 1, the patch
             shows more of the scan.
+        probability: The chance that a sample is moved.
 
-    Example:
-        >>> step = RandomAffine(degrees=(180, 0, 0), scale=(0.7, 1.4), probability=0.2)
+    Examples:
+        >>> step = hr.mri.RandomAffine(degrees=15, scale=(0.7, 1.4)).fixed(scale=1.25)
+        >>> source = hr.mri.open(hr.sample_data("mri/nnunet"), patch=16, transform=[step])
+        >>> source[0]["spacing"].round(2)  # The file's is (4, 2.86, 2.86).
+        array([5.  , 3.57, 3.57], dtype=float32)
     """
 
     degrees: float | Sequence[float] = 0
@@ -92,14 +97,19 @@ class RandomAffine(SpatialStep):
 class RandomElastic(SpatialStep):
     """Move each voxel by offsets that blend smoothly between the points of a coarse grid.
 
-    It draws `magnitude`, `applied`, and `offsets` (3, points, points, points) from -1 to 1.
+    It draws `magnitude`, `applied`, and `offsets` (3, points, points, points) from -1 to 1. It
+    works only in `hr.mri.open(transform=...)`, because it reads voxels from around the patch.
 
     Attributes:
         magnitude: The range of the largest offset along an axis, in millimetres.
         points: How many the grid has along each axis of the patch.
+        probability: The chance that a sample is moved.
 
-    Example:
-        >>> step = RandomElastic(magnitude=(2, 6), probability=0.2)
+    Examples:
+        >>> step = hr.mri.RandomElastic(magnitude=(2, 6), points=4)
+        >>> source = hr.mri.open(hr.sample_data("mri/nnunet"), patch=16, transform=[step])
+        >>> source.draws(0)["RandomElastic.offsets"].shape
+        (3, 4, 4, 4)
     """
 
     magnitude: tuple[float, float]
