@@ -42,10 +42,11 @@ def draw(groups: Sequence[Sequence[Row]], path: Path) -> None:
     bars = limits.barh(places, shares, color=_LIMIT)
     limits.bar_label(bars, fmt=" %.2f", fontsize=8)
     limits.axvline(1, color="black", linewidth=0.6, linestyle=":")
-    limits.set(title="Beside memcpy or the bare codec", xlim=(0, 1.15 * np.nanmax([1, *shares])))
+    limits.set(title="Beside a bare copy or codec", xlim=(0, 1.15 * np.nanmax([1, *shares])))
 
     peers.set_yticks(places, [row.title.replace("`", "") for row in rows], fontsize=8)
     peers.set_ylim(places[-1] + 1, -1)
     for axes in (peers, limits):
+        axes.title.set_fontsize(10)
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)

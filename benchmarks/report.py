@@ -74,6 +74,8 @@ SHOWN = {
         "MRI nnU-Net chain",
     ),
 }
+# The loader that people use is the peer with the highest goal, except in these workloads.
+USUAL = {"Zarr 3, Zstd, pairs": "zarr-python", "MRI patches, NIfTI": "MONAI CacheDataset"}
 
 _TABLE = re.compile(r"(?<=<!-- table: )(\w+) -->\n.*?(?=<!-- end -->)", re.DOTALL)
 
@@ -117,8 +119,8 @@ def _named_table(name: str) -> str:
 
 
 def _summary(row: Row) -> dict[str, str]:
-    # A workload's highest goal is set beside the loader that people use.
-    usual, fastest = max(row.peers, key=lambda one: one.target or 0), row.peers[0]
+    named = [one for one in row.peers if one.beside == USUAL.get(row.workload, one.beside)]
+    usual, fastest = max(named, key=lambda one: one.target or 0), row.peers[0]
     return {
         "Workload": row.workload,
         "Samples a second": rounded(row.ours),

@@ -1,7 +1,7 @@
 """Every `python` block of the manual runs, a page at a time, in an empty folder.
 
-A page's hidden set-up goes in a comment that starts with `<!-- setup`. Code that cannot run here is
-fenced as `py`.
+Nothing else runs first, so a page works as it is pasted. Code that cannot run here is fenced as
+`py`.
 """
 
 import re
@@ -15,12 +15,12 @@ from tests.adapters import conftest  # noqa: F401  (it sets the frameworks' vari
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```python\n(.*?)^```|^<!-- setup\n(.*?)^-->", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 NEEDS_A_FRAMEWORK = re.compile(r"\b(torch|jax|keras|tensorflow|ray|accelerate)\b")
 
 
 def code_of(page):
-    return "\n".join(shown or hidden for shown, hidden in BLOCK.findall(page.read_text()))
+    return "\n".join(BLOCK.findall(page.read_text()))
 
 
 def marks_for(code):
@@ -52,6 +52,6 @@ def test_links_lead_somewhere(page):
 
 
 def test_a_source_of_your_own_takes_under_forty_lines():
-    example = BLOCK.findall((ROOT / "docs/own-source.md").read_text())[0][0]
+    example = BLOCK.findall((ROOT / "docs/own-source.md").read_text())[0]
     assert "check_source(source)" in example
     assert len(example.splitlines()) < 40

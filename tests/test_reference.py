@@ -40,7 +40,6 @@ PUBLIC = dict(public(hr))
 SHOWN = {name: pkgutil.resolve_name(name) for name in re.findall(r"^::: (\S+)", REFERENCE, re.M)}
 
 
-@pytest.mark.xfail(reason="in progress")
 @pytest.mark.parametrize("name", PUBLIC)
 def test_a_public_name_is_in_the_reference_with_an_example(name):
     assert name in SHOWN

@@ -19,6 +19,10 @@ def _without_latitudes(data):
     return data.replace(b"latitude", b"xxxxxxxx").replace(b"north", b"xxxxx")
 
 
+def _with_axes(count):
+    return lambda data: data.replace(b"NDims = 3", b"NDims = " + count)
+
+
 def _zeroed_index(data):
     return inside_shard(data, lambda index: bytes(len(index)))
 
@@ -34,6 +38,8 @@ FINDINGS = {
     "no time means": ("weather/statistics", "time_means.npy", at(b"(1, ", 1, b"0")),
     "an index of zeros": ("prepared/simulation", "000000.npz", _zeroed_index),
     "no channels": ("simulation/npy", "*.npy", at(b"(4, 3,", 4, b"0")),
+    "too many axes": ("mri/metaimage", "*.mha", _with_axes(b"4294967296")),
+    "a negative number of axes": ("mri/metaimage", "*.mha", _with_axes(b"-3")),
     "zenith without places": ("weather/netcdf3-era5", "*.nc", _without_latitudes),
     "zenith without times": ("weather/netcdf3-era5", "*.nc", at(b"hours since", 6, b"x")),
 }

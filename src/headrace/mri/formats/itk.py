@@ -36,6 +36,8 @@ def open_itk(path: str, *, mapped: bool = True) -> MriScan:
     """Describe a file. A fourth axis, or the components of each voxel, are channels."""
     file, is_nrrd = File(path), path.lower().endswith(names.NRRD)
     header = _header_text(file, is_nrrd)
+    if not is_nrrd:
+        _check_axis_count(header, file)
     data = _data_file(file, header)
     with _reader(file, is_nrrd) as reader:
         reader.ReadImageInformation()
@@ -141,6 +143,13 @@ def _header_text(file: File, is_nrrd: bool) -> bytes:
     if end is None:
         raise damaged("Its header has no ElementDataFile", file.path)
     return head[: end.end()]
+
+
+def _check_axis_count(header: bytes, file: File) -> None:
+    """ITK uses MetaImage's NDims as the length of arrays of ten, and some values crash it."""
+    for stated in re.findall(rb"\bNDims\s*[=:]\s*(\S*)", header):
+        if not re.fullmatch(rb"[1-9]|10", stated):
+            raise damaged(f"Its NDims is {ascii(stated[:20])[1:]}, and not 1 to 10", file.path)
 
 
 def _data_file(file: File, header: bytes) -> File:
