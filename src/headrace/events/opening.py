@@ -133,7 +133,8 @@ def open(
         event_count: Frames of this many events. Their number varies, so batches are padded.
         overlap: Between frames: a fraction for the two modes with bins, or else in the mode's unit.
         include_incomplete: With time_window or event_count, add a last, shorter frame.
-        start_time, end_time: With time_window, replaces the first or the last event's time.
+        start_time: With time_window, replaces the first event's time.
+        end_time: With time_window, replaces the last event's time.
         lossless: SpikingJelly's slicing: the last frame runs to the last event.
 
     Args: What a frame holds

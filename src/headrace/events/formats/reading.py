@@ -46,9 +46,9 @@ def read(
     1 is ON and 0 is OFF).
 
     Args:
-        start_time, end_time: Keep the events with start_time <= t < end_time. The first such read
-            of a file passes through it once and saves a small index; later ones read only their
-            own part.
+        start_time: Keep the events from this time on, in microseconds.
+        end_time: Keep the events before this time. The first read with either limit passes through
+            the file once and saves a small index; later ones read only their own part.
         chip: "dvs128" or "davis", for an AEDAT 2.0 file whose header names the wrong one or none.
         columns: The order of a table's columns, such as "txyp", if the file does not name them.
         time_unit: "s", "ms", "us" or "ns": that of the times in a text, NumPy or HDF5 file.

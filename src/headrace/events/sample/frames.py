@@ -62,7 +62,8 @@ def to_frames(
         event_count: Frames of this many events.
         overlap: Between neighbours: a fraction for the two `n_` modes, or else in the mode's unit.
         include_incomplete: With `time_window` or `event_count`, add a last, shorter frame.
-        start_time, end_time: With `time_window`, these replace the first and the last time.
+        start_time: With `time_window`, this replaces the first event's time.
+        end_time: With `time_window`, this replaces the last event's time.
         lossless: SpikingJelly's rules: the last frame runs to the last event.
 
     Examples:
