@@ -6,7 +6,9 @@ LOWEST ?= build/lowest
 ANEMOI ?= build/anemoi
 BENCH_DATA ?= build/bench-data
 BIN = $(VENV)/bin
-INSTALL = $(BIN)/python -m pip install --quiet
+# Compiling every installed module takes most of pip's time, so those in use compile on import.
+INSTALL = $(BIN)/python -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 QUICK = -m pytest -n auto -m "not heavy and not slow"
 

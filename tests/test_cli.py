@@ -98,6 +98,7 @@ def test_show_saves_a_plot(data, result):
     assert (data / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("domain", hr._DOMAINS)
 def test_each_demo_streams_and_draws(tmp_path, result, monkeypatch, domain):
     monkeypatch.setattr("headrace.cli.demo._STREAMED_BYTES", 1 << 20)
@@ -134,7 +135,8 @@ def test_an_expected_error_is_one_message(data, capsys, words, message):
 @pytest.mark.parametrize(
     ("flags", "options"),
     [
-        ("--variables t@500,3 --levels 850", {"variables": ("t@500", 3), "levels": (850,)}),
+        ("--variables t@500,3 --levels 850", {"variables": ("t@500", 3), "levels": 850}),
+        ("--levels 850,500 --constants lsm", {"levels": (850, 500), "constants": "lsm"}),
         ("--variables 3", {"variables": 3}),
         ("--crop 64,none --roll --no-mmap", {"crop": (64, None), "roll": True, "mmap": False}),
         ("--latitude -30,30 --roll 5", {"latitude": (-30, 30), "roll": 5}),

@@ -51,6 +51,7 @@ def test_a_loader_goes_on_from_its_state(is_prepared):
     assert resumed.epoch == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_prepared", [False, True])
 @pytest.mark.parametrize("name", states.SOURCES)
 def test_each_domain_and_transform_goes_on_from_its_state(name, is_prepared):

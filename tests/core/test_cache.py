@@ -40,6 +40,7 @@ def test_a_failure_is_not_kept():
     assert cache.get("key", lambda: 2) == 2
 
 
+@pytest.mark.slow
 def test_the_kernel_cache_survives_damage_edits_and_no_folder(tmp_path, monkeypatch):
     def write_helper(value):
         text = f"from headrace.jit.decorators import jit\n@jit\ndef helper(): return {value}\n"

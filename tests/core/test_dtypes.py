@@ -13,6 +13,7 @@ FIRST_USES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", FIRST_USES)
 def test_bfloat16_needs_no_import_by_the_user(use, tmp_path):
     hr.prepare(hr.from_arrays({"x": np.ones(3, "bfloat16")}), tmp_path)

@@ -56,6 +56,7 @@ def batches(source, size=4, state=None, **options):
         return list(map(dict, loader))
 
 
+@pytest.mark.slow
 def test_ranks_resume_on_prepared_data(source, tmp_path):
     with hr.Loader(source, 4, shuffle=True, drop_last=True) as loader:
         next(iter(loader))

@@ -37,6 +37,7 @@ NAMES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", NAMES.values(), ids=NAMES)
 def test_kernels_compile_without_the_cache_and_warn_once(names, tmp_path):
     command = [sys.executable, "-c", PROGRAM.format(names=names)]

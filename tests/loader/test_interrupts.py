@@ -24,6 +24,7 @@ def start(script):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [0, 2])
 def test_a_thousand_interrupts_leave_the_loader_usable(threads):
     script = f"""
@@ -54,6 +55,7 @@ def test_a_thousand_interrupts_leave_the_loader_usable(threads):
     assert process.returncode == 0, errors
 
 
+@pytest.mark.slow
 def test_a_stalled_read_does_not_hold_up_the_exit():
     script = """
         class Stalled(Noisy):

@@ -49,6 +49,7 @@ def array(tmp_path_factory):
     return open_npy(File(path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PLANNED)
 def test_cold_files_are_read_ahead_and_give_the_same_batches(name, tmp_path, monkeypatch):
     DATA_SETS[name].write(tmp_path)

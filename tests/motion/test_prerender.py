@@ -131,6 +131,7 @@ def test_damage_is_named_or_skipped(tmp_path, run, capsys):
     assert len(os.listdir(out)) == 16
 
 
+@pytest.mark.slow
 def test_a_killed_run_leaves_no_process_and_resumes(tmp_path, run):
     data = write_examples(tmp_path / "x.tfrecord", *[small_features()] * 40)
     run(data, tmp_path / "whole")

@@ -207,6 +207,7 @@ def test_a_table_gives_each_scan_a_class(tmp_path, header):
         hr.mri.open(tmp_path, labels=table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["skm", "nifti"])
 def test_everything_survives_preparing_and_processes(tmp_path, layout):
     root = tmp_path / "scans"

@@ -36,6 +36,7 @@ def folder(tmp_path_factory):
     return write_folder(tmp_path_factory.mktemp("skm"), scans, boxes=[(1, 2, 3, 4, 5, 6)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("storage", STORAGE)
 @pytest.mark.parametrize("mmap", [True, False])
 def test_every_echo_and_normalisation(tmp_path, small_tiles, storage, mmap):
@@ -184,7 +185,7 @@ def test_fingerprint_follows_options_and_annotations_but_not_the_place(folder, t
     ("options", "message"),
     [
         ({"echo": "echo3"}, "echo must be"),
-        ({"normalize": "zscore"}, "normalize must be"),
+        ({"normalize": "robust"}, "normalize must be"),
         ({"split": "val"}, "no 'val' split here. It has train"),
         ({"layout": "ZCXY"}, "layout must be"),
         ({"mask_dtype": "float32"}, "mask_dtype must be"),
@@ -252,6 +253,7 @@ def spare_folder(tmp_path_factory):
     return root, annotations(root).read_text()
 
 
+@pytest.mark.slow
 @given(st.data(), JSON_VALUES)
 def test_any_annotation_is_read_or_refused(spare_folder, data, value):
     root, text = spare_folder

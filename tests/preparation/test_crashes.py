@@ -109,6 +109,7 @@ def test_a_kill_in_mid_shard_costs_only_that_shard(tmp_path, expected):
     assert contents(folder) == expected
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_moment_corrupts_and_leaves_nothing(tmp_path):
     command = [sys.executable, "-c", JOB + EVERY_MOMENT, str(tmp_path)]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
@@ -127,6 +128,7 @@ def test_two_jobs_share_the_work_and_one_outlives_the_other(tmp_path, expected):
     assert contents(folder) == expected
 
 
+@pytest.mark.slow
 def test_two_jobs_with_different_data_each_get_their_own(tmp_path):
     folder, note = tmp_path / "out", tmp_path / "note"
     with start(folder, stall_at=30, note=str(note)) as stalled:

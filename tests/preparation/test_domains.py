@@ -133,6 +133,7 @@ def keys(source):
     return list(Manifest(source, lambda table: lay_out(table, 1 << 28, False)).tables)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "case"), list(enumerate(CASES)), ids=lambda c: str(c)[:20])
 def test_batches_are_the_same_without_the_original_files(written, tmp_path, number, case):
     domain, data, options = case

@@ -246,6 +246,7 @@ def small(request, tmp_path_factory):
     return folder, source, request.param
 
 
+@pytest.mark.slow
 @given(st.data())
 def test_no_damaged_byte_gives_a_wrong_value_or_outlives_prepare(small, data):
     folder, source, compress = small

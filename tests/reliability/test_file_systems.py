@@ -13,10 +13,11 @@ import headrace as hr
 from headrace.cli.arguments import DOMAINS
 from headrace.cli.main import main
 from tests.reliability.formats import DATA_SETS, OF_EACH_DOMAIN
+from tests.reliability.sweep import SWEEP
 from tests.sources import assert_same_batches
 
 pytestmark = pytest.mark.filterwarnings("ignore:Corrupt EXIF", "ignore:The number of bytes of comp")
-every_format = pytest.mark.parametrize("name", DATA_SETS)
+every_format = pytest.mark.parametrize("name", SWEEP)
 APPLE_DOUBLE = b"\x00\x05\x16\x07\x00\x02\x00\x00Mac OS X        " + bytes(100)
 
 

@@ -2,19 +2,20 @@
 
 import pytest
 
-from tests.reliability.formats import DATA_SETS
 from tests.reliability.fuzz import Fuzzer
+from tests.reliability.sweep import SWEEP
 
 CASES = 8
 
 
-@pytest.mark.parametrize("name", DATA_SETS)
+@pytest.mark.parametrize("name", SWEEP)
 def test_damage_gives_a_result_or_a_data_error(fuzzer, name):
     for seed in range(CASES):
         outcome = fuzzer.case(name, seed)
         assert not outcome.is_fault, outcome.detail
 
 
+@pytest.mark.slow
 def test_the_driver_notices_a_hang_and_goes_on(tmp_path):
     name = "images/idx"
     with Fuzzer(tmp_path, seconds=0.001) as hasty:

@@ -27,6 +27,7 @@ source = hr.from_dataset(Fetched(), spec={"x": hr.Field((), "int64")}, thread_sa
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "work",
     [
