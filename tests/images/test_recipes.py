@@ -57,6 +57,10 @@ def photos(tmp_path_factory):
     return root
 
 
+@pytest.mark.skipif(
+    int(Image.__version__.partition(".")[0]) < 13,
+    reason="The reference is Pillow 13. Earlier ones order the two passes differently.",
+)
 @given(sides, sides, sides, sides, st.sampled_from(["nearest", "bicubic"]))
 def test_resizing_is_pillows(height, width, new_height, new_width, interpolation):
     pixels = np.random.default_rng(0).choice(np.uint8([0, 90, 255]), (height, width, 3))
