@@ -47,8 +47,10 @@ class Workers:
         self._feed = feed
         self._threads: set[threading.Thread] = set()
         self._lock = threading.Lock()
-        # Unlike a condition's `notify`, this queue's `put` is safe inside a finalizer.
         self._alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
+        # Sleepers wait for this lock's release, which is safe inside a finalizer, as a condition's
+        # `notify` is not. Before Python 3.13, the queue's own timed `get` can outlast its timeout.
+        self._bell = threading.Lock()
         self._shared: collections.deque[SharedLoop] = collections.deque()
         self._stopped = False
         self._process = os.getpid()
@@ -67,6 +69,7 @@ class Workers:
         """Have one more thread look for work. Takes no lock."""
         if self._alarms.qsize() < self.count and self._process == os.getpid():
             self._alarms.put(None)
+        self._ring()
 
     def stop(self) -> None:
         """Have each thread end after its present work. Takes no lock."""
@@ -109,10 +112,20 @@ class Workers:
             self.count = self.count_when_waiting
             self.start()
 
+    def _ring(self) -> None:
+        if self._bell.locked():
+            with contextlib.suppress(RuntimeError):  # Another thread has just rung.
+                self._bell.release()
+
     def _sleep(self) -> bool:
         """Wait to be woken. False means that this thread has been struck off."""
-        with contextlib.suppress(queue.Empty):
-            self._alarms.get(timeout=_IDLE_SECONDS)
+        while not self._alarms.empty() or self._bell.acquire(timeout=_IDLE_SECONDS):
+            try:
+                self._alarms.get_nowait()
+            except queue.Empty:
+                continue
+            if not self._alarms.empty():
+                self._ring()  # Alarms that came together rang only once.
             return True
         with self._lock:
             if not self._alarms.empty():
