@@ -15,6 +15,7 @@ def test_the_manual_lists_every_name_and_no_other():
     assert sorted(re.findall(r'^\| `"(.*?)"`', page, re.MULTILINE)) == sorted(NAMES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_every_data_set_has_files(name):
     assert any(path.is_file() for path in hr.sample_data(name).rglob("*"))

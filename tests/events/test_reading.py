@@ -248,6 +248,7 @@ def edited(content, edits):
     return bytes(changed)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::headrace.DataWarning")
 @pytest.mark.parametrize("name", [name for name in FORMATS if FORMATS[name][0][0] != "h"])
 @given(edits=EDITS, cut=st.sampled_from([0, 0, 0, 1, 30, 300, 600]))

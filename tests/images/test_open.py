@@ -57,6 +57,7 @@ def test_default_chains_keep_the_contract(root, dataset, split):
     hr.testing.check_source(source, samples=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dataset", "options"),
     [

@@ -147,6 +147,7 @@ def test_trivialaugment_has_torchvisions_magnitudes():
             assert abs(run(pixels, step).astype(int) - result).max() <= (6 <= operation <= 9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 def test_blur_grey_solarize_and_flip(shape):
     pixels = noise(*shape)

@@ -56,6 +56,7 @@ def is_running(pid):
         return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("grouped", "shuffle", "processes", "options"),
     [

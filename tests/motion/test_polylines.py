@@ -198,6 +198,7 @@ def test_the_sort_is_stable(count, outliers):
     np.testing.assert_array_equal(order[0], keys.argsort(kind="stable"))
 
 
+@pytest.mark.slow
 def test_too_many_points_are_refused(monkeypatch):
     monkeypatch.setattr(scenario, "MOST_POINTS", 100)
     with pytest.raises(SceneError, match="more than 100 map points"):

@@ -37,6 +37,7 @@ def test_place_writes_nothing_between_the_elements_of_its_target():
     assert (whole[..., 0] == -1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float16, "bfloat16"])
 def test_place_rounds_to_16_bits_last(dtype):
     values = np.random.default_rng(0).integers(-(2**15), 2**15, (3, 32, 40), dtype=np.int16)
@@ -45,6 +46,7 @@ def test_place_rounds_to_16_bits_last(dtype):
     assert target.tobytes() == (values / np.float32(3)).astype(dtype).tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 def test_place_widens_labels_past_the_cache(dtype):
     values = np.random.default_rng(0).integers(0, 256, (32, 16, 48), np.uint8)
@@ -53,6 +55,7 @@ def test_place_widens_labels_past_the_cache(dtype):
     assert np.array_equal(target, values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("misfit", [0.5, np.nan, np.inf, 2.0**24 + 2, -1e30])
 def test_place_notices_what_is_no_label(misfit):
     values, target = np.full((2, 3, 20), 6.999, np.float32), np.empty((2, 3, 20), np.int32)

@@ -31,6 +31,7 @@ def folder(request, tmp_path_factory):
     return write_folder(root, scans, boxes=[BOX], last_axis="RL", **request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("patch", [(8, 16, 16), (1, 21, 35), (15, 30, 7)])
 @pytest.mark.parametrize("more", [{}, {"flip_rl": True}, {"flip_rl": True, "shape": (24, 9, 60)}])
 def test_a_patch_is_a_mirrored_slice_of_the_whole(folder, small_tiles, patch, more):

@@ -15,6 +15,7 @@ def reference(stored, packing, mean_std, nan):
     return np.where(np.isnan(values), np.float32(nan), values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stored_type", "out_type"),
     [(name, "float32") for name in ("u1", ">i2", "<u2", "<i4", "<f2", "<f4", ">f4", ">f8")]

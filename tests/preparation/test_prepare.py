@@ -182,6 +182,7 @@ def test_a_rerun_reads_only_what_is_missing(tmp_path):
     assert source.rows_read == 2 * 5 * 3 + 6  # The evidence twice, and one shard.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("compress", "mmap"), [(False, True), (False, False), (True, True)])
 @pytest.mark.parametrize("width", [40_000, 140_000])
 @pytest.mark.parametrize("damage", ["flip", "cut", "empty", "swap"])

@@ -145,6 +145,7 @@ def inspect(capsys, *words):
     return status, json.loads(printed.out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("domain", DOMAINS)
 def test_inspect_recognises_the_demo(domain, tmp_path, capsys):
     generate = importlib.import_module(f"headrace.{domain}.generate")

@@ -18,6 +18,8 @@ from headrace.io.files import File
 from tests.remote import servers
 from tests.remote.support import assert_same_batches, batches, write_bytes, write_fields
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "Sesame123"
 
 

@@ -9,6 +9,8 @@ from headrace.io.files import File, read_file
 from headrace.io.remote.disk_cache import DiskCache
 from tests.remote.support import assert_same_batches, batches, write_bytes, write_fields
 
+pytestmark = pytest.mark.slow
+
 MIB = 1 << 20
 
 

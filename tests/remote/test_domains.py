@@ -21,7 +21,7 @@ from headrace.testing import check_source
 from headrace.weather import generate as weather
 from tests.remote.support import assert_same_batches, batches
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Consolidated metadata")]
 
 LAYOUTS = {}
 

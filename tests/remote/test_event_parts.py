@@ -6,6 +6,8 @@ from headrace.core.request import Request, shared_context
 from headrace.core.source import plan_of
 from headrace.events import generate
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("write", "options"),

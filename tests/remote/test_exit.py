@@ -9,6 +9,8 @@ import pytest
 
 from tests.remote.support import write_fields
 
+pytestmark = pytest.mark.slow
+
 START = """
 import signal, sys
 import headrace as hr
@@ -27,7 +29,6 @@ source = hr.from_dataset(Fetched(), spec={"x": hr.Field((), "int64")}, thread_sa
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "work",
     [

@@ -24,6 +24,8 @@ from headrace.io.remote import client
 from tests.remote import servers
 from tests.remote.support import assert_same_batches, batches, write_bytes, write_fields
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["http", "s3"])
 def faulty(request, web, url):

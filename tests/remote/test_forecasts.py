@@ -7,6 +7,8 @@ import headrace as hr
 from headrace.simulation import generate
 from tests.weather.data import dataset, everything, write_anemoi
 
+pytestmark = pytest.mark.slow
+
 
 def assert_alike(open_at, bucket, store):
     local, remote = (everything(open_at(root)) for root in (bucket, store))

@@ -4,6 +4,8 @@ import headrace as hr
 from tests.images import containers
 from tests.images.test_collections import assert_same, files
 
+pytestmark = pytest.mark.slow
+
 
 def test_collections_are_read_in_place(bucket, store):
     (root := bucket / "data").mkdir()

@@ -25,6 +25,8 @@ from tests.loader.test_read_ahead import PLANNED
 from tests.reliability.formats import DATA_SETS
 from tests.remote.support import assert_same_batches, batches, first_rows, write_bytes, write_fields
 
+pytestmark = pytest.mark.slow
+
 SHAPE, CHUNKS = (2, 3, 256, 512), (1, 1, 32, 32)
 CHUNK_BYTES = 32 * 32 * 4
 

@@ -12,6 +12,8 @@ from headrace.io.remote.buckets import S3Store
 from tests.remote import servers
 from tests.remote.support import write_bytes
 
+pytestmark = pytest.mark.slow
+
 SIZE = 1000
 
 

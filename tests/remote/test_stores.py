@@ -12,6 +12,8 @@ from headrace.io.remote import web as web_store
 from tests.remote import servers
 from tests.remote.support import write_bytes
 
+pytestmark = pytest.mark.slow
+
 
 class Paged(servers.GoogleHandler):
     """Answers with `server.pages`, which are (text, headers) by address."""

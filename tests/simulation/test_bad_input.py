@@ -164,6 +164,7 @@ ODD_VALUES = st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "write", [generate.write_well, generate.write_pdebench_groups, generate.write_pdebench_fields]
 )

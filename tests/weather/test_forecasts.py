@@ -120,6 +120,7 @@ def test_non_temporal_stores_write_the_same(dtype, monkeypatch):
         assert_array_equal(found[name], expected[name].astype(dtype))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["CHW", "HWC", "TCHW", "THWC"])
 @pytest.mark.parametrize("cut", [{}, {"roll": 5, "crop": (3, 9), "corner": (2, 1)}])
 def test_differences_and_the_way_back(folder, layout, cut, tmp_path):
