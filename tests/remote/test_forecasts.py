@@ -1,6 +1,7 @@
 """Forecast options whose files, targets and statistics lie in a store."""
 
 import numpy as np
+import pytest
 import zarr
 
 import headrace as hr

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import headrace as hr
 from tests.images import containers
