@@ -7,6 +7,7 @@ import dataclasses
 import html
 import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -112,8 +113,9 @@ class Source(abc.ABC):
         """The sources that this one reads from.
 
         By default they are the sources among its attributes, also inside lists, tuples and dicts.
-        Assign a list if they are held elsewhere. Through them, a random step on top avoids the
-        draws of the steps beneath, and `headrace.statistics` finds the channels' names.
+        Assign a list if they are held elsewhere, or to spare that search, which adds seconds to a
+        loader's start for a million tuples. Through them, a random step on top avoids the draws
+        of the steps beneath, and `headrace.statistics` finds the channels' names.
         """
         own: dict[str, Sequence[Source]] = vars(self)
         return own["parents"] if "parents" in own else _sources_held(self)
@@ -447,14 +449,17 @@ def _sources_held(source: Source) -> tuple[Source, ...]:
     # This gives the attributes in `__slots__` too.
     containers: list[Any] = [[object.__getstate__(source)]]
     seen = {id(source)}
-    for container in containers:
-        items = container.values() if isinstance(container, dict) else container
-        # A list of a million paths is passed over at the speed of C.
-        if any(issubclass(kind, (Source, *_CONTAINERS)) for kind in set(map(type, items))):
-            for item in items:
-                if id(item) not in seen and isinstance(item, _CONTAINERS):
-                    seen.add(id(item))
+    while containers:
+        # One depth at a time, so that a million paths or (path, label) pairs are mostly left to C.
+        contents = [each.values() if isinstance(each, dict) else each for each in containers]
+        kinds = set(map(type, chain.from_iterable(contents)))
+        wanted = {kind for kind in kinds if issubclass(kind, (Source, *_CONTAINERS))}
+        containers = []
+        for item in chain.from_iterable(contents if wanted else ()):
+            if type(item) in wanted and id(item) not in seen:
+                seen.add(id(item))
+                if isinstance(item, _CONTAINERS):
                     containers.append(item)
-                elif isinstance(item, Source) and item is not source:
+                else:
                     found[id(item)] = item
     return tuple(found.values())

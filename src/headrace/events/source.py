@@ -54,6 +54,7 @@ class EventSource(Source):
         """`found` or its `windows` list the rows of `raw`. `targets` has each class's `label`."""
         self._windows = windows
         self._raw = raw
+        self.parents = (raw,)  # Or every recording would be searched for sources.
         self.classes = list(found.classes)
         self._recordings = found.recordings
         self._pipeline = pipeline

@@ -55,6 +55,7 @@ class RawRecordings(Source):
     """
 
     _reads_files = True
+    parents = ()
 
     def __init__(
         self, recordings: Sequence[Recording], pipeline: EventPipeline, channels: int

@@ -51,6 +51,7 @@ class SimulationFrames(Source):
     """
 
     _reads_files = True
+    parents = ()
 
     def __init__(
         self,
