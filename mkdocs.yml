@@ -18,6 +18,8 @@ validation:
   unrecognized_links: warn
   anchors: warn
 
+extra_css: [style.css]
+
 markdown_extensions:
   - admonition
   - tables

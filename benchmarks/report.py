@@ -90,7 +90,9 @@ def write() -> None:
 
     for page in PAGES:
         page.write_text(filled(page.read_text()))
-    chart.draw([*map(_shown, SHOWN.values()), _slower()], ROOT / "docs" / "speed.png")
+    groups = [_shown(workloads) for workloads in SHOWN.values()]
+    losses = [row for row in _slower() if not any(row in group for group in groups)]
+    chart.draw([*groups, losses], ROOT / "docs" / "speed.png")
 
 
 def filled(page: str) -> str:
