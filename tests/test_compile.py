@@ -15,6 +15,8 @@ from tests.reliability.formats import DATA_SETS
 
 # Data that needs one of these options is not read with the default ones.
 NO_DEFAULTS = {"variables", "representation", "masks"}
+# These only say which data to read.
+KEPT = {"dataset", "split", "normalize", "select"}
 
 
 def signatures():
@@ -35,7 +37,7 @@ def check_every_format(domain, folder):
         data_set.write(folder / str(number))
     known = signatures()
     for number, (name, data_set) in enumerate(data_sets.items()):
-        kept = {k: v for k, v in data_set.options.items() if k in ("dataset", "split", "normalize")}
+        kept = {k: v for k, v in data_set.options.items() if k in KEPT}
         source = dataclasses.replace(data_set, options=kept).open(folder / str(number))
         assert list(hr.Loader(source, 2, shuffle=True))
         assert not signatures() - known, (name, signatures() - known)

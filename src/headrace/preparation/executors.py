@@ -58,7 +58,8 @@ def on_threads(function: Callable[[T], R], items: Iterable[T], threads: int) -> 
 def on_ray(function: Callable[..., R], items: Iterable[Any], *shared: Any) -> Iterator[R]:
     """`function(*shared, item)` for each item in order, as Ray tasks of one core each.
 
-    A task whose worker or node dies is run again, so it must bear that.
+    A task whose worker or node dies is run again, so it must bear that. A task's own error is
+    raised once the others that were submitted have ended.
     """
     ray = connected_ray()
     task = ray.remote(_run_task).options(num_cpus=1, max_retries=_RAY_RETRIES)
@@ -76,6 +77,9 @@ def on_ray(function: Callable[..., R], items: Iterable[Any], *shared: Any) -> It
             unfinished.remove(reference)
             yield result
     except ray.exceptions.RayTaskError as error:
+        # Cancelling a task just as it ends can make Ray abort this process, and lose the error.
+        ray.wait(list(unfinished), num_returns=len(unfinished), fetch_local=False)
+        unfinished.clear()
         raise error.cause from error
     except ray.exceptions.RayError as error:
         raise OSError(f"Ray could not finish a task. Run this again to go on. {error}") from error
