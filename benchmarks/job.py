@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -27,7 +28,7 @@ from benchmarks.results import Comparison, Cost, Result, Role
 # The share of one core that loading needs to keep up with the steps.
 LOAD = 0.7
 TURN_SECONDS = 0.6
-ROUNDS = 3
+ROUNDS = 7
 RANKS = 8
 # More than a loader holds ready, besides one batch for each thread or process.
 AHEAD_BYTES = 140 << 20
@@ -125,29 +126,38 @@ def loop(batches: Iterator[dict], step: Callable[[], object]) -> tuple[float, fl
     return (time.perf_counter() - began) / count, computed / count, asking / count
 
 
+def turn(batches: Iterator[dict], step: Callable[[], object]) -> tuple[float, float, float]:
+    found = loop(batches, step)
+    time.sleep(0.2 + 6 * found[0])  # Its work ahead comes to rest.
+    return found
+
+
 def in_turns(streams: dict, step: Callable[[], object]) -> dict[str, list[float]]:
     """The medians of `loop` for each stream of batches."""
-    found = {name: [] for name in streams}
-    for _ in range(ROUNDS):
-        for name, batches in streams.items():
-            found[name].append(loop(batches, step))
-            time.sleep(0.2 + 6 * found[name][-1][0])  # Its work ahead comes to rest.
-    return {name: np.median(rows, axis=0).tolist() for name, rows in found.items()}
+    rounds = [[turn(batches, step) for batches in streams.values()] for _ in range(ROUNDS)]
+    return dict(zip(streams, np.median(rounds, axis=0).tolist(), strict=True))
 
 
 def beside_steps(name: str, folder: Path) -> Iterator[Result]:
     case = Case(name, folder)
     with harness.cores(2), contextlib.ExitStack() as stack:
-        cost = loop(case.batches(stack, threads=0), int)[2]
-        streams = {"Threads": case.batches(stack)}
+        alone, streams = case.batches(stack, threads=0), {"Threads": case.batches(stack)}
         streams["`processes=1`"] = case.batches(stack, processes=1, threads=1)
-        for kind, step in {"PyTorch": torch_step, "Python": python_step}.items():
-            found = in_turns(streams, lasting(step, cost / LOAD))
-            for way, (wall, computed, _) in found.items():
-                yield Cost(case.title, 100 * computed / wall, "%", measure=f"{way}, {kind} steps")
-        asking = found["`processes=1`"][2]
-        most = round(1000 * max(0.0002, 0.03 * cost), 2)
-        yield Cost(case.title, 1000 * asking, "ms", most, "The consumer's time for a batch")
+        costs, found = [], collections.defaultdict(list)
+        for _ in range(ROUNDS):
+            # A virtual machine's speed drifts, so each round sizes its steps anew.
+            costs.append(loop(alone, int)[2])
+            for kind, step in {"PyTorch": torch_step, "Python": python_step}.items():
+                sized = lasting(step, costs[-1] / LOAD)
+                for way, batches in streams.items():
+                    wall, computed, asking = turn(batches, sized)
+                    found[way, kind].append((100 * computed / wall, 1000 * asking))
+    medians = {key: np.median(rows, axis=0).tolist() for key, rows in found.items()}
+    for (way, kind), (share, _) in medians.items():
+        yield Cost(case.title, share, "%", measure=f"{way}, {kind} steps")
+    most = round(1000 * max(0.0002, 0.03 * float(np.median(costs))), 2)
+    asking = medians["`processes=1`", "Python"][1]
+    yield Cost(case.title, asking, "ms", most, "The consumer's time for a batch")
 
 
 def two_processes(name: str, target: float, folder: Path) -> Iterator[Result]:
