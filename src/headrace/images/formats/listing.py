@@ -62,7 +62,7 @@ def expand(given: paths.Paths) -> list[list[str]]:
     if not isinstance(several, Iterable):
         raise ValueError(f"Expected a path or a list of paths; got {type(given).__name__}.")
     found = []
-    for path in (each for given in several for each in _numbered(paths.resolve(given))):
+    for path in (each for one in several for each in _numbered(paths.resolve(one))):
         matches = paths.find_files(path, is_item=paths.is_folder)
         if matches != [path]:
             matches = [match for match in matches if _is_known(match) or paths.is_folder(match)]

@@ -70,14 +70,13 @@ def partners(images: Sequence[str], masks: Sequence[str], root: str = "") -> lis
 
 def unpaired(path: str) -> DataError:
     """The error for a file whose name does not settle what it belongs to."""
-    is_channel = names.stem(path).endswith("_0000")
-    return DataError(
+    message = (
         "Images and labels are paired by name, and this has no partner, or several. Name them "
         "alike (a.nii and a_seg.nii), or pass a list of (image, labels) paths."
-        + " For nnU-Net's names, open the folder that holds imagesTr and labelsTr."
-        * is_channel,
-        path,
     )
+    if names.stem(path).endswith("_0000"):
+        message += " For nnU-Net's names, open the folder that holds imagesTr and labelsTr."
+    return DataError(message, path)
 
 
 def _keys(volumes: Sequence[str], root: str) -> dict[tuple[str, ...], str]:
